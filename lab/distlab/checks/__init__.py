@@ -1,0 +1,1 @@
+"""History in, findings out. Nothing here touches processes, files or the network."""

@@ -1,0 +1,79 @@
+"""The run folder: how a run is stored and opened again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from distlab.errors import ScenarioError
+from distlab.history.events import Event, LabTrouble, from_record
+from distlab.history.history import History
+from distlab.history.result import Result
+from distlab.history.roster import Actor
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result_file = path / "result.json"
+        self.scenario_file = path / "scenario.yaml"
+        self.history_file = path / "history.jsonl"
+        self.report_file = path / "report.html"
+        self.logs = path / "logs"
+        self.files = path / "files"
+        self.cells = path / "cells"
+
+    @classmethod
+    def create(cls, path: Path) -> RunFolder:
+        """Makes a run folder at a path that is new or empty, and never overwrites anything."""
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if any(path.iterdir()):
+                raise ScenarioError(f"{path} is not empty; a run folder must be new or empty")
+        except OSError as error:
+            raise ScenarioError(f"cannot make the run folder {path}: {error.strerror}") from None
+        return cls(path.resolve())
+
+    def log_file(self, actor: Actor) -> Path:
+        """Holds a rank's output, both streams and all attempts, as UTF-8 text."""
+        who = f"rank{actor.rank}" if actor.rank is not None else f"{actor.role}.{actor.node}"
+        return self.logs / f"{actor.job}.{who}.log"
+
+    def write_result(self, result: Result) -> None:
+        draft = self.result_file.with_suffix(".tmp")
+        draft.write_text(json.dumps(result.model_dump(mode="json"), indent=2) + "\n", encoding="utf-8")
+        draft.replace(self.result_file)
+
+    def read_result(self) -> Result:
+        try:
+            result = Result.model_validate(json.loads(self.result_file.read_text(encoding="utf-8-sig")))
+        except (OSError, ValueError, ValidationError) as error:
+            raise ScenarioError(f"cannot read {self.result_file}: {error}") from None
+        if result.format > FORMAT:
+            raise ScenarioError(f"{self.path} has format {result.format}; upgrade distlab to open it")
+        return result
+
+    def read_history(self) -> History:
+        """All that was recorded. A damaged line becomes a reason why the run cannot pass."""
+        return History(self._read_events())
+
+    def _read_events(self) -> Iterator[Event]:
+        try:
+            lines = self.history_file.open(encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise ScenarioError(f"{self.path} is not a run folder: history.jsonl: {error.strerror}") from None
+        with lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    event = from_record(json.loads(line)) if line.strip() else None
+                except (ValueError, TypeError, KeyError):
+                    event = LabTrouble(
+                        reason=f"line {number} of history.jsonl is damaged, so events were lost"
+                    )
+                if event is not None:
+                    yield event

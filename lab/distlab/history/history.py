@@ -1,0 +1,91 @@
+"""A run's events, with the questions that checks and reports ask of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar, cast
+
+from distlab.history.events import Event, Frame, JobEnded, JobStarted, ProcessEvent, RunStarted, Stack
+from distlab.history.roster import Actor, Roster
+from distlab.scenario.patterns import absolute, is_within, matches, shorten
+
+SomeEvent = TypeVar("SomeEvent", bound=Event)
+_NOT_USER_CODE = ("/site-packages/", "/dist-packages/", "/.distlab/", "/distlab/probe/")
+
+
+class History:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.events: list[Event] = []
+        self.roster = Roster()
+        self.run = RunStarted(runtime="", seed=0, project="/", home="/")
+        self._by_kind: dict[type[Event], list[Event]] = defaultdict(list)
+        self._unsorted: set[type[Event]] = set()
+        for event in events:
+            self.add(event)
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        alike = self._by_kind[type(event)]
+        if alike and alike[-1].time > event.time:
+            self._unsorted.add(type(event))
+        alike.append(event)
+        self.roster.add(event)
+        if isinstance(event, RunStarted):
+            self.run = event
+
+    def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
+        """The events of one kind, in order of time."""
+        if kind in self._unsorted:
+            self._by_kind[kind].sort(key=lambda event: event.time)
+            self._unsorted.discard(kind)
+        return cast("list[SomeEvent]", self._by_kind[kind])
+
+    def actor(self, event: ProcessEvent) -> Actor:
+        return self.roster.actor(event.process, event.time)
+
+    def ending(self, job: str) -> JobEnded | None:
+        return next((event for event in self.of(JobEnded) if event.job == job), None)
+
+    def planned_ranks(self, job: str) -> dict[str, list[int]]:
+        return next((event.ranks for event in self.of(JobStarted) if event.job == job), {})
+
+    def rank_nodes(self, job: str) -> dict[int, str]:
+        """The node on which each rank of a job last ran."""
+        actors = (self.roster.actor(process.id) for process in self.roster.principals(job))
+        return {actor.rank: actor.node for actor in actors if actor.rank is not None}
+
+    def node_at(self, address: str) -> str | None:
+        return next((node for node, own in self.run.addresses.items() if own == address), None)
+
+    def disk(self, node: str, path: str) -> str:
+        """The disk that holds a path as a node sees it: "shared", or the node's name."""
+        shared = max((len(each) for each in self.run.shared if is_within(path, each)), default=0)
+        private = max((len(each) for each in self.run.private if is_within(path, each)), default=0)
+        return "shared" if shared > private else node
+
+    def absolute(self, path: str) -> str:
+        return absolute(path, self.run.project, self.run.home)
+
+    def matches(self, pattern: str, path: str) -> bool:
+        return matches(pattern, path, self.run.project, self.run.home)
+
+    def shorten(self, path: str) -> str:
+        return shorten(path, self.run.project)
+
+    def is_user_code(self, file: str) -> bool:
+        if file.startswith("<") or any(part in file for part in _NOT_USER_CODE):
+            return False
+        return not any(is_within(file, folder) for folder in self.run.libraries)
+
+    def user_frame(self, stack: Stack) -> Frame | None:
+        """The innermost frame of the user's own code."""
+        return next((frame for frame in reversed(stack) if self.is_user_code(frame[0])), None)
+
+    def source(self, stack: Stack) -> str | None:
+        """A stack as "train.py:41": the user's innermost line or, failing that, a library's."""
+        frame = self.user_frame(stack) or next(
+            (each for each in reversed(stack) if "/distlab/" not in each[0] and "<frozen" not in each[0]),
+            None,
+        )
+        return None if frame is None else f"{self.shorten(frame[0])}:{frame[1]}"

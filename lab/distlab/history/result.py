@@ -1,0 +1,125 @@
+"""The verdict on a run, as `result.json` stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Verdict = Literal["pass", "fail", "unknown"]
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "unknown": 3}
+
+FAILURE_KINDS = (
+    "port-race",
+    "port-in-use",
+    "loopback-only",
+    "rendezvous-mismatch",
+    "unreachable",
+    "missing-on-node",
+    "left-early",
+    "rank-failed",
+    "hang",
+    "timeout",
+)
+"""Why a job failed or stalled. It gets the first that applies."""
+FINDING_KINDS = (
+    *FAILURE_KINDS,
+    "world-mismatch",
+    "write-conflict",
+    "port-leak",
+    "port-not-allowed",
+    "non-zero-writer",
+    "dump-missing",
+    "metric-mismatch",
+    "replica-drift",
+)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    order: list[Verdict] = ["pass", "unknown", "fail"]
+    return max(verdicts, key=order.index, default="pass")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    def __getitem__(self, key: str) -> Any:
+        """Lets a result be read like the JSON that it mirrors."""
+        if key not in type(self).model_fields:
+            raise KeyError(key)
+        return getattr(self, key)
+
+
+class Finding(_Record):
+    kind: str
+    message: str
+    """One sentence that names the culprit and what it did."""
+    job: str | None = None
+    ranks: list[int] = Field(default_factory=list)
+    nodes: list[str] = Field(default_factory=list)
+    path: str | None = None
+    port: int | None = None
+    expected: float | None = None
+    actual: float | None = None
+    source: str | None = None
+    """The line of the user's code, as "train.py:41", relative to the project if it is in there."""
+    evidence: list[str] = Field(default_factory=list)
+    fix: str | None = None
+    consequences: list[str] = Field(default_factory=list)
+    time: float | None = None
+
+
+class Note(_Record):
+    kind: str
+    message: str
+    job: str | None = None
+    ranks: list[int] = Field(default_factory=list)
+    path: str | None = None
+    port: int | None = None
+
+
+class CheckResult(_Record):
+    name: str
+    verdict: Verdict
+    findings: list[Finding] = Field(default_factory=list)
+    reason: str | None = None
+    """For an unknown check: why the lab could not tell, and what to do."""
+    summary: str | None = None
+    """For a passing check: what was checked."""
+
+
+class Result(_Record):
+    format: int = 1
+    verdict: Verdict
+    runtime: str | None = None
+    seed: int | None = None
+    warm: bool = False
+    gpus: str = "none"
+    checks: list[CheckResult] = Field(default_factory=list)
+    notes: list[Note] = Field(default_factory=list)
+    expected: list[str] | None = None
+    """The scenario's `expect`. If set, the run passes when exactly these kinds are found."""
+    seconds: float | None = None
+    folder: str | None = None
+    """The run folder."""
+    cell: str | None = None
+    """Its name, if this is one cell of a matrix."""
+    cells: list[Result] = Field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Every finding, those of all cells included, with first causes first."""
+        own = [finding for check in self.checks for finding in check.findings]
+        own.sort(key=lambda f: (f.kind != "world-mismatch", f.kind not in FAILURE_KINDS, f.time or 0.0))
+        return own + [finding for cell in self.cells for finding in cell.findings]
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why checks are unknown, each reason once."""
+        own = [check.reason for check in self.checks if check.reason]
+        return list(dict.fromkeys(own + [reason for cell in self.cells for reason in cell.reasons]))
+
+    def check(self, name: str) -> CheckResult:
+        return {check.name: check for check in self.checks}[name]

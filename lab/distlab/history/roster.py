@@ -1,0 +1,214 @@
+"""Which rank each process of a run belongs to."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from distlab.history.events import (
+    Event,
+    Executed,
+    Exited,
+    Identified,
+    Joined,
+    Joining,
+    Labelled,
+    ProcessEvent,
+    Raised,
+    Spawned,
+)
+
+
+@dataclass(slots=True, eq=False)
+class Process:
+    id: str
+    job: str
+    parent: Process | None
+    started: float
+    argv: list[str]
+    identity: Identified | None = None
+    joining: Joining | None = None
+    joined: Joined | None = None
+    raised: Raised | None = None
+    exit: Exited | None = None
+    labels: list[Labelled] = field(default_factory=list)
+
+    @property
+    def node(self) -> str:
+        return self.id.partition(":")[0]
+
+    @property
+    def ended(self) -> float:
+        return self.exit.time if self.exit else math.inf
+
+    @property
+    def role(self) -> str | None:
+        return self.identity.role if self.identity else None
+
+    def lineage(self) -> list[Process]:
+        """This process, then its ancestors."""
+        line = [self]
+        while line[-1].parent:
+            line.append(line[-1].parent)
+        return line
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """Who answers for what a process did: a rank, a worker without one, or the launcher."""
+
+    job: str
+    node: str
+    role: str
+    """"rank", "worker" or "launcher"."""
+    rank: int | None = None
+    local_rank: int | None = field(default=None, compare=False)
+    attempt: int = 0
+    step: int = 0
+    label: str | None = field(default=None, compare=False)
+    worker: str | None = None
+    """Tells workers apart, since they have no rank."""
+
+    def __str__(self) -> str:
+        if self.role == "launcher":
+            return f"the launcher on {self.node}"
+        if self.rank is None:
+            return f"{self.label or 'a worker'} on {self.node}"
+        local = "" if self.local_rank is None else f", local rank {self.local_rank}"
+        return f"rank {self.rank} ({self.node}{local}{f', {self.label}' if self.label else ''})"
+
+
+class Roster:
+    """The process tree of a run, fed one event at a time. Later events can change earlier answers."""
+
+    def __init__(self) -> None:
+        self.processes: dict[str, Process] = {}
+        self._principals: dict[str, Process] = {}
+        self._actors: dict[str, Actor] | None = None
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Spawned):
+            parent = self.processes.get(event.parent or "")
+            argv = event.argv or (parent.argv if parent else [])
+            self.processes[event.process] = Process(event.process, event.job, parent, event.time, argv)
+            return
+        process = self.processes.get(event.process) if isinstance(event, ProcessEvent) else None
+        if process is None:
+            return
+        if isinstance(event, Identified):
+            process.identity = event
+        elif isinstance(event, Joining):
+            process.joining = process.joining or event
+        elif isinstance(event, Joined):
+            process.joined = event
+        elif isinstance(event, Raised) and event.fatal:
+            process.raised = event
+        elif isinstance(event, Exited):
+            process.exit = event
+        elif isinstance(event, Executed):
+            process.argv = event.argv
+        elif isinstance(event, Labelled):
+            process.labels.append(event)
+        if isinstance(event, Identified | Joining):
+            self._principals[process.id] = process
+        if isinstance(event, Identified | Joining | Exited) and process.id in self._principals:
+            self._actors = None
+
+    def principals(self, job: str) -> list[Process]:
+        """The job's processes that have a role or a rank of their own, oldest first."""
+        return sorted((p for p in self._principals.values() if p.job == job), key=lambda p: p.started)
+
+    def actor(self, process_id: str, time: float = math.inf) -> Actor:
+        """Who answers for a process. `time` picks the task that a worker was running."""
+        if self._actors is None:
+            self._actors = {}
+            for job in {process.job for process in self._principals.values()}:
+                self._actors.update(_assign_actors(self.principals(job)))
+        process = self.processes[process_id]
+        for ancestor in process.lineage():
+            if actor := self._actors.get(ancestor.id):
+                labels = [each.label for each in ancestor.labels if each.time <= time]
+                return _with_label(actor, labels[-1]) if labels else actor
+        return Actor(process.job, process.node, "launcher")
+
+    def last_attempt(self, job: str, step: int = 0) -> int:
+        actors = (self.actor(process.id) for process in self.principals(job))
+        return max((actor.attempt for actor in actors if actor.step == step), default=0)
+
+
+def _with_label(actor: Actor, label: str) -> Actor:
+    return Actor(
+        actor.job,
+        actor.node,
+        actor.role,
+        actor.rank,
+        actor.local_rank,
+        actor.attempt,
+        actor.step,
+        label,
+        actor.worker,
+    )
+
+
+def _step_of(process: Process) -> int:
+    return max((each.identity.step for each in process.lineage() if each.identity), default=0)
+
+
+def _own_rank(process: Process) -> tuple[int, int | None, int | None] | None:
+    """The rank, local rank and world size of a process that is a rank in its own right."""
+    identity, joining = process.identity, process.joining
+    if identity and identity.role == "rank" and identity.rank is not None:
+        return identity.rank, identity.local_rank, identity.world
+    if joining and process.role != "launcher":
+        return joining.rank, joining.local_rank, None
+    return None
+
+
+def _assign_actors(principals: list[Process]) -> dict[str, Actor]:
+    actors = _number_ranks(principals)
+    for process in principals:
+        if process.id in actors or process.identity is None:
+            continue
+        job, node, step = process.job, process.node, _step_of(process)
+        if process.role == "starter":
+            below = [
+                actors[other.id]
+                for other in principals
+                if other.node == node and other.id in actors and process in other.lineage()
+            ]
+            lowest = min(below, key=lambda actor: (actor.attempt, actor.rank or 0), default=None)
+            rank, attempt = (lowest.rank, lowest.attempt) if lowest else (process.identity.rank, 0)
+            actors[process.id] = Actor(job, node, "rank", rank, None, attempt, step)
+        elif process.role == "worker":
+            actors[process.id] = Actor(job, node, "worker", step=step, worker=process.id)
+        else:
+            actors[process.id] = Actor(job, node, "launcher", step=step)
+    return actors
+
+
+def _number_ranks(principals: list[Process]) -> dict[str, Actor]:
+    """Launchers count restarts differently on each node, so attempts are told from the ranks' lives."""
+    actors: dict[str, Actor] = {}
+    attempts: dict[int, int] = defaultdict(int)
+    holders: dict[int, dict[int, Process]] = defaultdict(dict)
+    worlds: dict[int, int | None] = {}
+    for process in principals:
+        if (own := _own_rank(process)) is None:
+            continue
+        rank, local_rank, world = own
+        wrapper = next((actors[each.id] for each in process.lineage()[1:] if each.id in actors), None)
+        if wrapper and wrapper.rank == rank and process.role != "rank":
+            actors[process.id] = wrapper
+            continue
+        step = _step_of(process)
+        earlier = holders[step].get(rank)
+        began = process.joining.time if process.role != "rank" and process.joining else process.started
+        resized = world is not None and worlds.get(step) not in (None, world)
+        if (earlier and earlier.ended <= began) or resized:
+            attempts[step] += 1
+            holders[step].clear()
+        holders[step][rank] = process
+        worlds[step] = world
+        actors[process.id] = Actor(process.job, process.node, "rank", rank, local_rank, attempts[step], step)
+    return actors

@@ -1,0 +1,1 @@
+"""Runs inside each Python process of a job, and reports what only Python knows."""

@@ -1,0 +1,1 @@
+"""Brings published metrics into the history, once the jobs have ended."""

@@ -1,0 +1,1 @@
+"""A run as people and CI systems read it."""

@@ -1,0 +1,1 @@
+"""What to run: the scenario model, its loading and its matrix."""

@@ -1,0 +1,53 @@
+"""Paths and path patterns as a scenario spells them."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from functools import lru_cache
+
+
+def absolute(path: str, project: str, home: str) -> str:
+    """Where a path that is relative to the project, absolute or under `~` lies on a node."""
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    return posixpath.normpath(posixpath.join(project, path))
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def shorten(path: str, project: str) -> str:
+    """A path as the user would write it: relative to the project if it is in there."""
+    return posixpath.relpath(path, project) if is_within(path, project) else path
+
+
+@lru_cache(maxsize=1024)
+def compile_pattern(pattern: str, project: str, home: str) -> re.Pattern[str]:
+    """A regex for absolute paths: `*` stays in a folder, `**` crosses, a folder covers all below it."""
+    whole = absolute(pattern, project, home)
+    # The project's and the home's own names are never patterns, whatever letters they hold.
+    literal = max((root for root in (project, home, "") if is_within(whole, root or "/")), key=len)
+    wildcards = {"/**/": "/(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    parts = re.split(r"(/\*\*/|\*\*|\*|\?|\[[^]/]+\])", whole[len(literal) :])
+    body = "".join(
+        wildcards.get(part) or (_character_class(part) if index % 2 else re.escape(part))
+        for index, part in enumerate(parts)
+    )
+    return re.compile(f"{re.escape(literal)}{body}(?:/.*)?\\Z", re.DOTALL)
+
+
+def _character_class(part: str) -> str:
+    negated = part[1] == "!" and len(part) > 3
+    letters = re.sub(r"([\\\[^&~|])", r"\\\1", part[1 + negated : -1])
+    choice = f"[{'^/' if negated else ''}{letters}]"
+    try:
+        re.compile(choice)
+    except re.error:
+        return re.escape(part)
+    return f"(?:{choice}|{re.escape(part)})"
+
+
+def matches(pattern: str, path: str, project: str, home: str) -> bool:
+    return compile_pattern(pattern, project, home).match(path) is not None
