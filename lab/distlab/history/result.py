@@ -79,6 +79,16 @@ class Note(_Record):
     port: int | None = None
 
 
+class Comparison(_Record):
+    """A published metric beside what it should be, point by point, for the report to plot."""
+
+    label: str
+    steps: list[Any] = Field(default_factory=list)
+    actual: list[float | None] = Field(default_factory=list)
+    expected: list[float | None] = Field(default_factory=list)
+    """In both series, None stands for a value that is missing or not finite."""
+
+
 class CheckResult(_Record):
     name: str
     verdict: Verdict
@@ -87,6 +97,7 @@ class CheckResult(_Record):
     """For an unknown check: why the lab could not tell, and what to do."""
     summary: str | None = None
     """For a passing check: what was checked."""
+    comparisons: list[Comparison] = Field(default_factory=list)
 
 
 class Result(_Record):

@@ -1,0 +1,26 @@
+"""Chooses how a run is shown while it goes on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from distlab.report.progress_base import Progress
+from distlab.report.progress_plain import PlainProgress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+__all__ = ["Progress", "make_progress"]
+
+
+def make_progress(console: Console, *, verbose: bool = False, prefix: str = "") -> Progress:
+    """A live table on a terminal, and otherwise plain lines.
+
+    A `prefix` marks the lines of a run that shares its console with others. Only one table can own a
+    terminal, so such a run always gets plain lines.
+    """
+    if prefix or not console.is_terminal or console.is_dumb_terminal or not console.is_interactive:
+        return PlainProgress(console, verbose=verbose, prefix=prefix)
+    from distlab.report.progress_live import LiveProgress
+
+    return LiveProgress(console, verbose=verbose)
