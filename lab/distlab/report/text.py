@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from urllib.parse import quote
 
 # Controls, lone surrogates, line separators, what XML forbids, and marks that reorder text.
 _UNPRINTABLE = re.compile(
@@ -62,3 +63,8 @@ def spans(numbers: list[int]) -> str:
         else:
             runs.append([number, number])
     return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def link_to(path: str) -> str:
+    """A path in the run folder as a link that no browser takes for a scheme or a host."""
+    return "./" + quote(path, errors="surrogateescape")

@@ -1,0 +1,162 @@
+"""The page's tables: who wrote which file, who listened and dialled, and where ranks were."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from distlab.history import events
+from distlab.history.history import History
+from distlab.history.result import Result
+from distlab.report.lanes import Lanes
+from distlab.report.text import clip, link_to, printable
+from distlab.report.timeline import CHANGES, file_changes
+from distlab.scenario.patterns import is_within
+
+MOST_ROWS = 2000
+MOST_STACKS = 100
+_MOST_FRAMES = 100
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
+
+
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups: dict[_Key, list[_Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _deeds(
+    found: Iterable[Any],
+    lanes: Lanes,
+    what: Callable[[Any], str],
+    bad: Callable[[Any], bool] = lambda _: False,
+) -> list[dict[str, Any]]:
+    """One entry for all who did the same thing at the same line."""
+    groups = _grouped(found, lambda event: (what(event), lanes.source(getattr(event, "stack", []))))
+    return [
+        {
+            "who": lanes.describe(event.process for event in group),
+            "what": deed,
+            "source": source,
+            "times": len(group),
+            "bad": bad(group[0]),
+        }
+        for (deed, source), group in groups.items()
+    ]
+
+
+def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
+    """A row per file and disk. Those that findings name come first, and then the project's."""
+    blamed = {history.absolute(each.path): each.kind for each in reversed(result.findings) if each.path}
+    changes = _grouped(
+        file_changes(history), lambda event: (event.path, history.disk(event.node, event.path))
+    )
+    kept = {(event.path, event.disk): event for event in history.of(events.FileKept)}
+    roots = [history.run.project, *history.run.shared]
+    files = sorted(
+        {*changes, *(file for file in kept if "/__pycache__/" not in file[0])},
+        key=lambda file: (file[0] not in blamed, not any(is_within(file[0], root) for root in roots), file),
+    )
+    rows = []
+    for path, disk in files[:MOST_ROWS]:
+        end = kept.get((path, disk))
+        rows.append(
+            {
+                "path": printable(history.shorten(path)),
+                "disk": disk,
+                "finding": blamed.get(path),
+                "writers": _deeds(changes.get((path, disk), []), lanes, lambda event: CHANGES[event.how]),
+                "size": end.size if end else None,
+                "link": link_to(end.stored) if end and end.stored else None,
+            }
+        )
+    return {"rows": rows, "more": len(files) - len(rows)}
+
+
+def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
+    """A row per node and port. Those that findings name come first, and then the fixed ones."""
+    blamed = {each.port: each.kind for each in reversed(result.findings) if each.port}
+    failed_binds = [event for event in history.of(events.Bound) if event.error]
+    holders: list[events.Listened | events.Bound] = [*history.of(events.Listened), *failed_binds]
+    listeners = _grouped(holders, lambda event: (event.node, event.port))
+    dials = _grouped(history.of(events.Dialled), lambda event: (_dialled_node(history, event), event.port))
+    blocks = _grouped(
+        history.of(events.Blocked),
+        lambda event: (history.node_at(event.destination) or event.destination, event.port),
+    )
+    chosen = {(event.node, event.port) for event in holders if not event.requested}
+    ports = sorted(
+        {*listeners, *dials, *blocks}, key=lambda at: (at[1] not in blamed, at in chosen, at[1], at)
+    )
+    rows = [
+        {
+            "node": at[0],
+            "port": at[1],
+            "fixed": at not in chosen,
+            "finding": blamed.get(at[1]),
+            "listeners": _deeds(
+                listeners.get(at, []), lanes, _listening, lambda e: isinstance(e, events.Bound)
+            ),
+            "diallers": _deeds(
+                dials.get(at, []), lanes, lambda e: e.outcome, lambda e: e.outcome != "connected"
+            ),
+            "blocked": sorted({f"{event.cause} blocked {event.source}" for event in blocks.get(at, [])}),
+        }
+        for at in ports[:MOST_ROWS]
+    ]
+    lookups = _deeds(history.of(events.LookupFailed), lanes, lambda e: f"could not resolve {e.name}")
+    return {"rows": rows, "more": len(ports) - len(rows), "lookups": lookups[:MOST_STACKS]}
+
+
+def _listening(event: events.Listened | events.Bound) -> str:
+    return f"could not bind: {event.error}" if isinstance(event, events.Bound) else f"on {event.address}"
+
+
+def _dialled_node(history: History, event: events.Dialled) -> str:
+    address = event.address.removeprefix("::ffff:")
+    if address.startswith("127.") or address in ("::1", "::", "0.0.0.0"):
+        return event.node
+    return history.node_at(address) or address
+
+
+def stack_groups(history: History, lanes: Lanes) -> dict[str, Any]:
+    """Ranks with one stack share an entry: exceptions in order of time, then the rarest waits first."""
+
+    def frames_of(stack: events.Stack) -> tuple[tuple[Any, ...], ...]:
+        return tuple(tuple(frame) for frame in stack[-_MOST_FRAMES:])
+
+    raised = _grouped(history.of(events.Raised), lambda e: (e.type, frames_of(e.stack)))
+    waiting = _grouped(history.of(events.Snapshot), lambda e: (e.call, e.handling, frames_of(e.stack)))
+    groups: list[list[Any]] = [*raised.values(), *sorted(waiting.values(), key=len)]
+    entries = [
+        {
+            "who": lanes.describe(event.process for event in group),
+            "raised": isinstance(group[0], events.Raised),
+            **_stack_words(group, history),
+            "frames": [
+                [history.shorten(file), line, function, history.is_user_code(file)]
+                for file, line, function, *_ in frames_of(group[0].stack)
+            ],
+        }
+        for group in groups[:MOST_STACKS]
+    ]
+    return {"rows": entries, "more": len(groups) - len(entries)}
+
+
+def _stack_words(group: list[Any], history: History) -> dict[str, Any]:
+    first = group[0]
+    if isinstance(first, events.Raised):
+        messages = list(dict.fromkeys(event.message for event in group))
+        details = [*messages[:3], *(f"caused by {cause}" for cause in first.causes[:5])]
+        if len(messages) > 3:
+            details.insert(3, f"and {len(messages) - 3} other messages")
+        return {"title": f"raised {first.type}", "details": [clip(each, 4000) for each in details if each]}
+    source = history.source(first.handling_stack)
+    handling = f"while handling {first.handling}" + (f" from {source}" if source else "")
+    return {
+        "title": f"waiting in {first.call}" if first.call else "still running",
+        "details": [clip(handling, 4000)] if first.handling else [],
+    }
