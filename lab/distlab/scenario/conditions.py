@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
 
-from distlab.scenario.base import Part, Port, PortRange, Seconds
+from distlab.scenario.base import Part, Port, PortRange, Seconds, SignedSeconds
+from distlab.scenario.invalid import first_problem
+from distlab.scenario.problems import Problem, brief, unknown
 
 
 class Condition(Part):
@@ -78,7 +80,7 @@ class LateNode(Condition):
 class ClockSkew(Condition):
     name = "clock-skew"
     node: str | None = None
-    seconds: float = 10
+    seconds: SignedSeconds = 10
 
 
 CONDITIONS: dict[str, type[Condition]] = {kind.name: kind for kind in Condition.__subclasses__()}
@@ -87,11 +89,26 @@ CONDITIONS: dict[str, type[Condition]] = {kind.name: kind for kind in Condition.
 def parse_condition(value: Any) -> Condition:
     if isinstance(value, Condition):
         return value
+    if not (isinstance(value, str) or (isinstance(value, dict) and len(value) == 1)):
+        raise Problem(f"expected one condition, as `name` or `name: parameters`, not {brief(value)}")
     name, parameters = next(iter(value.items())) if isinstance(value, dict) else (value, None)
+    if name not in CONDITIONS:
+        raise Problem(unknown("condition", name, CONDITIONS))
     kind = CONDITIONS[name]
+    if parameters is True:
+        parameters = None
     if kind.list_field and parameters is not None and not isinstance(parameters, dict):
         parameters = {kind.list_field: parameters if isinstance(parameters, list) else [parameters]}
-    return kind.model_validate(parameters or {})
+    if not isinstance(parameters, dict | None) or (parameters and not kind.model_fields):
+        takes = (
+            f"a map with the keys {', '.join(kind.model_fields)}" if kind.model_fields else "no parameters"
+        )
+        raise Problem(f"{name} takes {takes}, not {brief(parameters)}")
+    try:
+        return kind.model_validate(parameters or {})
+    except ValidationError as error:
+        problem = first_problem(error, parameters)
+        raise Problem(problem.message, name, *problem.keys) from None
 
 
 def dump_condition(condition: Condition) -> Any:
