@@ -1,0 +1,28 @@
+"""`gpus: simulated`: the node appears to have GPUs, while tensors stay on the CPU and NCCL is gloo.
+
+The other modules of this package import torch, so they load only once the job has imported it.
+"""
+
+from __future__ import annotations
+
+from distlab.probe.imports import when_imported
+
+_installed = False
+
+
+def install(count: int) -> None:
+    """Gives this process `count` GPUs, whether or not it has imported torch yet."""
+    global _installed
+    if not _installed:
+        _installed = True
+        when_imported("torch", lambda _: _simulate(count))
+
+
+def _simulate(count: int) -> None:
+    from distlab.probe.gpus import devices, limits, memory, models, nccl, queries, rng, streams, tensors
+
+    devices.node.count = count
+    # First, so that what the others imitate replaces its refusal.
+    limits.install()
+    for part in (queries, memory, streams, rng, tensors, nccl, models):
+        part.install()

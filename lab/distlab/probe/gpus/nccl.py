@@ -1,0 +1,144 @@
+"""NCCL groups are gloo groups that answer to NCCL's name and keep its rule of one rank per GPU."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from distlab.probe.gpus.devices import CPU, node
+from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
+
+_COLLECTIVES = """
+    _allgather_base _reduce_scatter_base all_gather_single all_to_all_single allgather allreduce
+    allreduce_coalesced alltoall alltoall_base broadcast gather recv reduce reduce_scatter
+    reduce_scatter_single scatter send
+"""
+_NCCL_VERSION = (2, 27, 0)
+
+_unclaimed: weakref.WeakKeyDictionary[Any, tuple[Any, bool]] = weakref.WeakKeyDictionary()
+"""Groups in which this rank has yet to claim a GPU: their store, and whether they are NCCL alone."""
+
+
+def claim_gpu(group: Any, index: int | None, tensors_are_on_gpu: bool = True) -> None:
+    """Raises as NCCL does if another rank of the group has claimed the GPU. It waits for nobody."""
+    if index is None or group not in _unclaimed:
+        return
+    store, nccl_alone = _unclaimed[group]
+    if not (tensors_are_on_gpu or nccl_alone):
+        return
+    host, number = os.uname().nodename, node.visible()[node.index(index)]
+    key, mine, expected = f"distlab/gpu/{host}/{number}", f"{os.getpid()} {group.rank()}", ""
+    while (holder := store.compare_set(key, expected, mine).decode()) != mine:
+        pid, rank = holder.split()
+        # A launcher's store outlives an attempt, and the claims of its ranks.
+        if int(pid) != os.getpid() and os.path.exists(f"/proc/{pid}"):
+            first, second = sorted((int(rank), group.rank()))
+            raise dist.DistBackendError(
+                "NCCL error: invalid usage. ncclInvalidUsage: Duplicate GPU detected : "
+                f"rank {first} and rank {second} both on CUDA device {number} of {host}"
+            )
+        expected = holder
+    del _unclaimed[group]
+
+
+def _new_group(original: Function) -> Function:
+    def new_group(size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
+        device = kwargs.pop("device_id", None)
+        bound = node.place(device)
+        parts = [part.rpartition(":")[2] for part in str(backend).lower().split(",")]
+        if not {"nccl", "undefined"} & set(parts):
+            return original(size, rank, ranks, backend, *args, **kwargs)
+        kwargs["backend_options"] = None
+        group, store = original(size, rank, ranks, dist.Backend("gloo"), *args, **kwargs)
+        if store is not None:
+            world = dist.distributed_c10d._world
+            world.pg_map[group] = (backend, world.pg_map[group][1])
+            world.pg_backend_config[group] = str(backend) if ":" in backend else "cuda:nccl"
+            _unclaimed[group] = (store, parts == ["nccl"])
+            claim_gpu(group, bound)
+        return group, store
+
+    return new_group
+
+
+def _claiming(original: Function) -> Function:
+    def collective(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _unclaimed:
+            claim_gpu(self, node.only_gpu(), tensors_are_on_gpu=False)
+        return original(self, *args, **kwargs)
+
+    return collective
+
+
+def _barrier(original: Function) -> Function:
+    def barrier(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # Without `device_ids` NCCL guesses a GPU from the rank, so that tells nothing.
+        if (options := kwargs.get("opts")) is not None and options.device_ids:
+            claim_gpu(self, options.device_ids[0], tensors_are_on_gpu=False)
+            options.device_ids, options.device = [], CPU
+        return original(self, *args, **kwargs)
+
+    return barrier
+
+
+def _flattening(original: Function) -> Function:
+    """NCCL counts elements, while gloo wants the ranks' parts joined along the first dimension."""
+
+    def collective(self: Any, output: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+        if output.is_contiguous() and input.is_contiguous():
+            output, input = output.detach().view(-1), input.detach().view(-1)
+        return original(self, output, input, *args, **kwargs)
+
+    return collective
+
+
+def _uneven_all_gather(original: Function) -> Function:
+    """NCCL gathers tensors of different sizes, by one broadcast from each rank."""
+
+    def allgather(self: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        parts = outputs[0] if isinstance(outputs[0], list) else []
+        if len({part.shape for part in parts}) <= 1 or dist.get_backend(self) == "gloo":
+            return original(self, outputs, inputs, *args, **kwargs)
+        parts[self.rank()].detach().copy_(inputs[0].detach())
+        for rank, part in enumerate(parts):
+            work = self.broadcast(part, rank)
+            work.wait()
+        return work
+
+    return allgather
+
+
+def _mesh_on_cpu(original: Function) -> Function:
+    def init(self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+        # A mesh chooses the rank's GPU if the job has not. FSDP's default mesh arrives here as "cpu".
+        visible = len(node.visible())
+        if not node.initialized and visible:
+            rank = dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK", 0))
+            index = int(os.environ.get("LOCAL_RANK", rank % visible))
+            if device_type == "cuda":
+                node.choose(index)
+            elif index < visible:
+                node.thread.chosen = index
+        original(self, "cpu" if device_type == "cuda" else device_type, *args, **kwargs)
+
+    return init
+
+
+def install() -> None:
+    if not dist.is_available():
+        return
+    wrap(dist.distributed_c10d, "_new_process_group_helper")(_new_group)
+    for name in ("_allgather_base", "_reduce_scatter_base", "all_gather_single", "reduce_scatter_single"):
+        wrap(dist.ProcessGroup, name)(_flattening)
+    wrap(dist.ProcessGroup, "allgather")(_uneven_all_gather)
+    for name in _COLLECTIVES.split():
+        wrap(dist.ProcessGroup, name)(_claiming)
+    wrap(dist.ProcessGroup, "barrier")(_barrier)
+    wrap(dist.device_mesh.DeviceMesh, "__init__")(_mesh_on_cpu)
+    if not dist.is_nccl_available():
+        dist.is_nccl_available = lambda: job_is_asking()
+        torch.cuda.nccl.version = returning(_NCCL_VERSION)

@@ -1,0 +1,138 @@
+"""Whatever would put a tensor on a GPU checks the index and leaves the tensor on the CPU.
+
+These are plain wrappers: a `TorchFunctionMode` would slow every operation and miss other threads.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+import torch.utils._device
+
+from distlab.probe.gpus.devices import CPU, node
+from distlab.probe.gpus.patching import Function, wrap
+from distlab.probe.gpus.rng import generators
+
+_RANDOM_FACTORIES = ("rand", "randn", "randint", "randperm", "normal")
+_FACTORIES = """
+    arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_permuted empty_strided
+    eye full full_like hamming_window hann_window kaiser_window linspace logspace ones ones_like rand_like
+    randint_like randn_like range scalar_tensor sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor
+    sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor tensor tril_indices triu_indices zeros zeros_like
+"""
+_FACTORY_METHODS = (
+    "new",
+    "new_empty",
+    "new_empty_strided",
+    "new_full",
+    "new_ones",
+    "new_tensor",
+    "new_zeros",
+)
+_LEGACY_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+
+
+def _factory(original: Function, random: bool = False) -> Function:
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            if "device" in kwargs and (index := node.place(kwargs["device"])) is not None:
+                kwargs["device"] = CPU
+                if random and kwargs.get("generator") is None:
+                    kwargs["generator"] = generators[index]
+            if "pin_memory" in kwargs:
+                del kwargs["pin_memory"]
+        return original(*args, **kwargs)
+
+    return make
+
+
+def _to(original: Function) -> Function:
+    def to(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and node.place(args[0]) is not None:
+            return original(self, CPU, *args[1:], **kwargs)
+        if "device" in kwargs and node.place(kwargs["device"]) is not None:
+            kwargs["device"] = CPU
+        return original(self, *args, **kwargs)
+
+    return to
+
+
+def _use(device: Any) -> None:
+    """For `.cuda(device)`, where the device may be absent, or another tensor's."""
+    if node.place(device) is None and device != CPU:
+        node.use(None)
+
+
+def _tensor_cuda(self: Any, device: Any = None, non_blocking: bool = False, **layout: Any) -> Any:
+    _use(device)
+    return self.to(CPU, **layout)
+
+
+def _storage_cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Any:
+    _use(device)
+    return self
+
+
+def _type(original: Function) -> Function:
+    def type(self: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        cpu_type = dtype.replace("torch.cuda.", "torch.") if isinstance(dtype, str) else dtype
+        return original(self, cpu_type, *args, **kwargs)
+
+    return type
+
+
+def _is_cuda(self: Any) -> bool:
+    """The job's own `assert x.is_cuda` holds. A library must not take the answer as leave to run a kernel."""
+    file = sys._getframe(1).f_code.co_filename
+    return bool(node.used) and self.is_cpu and "-packages/" not in file
+
+
+def _restore(storage: Any, location: str) -> Any:
+    return None if node.place(location) is None else storage
+
+
+def _install_factories() -> None:
+    # `with torch.device("meta")` knows the factories by identity, and is handed the originals.
+    torch.utils._device._device_constructors()
+    for name in (*_FACTORIES.split(), *_RANDOM_FACTORIES):
+        wrap(torch, name)(partial(_factory, random=name in _RANDOM_FACTORIES))
+        # TorchScript knows them by identity too.
+        torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
+    for name in ("fftfreq", "rfftfreq"):
+        wrap(torch.fft, name)(_factory)
+        torch.jit._builtins._register_builtin(getattr(torch.fft, name), f"aten::fft_{name}")
+    for name in _FACTORY_METHODS:
+        wrap(torch.Tensor, name)(_factory)
+    for name in _LEGACY_TYPES:
+        setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
+
+    @wrap(torch.utils._device.DeviceContext, "__init__")
+    def _(original: Function) -> Function:
+        return lambda self, device: original(self, device if node.place(device) is None else CPU)
+
+
+def install() -> None:
+    _install_factories()
+    wrap(torch.Tensor, "to")(_to)
+    wrap(torch.Tensor, "type")(_type)
+    torch.Tensor.cuda = _tensor_cuda
+    torch.Tensor.is_cuda = property(_is_cuda)
+    torch.Tensor.pin_memory = lambda self, device=None: self
+    torch.UntypedStorage.cuda = torch.TypedStorage.cuda = _storage_cuda
+    # Ahead of torch's own entry for CUDA, which has priority 20.
+    torch.serialization.register_package(15, lambda storage: None, _restore)
+    warnings.filterwarnings("ignore", message="'pin_memory' argument is set as true")
+
+    @wrap(torch._C._nn, "_parse_to")
+    def _(original: Function) -> Function:
+        def parse_to(*args: Any, **kwargs: Any) -> Any:
+            # A build without CUDA refuses a bare index, as in `module.to(0)`.
+            if args and type(args[0]) is int:
+                args = (torch.device("cuda", args[0]), *args[1:])
+            return original(*args, **kwargs)
+
+        return parse_to
