@@ -112,6 +112,9 @@ class Source(Part):
         """The path, the regular expression or the recorded name."""
         return self._target_of(self.kind) or ""
 
+    def path_for(self, rank: int) -> str:
+        return re.sub(r"\{rank(?::(0?\d{1,2})d?)?\}", lambda m: format(rank, m[1] or ""), self.target)
+
     @property
     def is_file(self) -> bool:
         return self.kind not in ("output", "recorded")
@@ -123,7 +126,7 @@ class Source(Part):
         given = {name: value for name, value in options.items() if value is not None}
         return json.dumps({self.kind: self.target, **given}, sort_keys=True, default=str)
 
-    def describe(self) -> str:
+    def describe(self, rank: int | None = None) -> str:
         if self.kind == "output":
             return f"the output matching '{self.target}'"
         if self.kind == "recorded":
@@ -131,7 +134,7 @@ class Source(Part):
         terms = {**(self.where or {}), **(self.context or {})}
         narrowed = f" ({', '.join(f'{name}={value}' for name, value in terms.items())})" if terms else ""
         subject = self.key or ("the trials" if self.kind == "tune" else "the value")
-        return f"{subject}{narrowed} in {self.target}"
+        return f"{subject}{narrowed} in {self.target if rank is None else self.path_for(rank)}"
 
 
 class SingleProcess(Part):

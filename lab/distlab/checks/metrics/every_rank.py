@@ -1,0 +1,45 @@
+"""`equals: every_rank`."""
+
+from __future__ import annotations
+
+import math
+
+from distlab.checks.metrics.arithmetic import show
+from distlab.checks.metrics.judge import Judge
+from distlab.checks.metrics.values import Series
+
+
+def judge_every_rank(judge: Judge, all_series: list[Series]) -> str:
+    camps: list[list[Series]] = []
+    for series in all_series:
+        camp = next((camp for camp in camps if judge.are_alike(series, camp[0])), None)
+        if camp is None:
+            camps.append([series])
+        else:
+            camp.append(series)
+    # NaN is not even like itself, and a longer series is a better yardstick than one cut short.
+    camps.sort(key=lambda camp: (_has_nan(judge, camp[0]), -len(camp), -len(camp[0].values)))
+    usual = camps[0][0]
+    if len(camps) > 1 or _has_nan(judge, usual):
+        _report(judge, all_series, camps)
+    return f"the same on {len(all_series)} rank{'s' * (len(all_series) > 1)}"
+
+
+def _has_nan(judge: Judge, series: Series) -> bool:
+    return any(math.isnan(value.number) for value in (series.last() if judge.check.at else series.values))
+
+
+def _report(judge: Judge, all_series: list[Series], camps: list[list[Series]]) -> None:
+    usual, first_odd = camps[0][0], camps[min(1, len(camps) - 1)][0]
+    judge.report(first_odd, judge.pair(first_odd, [usual], usual.name), f"{usual.name}'s")
+    is_tie = len(camps) > 1 and len(camps[1]) == len(camps[0]) and not _has_nan(judge, first_odd)
+    odd = [s for s in all_series if is_tie or s not in camps[0] or _has_nan(judge, usual)]
+    for finding in judge.outcome.findings + judge.outcome.absences:
+        finding.ranks = [series.rank for series in odd if series.rank is not None]
+        finding.nodes = sorted({series.node for series in odd if series.node})
+    for finding in judge.outcome.findings:
+        finding.fix = "Reduce the value with all_reduce, or broadcast it, so that every rank has the same."
+        finding.evidence = [
+            f"{', '.join(series.name for series in camp)}: ends at {show(camp[0].values[-1].number)}"
+            for camp in camps[:16]
+        ]

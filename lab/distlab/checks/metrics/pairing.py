@@ -1,0 +1,168 @@
+"""Pairs each published value with the raw values that it should be made of."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from distlab.checks.metrics.arithmetic import apply, function_of, show
+from distlab.checks.metrics.values import Series, Value, last_of_each_group
+from distlab.scenario.metrics import MetricCheck
+
+Parts = dict[Series, list[Value]]
+
+
+@dataclass
+class Pair:
+    actual: Value
+    parts: Parts
+    place: str = ""
+    """Such as "at step 3". Without one, the value stands for the whole run."""
+
+    @property
+    def values(self) -> list[Value]:
+        return [value for values in self.parts.values() for value in values]
+
+
+@dataclass
+class Pairing:
+    pairs: list[Pair] = field(default_factory=list)
+    shortfall: str | None = None
+    """Why the two sides do not line up, as the end of a sentence about the published value."""
+
+
+@dataclass
+class Pairer:
+    check: MetricCheck
+    subject: str
+    """What the raw values are called in a message."""
+    stopped: bool = False
+    """The lab ended a job at a moment of its own, so either side may have got a little further."""
+    restarted: bool = False
+
+    def pair(self, published: Series, members: list[Series]) -> Pairing:
+        equals = self.check.equals
+        actuals = published.last() if self.check.at else published.values
+        if equals.operand and equals.form != "source" and equals.axis != "ranks":
+            pick = last_of_each_group if equals.axis == "trials" else list
+            parts = {series: pick(series.values) for series in members}
+            return Pairing([Pair(actual, parts) for actual in actuals])
+        members = [self._windowed(series) for series in members if series.values]
+        raw_stepped = all(series.stepped for series in members)
+        if published.stepped and raw_stepped:
+            by_step = self._by_step(published, members)
+            if not self.check.at:
+                return by_step
+            last = [pair for pair in by_step.pairs if pair.actual.step == actuals[-1].step]
+            if last and not by_step.shortfall:
+                return Pairing(last)
+        if self.check.at:
+            return Pairing([Pair(actuals[-1], {series: series.last() for series in members})])
+        if len(actuals) == 1 and equals.operand:
+            # A lone value sums up the run: its last step, or else everything that the ranks have.
+            whole = not raw_stepped and not equals.window
+            return Pairing([Pair(actuals[0], {s: s.values if whole else s.last() for s in members})])
+        return self._by_position(published, members)
+
+    def _windowed(self, series: Series) -> Series:
+        size = self.check.equals.window
+        if not size:
+            return series
+        function, values = function_of(self.check), []
+        for end, value in enumerate(series.values, 1):
+            window = series.values[max(0, end - size) : end]
+            weights = [1.0 if each.weight is None else each.weight for each in window]
+            number = apply("weighted_mean" if function == "weighted_mean" else "mean", window)
+            values.append(replace(value, number=number, weight=sum(weights) / len(weights)))
+        return replace(series, values=values)
+
+    def _by_step(self, published: Series, members: list[Series]) -> Pairing:
+        actuals = _group_by_step(published)
+        tables = {series: _group_by_step(series) for series in members}
+        raw_steps = sorted({step for table in tables.values() for step in table})
+        shared = sorted(actuals.keys() & set(raw_steps))
+        spans = f"{_span(list(actuals))}, but {self.subject} has {_span(raw_steps)}"
+        if not shared:
+            return Pairing(shortfall=f"has no step to compare: it has {spans}")
+        pairing = self._line_up(actuals, tables, shared, "step")
+        if not (pairing.shortfall or self.stopped or self.check.equals.gaps):
+            if _ends_early(list(actuals), raw_steps):
+                pairing.shortfall = f"is cut short: it has {spans}"
+            elif _ends_early(raw_steps, list(actuals)):
+                pairing.shortfall = f"goes on after {self.subject} is cut short: it has {spans}"
+        return pairing
+
+    def _by_position(self, published: Series, members: list[Series]) -> Pairing:
+        def numbered(series: Series) -> dict[float, list[Value]]:
+            rows = list(_group_by_step(series).values()) if series.stepped else [[v] for v in series.values]
+            # A log keeps the values of earlier attempts, so after a restart the ends line up.
+            first = len(published.values) - len(rows) + 1 if self.restarted else 1
+            return dict(enumerate(rows, first))
+
+        actuals, tables = numbered(published), {series: numbered(series) for series in members}
+        raw_count = max(map(len, tables.values()))
+        if len(actuals) != raw_count and not (self.stopped or self.restarted):
+            counts = f"it has {_count(len(actuals))}, but {self.subject} has {raw_count}"
+            return Pairing(
+                shortfall=f"is {'cut short' if len(actuals) < raw_count else 'too long'}: {counts}"
+            )
+        shared = [place for place in actuals if any(place in table for table in tables.values())]
+        return self._line_up(actuals, tables, shared, "position")
+
+    def _line_up(
+        self,
+        actuals: dict[float, list[Value]],
+        tables: dict[Series, dict[float, list[Value]]],
+        shared: list[float],
+        unit: str,
+    ) -> Pairing:
+        equals, pairing = self.check.equals, Pairing()
+        gaps = equals.gaps or ("skip" if equals.form == "count" else "fail")
+        steps = {series: list(table) for series, table in tables.items()}
+        latest = max((attempt for series in tables for attempt in series.attempts), default=0)
+        for step in shared:
+            parts = {series: table[step] for series, table in tables.items() if step in table}
+            # Only the ranks of the attempt that made a step owe a value for it.
+            attempts = {latest if v.attempt is None else v.attempt for vs in parts.values() for v in vs}
+            lacking = [series for series in tables if series not in parts and series.attempts & attempts]
+            if gaps == "carry":
+                for series in lacking:
+                    if index := bisect_right(steps[series], step):
+                        parts[series] = tables[series][steps[series][index - 1]]
+            elif gaps == "fail" and lacking:
+                if not (self.stopped and pairing.pairs and all(steps[s][-1] < step for s in lacking)):
+                    names = ", ".join(series.name for series in lacking)
+                    missing = f"{self.subject} is missing there for {names}"
+                    pairing.shortfall = (
+                        pairing.shortfall or f"cannot be checked at {unit} {show(step)}: {missing}"
+                    )
+                continue
+            repeats = len(actuals[step])
+            in_turn = repeats > 1 and all(len(values) == repeats for values in parts.values())
+            for index, actual in enumerate(actuals[step]):
+                own = {series: [values[index]] for series, values in parts.items()} if in_turn else parts
+                pairing.pairs.append(Pair(actual, own, f"at {unit} {show(step)}"))
+        return pairing
+
+
+def _group_by_step(series: Series) -> dict[float, list[Value]]:
+    groups = defaultdict(list)
+    for value in series.values:
+        groups[value.step or 0].append(value)
+    return dict(groups)
+
+
+def _ends_early(own: list[float], other: list[float]) -> bool:
+    """Whether a series, at its own pace of logging, should have had another step."""
+    pace = max((b - a for a, b in pairwise(own)), default=max(own[0] - other[0], 0) + 1)
+    return other[-1] >= own[-1] + pace
+
+
+def _span(steps: list[float]) -> str:
+    return f"step {show(steps[0])}" if len(steps) == 1 else f"steps {show(steps[0])} to {show(steps[-1])}"
+
+
+def _count(number: int) -> str:
+    return f"{number} value{'s' * (number != 1)}"

@@ -1,0 +1,113 @@
+"""Turns every metric source of a scenario into Readings, once the jobs have ended."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from distlab.checks.metrics.values import actors_of, job_of, ranks_to_read, recorded_by
+from distlab.errors import LabError
+from distlab.history.events import Reading
+from distlab.history.history import History
+from distlab.history.roster import Actor
+from distlab.readers.base import Problem
+from distlab.readers.output import read_output
+from distlab.readers.written import WrittenFiles
+from distlab.scenario.metrics import Source
+from distlab.scenario.model import Scenario
+
+LogLines = Callable[[Actor], Iterable[str]]
+AskNode = Callable[[str, str, dict[str, Any]], dict[str, Any]]
+_Wanted = tuple[Source, Reading]
+
+
+def gather_readings(
+    scenario: Scenario, history: History, log_lines: LogLines, ask_node: AskNode, run: str = "main"
+) -> list[Reading]:
+    """One Reading per source and rank. Each log is read once, and each node is asked at most once."""
+    readings = []
+    by_log: dict[Actor, list[_Wanted]] = defaultdict(list)
+    by_node: dict[str, list[_Wanted]] = defaultdict(list)
+    for source, reading in _wanted(scenario, history, run):
+        readings.append(reading)
+        actor = actors_of(history, reading.job).get(reading.rank)
+        if actor is None:
+            reading.status, reading.detail = "missing", f"rank {reading.rank} never ran"
+            continue
+        reading.node = actor.node
+        if source.kind == "recorded":
+            _copy_recorded(history, source, reading)
+        elif source.kind == "output":
+            by_log[actor].append((source, reading))
+        else:
+            by_node[actor.node].append((source, reading))
+    for actor, wanted in by_log.items():
+        _read_log(log_lines(actor), wanted)
+    if by_node:
+        written = WrittenFiles(history)
+        for node, wanted in by_node.items():
+            _read_files(history, written, node, wanted, ask_node)
+    return readings
+
+
+def _wanted(scenario: Scenario, history: History, run: str) -> Iterator[_Wanted]:
+    now = max((event.time for event in history.events), default=0.0)
+    seen = set()
+    for check in scenario.checks.metrics:
+        # The main run's recorded values are in its history already.
+        for source in (each for each in check.sources() if each.kind != "recorded" or run != "main"):
+            job = job_of(scenario, source)
+            for rank in ranks_to_read(history, check, source, job):
+                if (source.identity, job, rank) not in seen:
+                    seen.add((source.identity, job, rank))
+                    yield source, Reading(time=now, source=source.identity, job=job, rank=rank, run=run)
+
+
+def _copy_recorded(history: History, source: Source, reading: Reading) -> None:
+    for actor, event in recorded_by(history, source.target, reading.job):
+        if actor.rank == reading.rank:
+            reading.samples.append({"value": event.value, "step": event.step})
+    if not reading.samples:
+        reading.status, reading.detail = "missing", f"{source.target!r} was never recorded"
+
+
+def _read_log(lines: Iterable[str], wanted: list[_Wanted]) -> None:
+    results = read_output(lines, [source.target for source, _ in wanted])
+    for source, reading in wanted:
+        result = results[source.target] or Problem("missing", "no line of its output matches")
+        if isinstance(result, Problem):
+            reading.status, reading.detail = result.status, result.detail
+        else:
+            reading.samples = result
+
+
+def _read_files(
+    history: History, written: WrittenFiles, node: str, wanted: list[_Wanted], ask_node: AskNode
+) -> None:
+    reads, asked = [], []
+    for source, reading in wanted:
+        pattern = source.path_for(reading.rank)
+        reading.status, reading.path = "missing", history.absolute(pattern)
+        if request := written.request(source.kind, pattern, node):
+            query = source.model_dump(mode="json", include={"key", "step", "where", "context"})
+            reads.append({"kind": source.kind, "query": {**query, "run_began": _began(history)}, **request})
+            asked.append(reading)
+    try:
+        results = ask_node(node, "distlab.readers.in_node", {"reads": reads})["results"] if reads else []
+    except LabError as error:
+        results = [{"status": "unknown", "detail": f"{node} could not be read: {error}"}] * len(reads)
+    for reading, result in zip(asked, results, strict=True):
+        reading.status, reading.detail = result["status"], result["detail"]
+        reading.path, reading.samples = result.get("path") or reading.path, result.get("samples", [])
+    for source, reading in wanted:
+        if reading.status == "missing" and not reading.detail:
+            reading.detail = written.why_missing(source.kind, source.path_for(reading.rank), node)
+
+
+def _began(history: History) -> float | None:
+    try:
+        return datetime.fromisoformat(history.run.started_at.replace("Z", "+00:00")).timestamp()
+    except ValueError:
+        return None
