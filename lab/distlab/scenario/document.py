@@ -97,7 +97,8 @@ def _holder(document: Any, keys: Keys) -> tuple[Any, Keys]:
     for key in keys:
         if walked:
             if holder[walked[-1]] is None:
-                holder[walked[-1]] = {}
+                is_index = str(key).isdecimal() and walked[-1] not in ("env", "options")
+                holder[walked[-1]] = [] if is_index else {}
             elif holder[walked[-1]] == key:
                 holder[walked[-1]] = {key: None}  # A condition's bare name is about to get a parameter.
             holder = holder[walked[-1]]
@@ -111,6 +112,18 @@ def _holder(document: Any, keys: Keys) -> tuple[Any, Keys]:
             raise Problem(f"is {brief(holder)}, which has no key {brief(key)}", *walked)
         walked.append(key)
     return holder, tuple(walked)
+
+
+def first_absent(document: Any, keys: Keys) -> Keys:
+    """The outermost map that setting `keys` would make; `keys` itself if it would make none."""
+    walked: Keys = ()
+    for key in keys:
+        if isinstance(document, list) and str(key) in map(str, range(len(document))):
+            key = int(key)
+        elif not isinstance(document, dict) or key not in document:
+            return (*walked, key)
+        document, walked = document[key], (*walked, key)
+    return walked
 
 
 def starts_with(keys: Keys, prefix: Keys) -> bool:

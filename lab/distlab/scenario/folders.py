@@ -18,7 +18,7 @@ def check_folders(scenario: Scenario) -> None:
     home = os.path.expanduser("~")
 
     def places(key: str) -> list[str]:
-        return ["/" + absolute(path, project, home).lstrip("/") for path in getattr(cluster, key)]
+        return [absolute(path, project, home) for path in getattr(cluster, key)]
 
     for key in ("shared", "private", "mounts"):
         for index, place in enumerate(places(key)):

@@ -18,6 +18,7 @@ from distlab.scenario.conditions import AnyCondition, Condition
 from distlab.scenario.faults import Fault, Until
 from distlab.scenario.metrics import MetricCheck
 from distlab.scenario.problems import Problem, brief, unknown
+from distlab.scenario.scalars import as_read
 
 LauncherName = Literal["torchrun", "env", "per-node", "slurm", "sbatch", "ray", "hivemind"]
 SomeCondition = TypeVar("SomeCondition", bound=Condition)
@@ -184,15 +185,16 @@ class Scenario(Part):
         if not isinstance(given, dict):
             return given
         matrix = {axis: values if isinstance(values, list) else [values] for axis, values in given.items()}
-        if math.prod(map(len, matrix.values())) > limits.MATRIX_CELLS:
+        if math.prod(len(values) or 1 for values in matrix.values()) > limits.MATRIX_CELLS:
             raise Problem(f"has more cells than the limit of {limits.MATRIX_CELLS}")
         for axis, values in matrix.items():
             if not values:
                 raise Problem("an axis needs at least one value", axis)
             if str(axis).partition(".")[0] in ("matrix", "format"):
                 raise Problem("cannot be an axis", axis)
+            values = matrix[axis] = [as_read(value, ("matrix", axis, 0)) for value in values]
             spellings = [json.dumps(value, sort_keys=True, default=str) for value in values]
-            for index, spelling in enumerate(spellings[: limits.MATRIX_CELLS]):
+            for index, spelling in enumerate(spellings):
                 if spellings.index(spelling) < index:
                     raise Problem(f"{brief(values[index])} is given twice", axis, index)
         return matrix

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distlab.errors import ScenarioError
-from distlab.scenario.document import Document, append, expand, put, starts_with
+from distlab.scenario.document import Document, append, expand, first_absent, put, starts_with
 from distlab.scenario.model import Scenario
 from distlab.scenario.problems import Keys, Origins, Problem, brief, unknown
 from distlab.scenario.reading import read_value
@@ -109,6 +109,8 @@ class Overrides:
                 try:
                     for keys in expand(document, path):
                         _change_axes(document, keys, value, adding, origins, label)
+                        if len(made := first_absent(document, keys)) < len(keys) or keys[0] not in document:
+                            origins.note(made, label)
                         for changed in _change(document, keys, value, adding):
                             origins.replace(changed, label)
                 except Problem as problem:

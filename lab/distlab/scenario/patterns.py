@@ -11,7 +11,8 @@ def absolute(path: str, project: str, home: str) -> str:
     """Where a path that is relative to the project, absolute or under `~` lies on a node."""
     if path == "~" or path.startswith("~/"):
         path = home + path[1:]
-    return posixpath.normpath(posixpath.join(project, path))
+    # normpath keeps exactly two leading slashes, which on Linux mean the same as one.
+    return posixpath.normpath(posixpath.join(project, path)).replace("//", "/")
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -35,7 +36,8 @@ def compile_pattern(pattern: str, project: str, home: str) -> re.Pattern[str]:
         wildcards.get(part) or (_character_class(part) if index % 2 else re.escape(part))
         for index, part in enumerate(parts)
     )
-    return re.compile(f"{re.escape(literal)}{body}(?:/.*)?\\Z", re.DOTALL)
+    itself = (re.escape(literal) + body).removesuffix("/")
+    return re.compile(f"{itself}(?:/.*)?\\Z", re.DOTALL)
 
 
 def _character_class(part: str) -> str:

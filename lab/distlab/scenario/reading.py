@@ -130,8 +130,10 @@ class _Composer:
                 raise _Unreadable(line, "holds bytes that are not UTF-8; save the file as UTF-8")
             node = _Node(event.value, line, bool(event.style) or tag == "!!str", 1, len(event.value))
         else:
-            children = []
+            children: list[_Node] = []
             while not isinstance(child := next(self._events), events.CollectionEndEvent):
+                if event.flow_style and isinstance(event, events.MappingStartEvent) and len(children) % 2:
+                    self._require_colon(children[-1], child)
                 children.append(self._node(child, depth + 1))
             node = _Node(children if isinstance(event, events.SequenceStartEvent) else _pair(children), line)
             node.values += sum(child.values for child in children)
@@ -139,6 +141,13 @@ class _Composer:
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
+
+    def _require_colon(self, key: _Node, value: Any) -> None:
+        """YAML reads `{A: 0,1}` and `{A:1}` as having a key with no value, which nobody means."""
+        is_empty = isinstance(value, events.ScalarEvent) and not (value.value or value.style or value.tag)
+        if is_empty and self._text[value.start_mark.index - 1] != ":":
+            advice = "put a space after each colon, and quote a value that holds a comma"
+            raise _Unreadable(key.line, f"{brief(key.content)} is not `key: value`; {advice}")
 
     def _alias(self, name: str, line: int) -> _Node:
         if name not in self._anchors:

@@ -46,6 +46,15 @@ def untyped_meaning(text: str) -> object:
     return _BOOLEANS.get(text.lower(), text)
 
 
+def as_read(value: object, keys: Keys) -> object:
+    """A Python caller's value as a file would give it: a number is text where only text can stand."""
+    if isinstance(value, dict):
+        return {key: as_read(item, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_read(item, (*keys, index)) for index, item in enumerate(value)]
+    return meaning(str(value).lower(), keys) if isinstance(value, int | float) else value
+
+
 def is_always_text(text: str) -> bool:
     """Whether `text` stays text under every key without quotes."""
     return text not in _NULLS and text.lower() not in _SWITCHES and isinstance(untyped_meaning(text), str)
