@@ -153,7 +153,8 @@ def evaluate(page, script):
     copy = page.with_name("probed.html")
     probe = f"""<script>
         let answer;
-        try {{ answer = {{value: (() => {{ {script} }})()}}; }} catch (error) {{ answer = {{error: error.stack}}; }}
+        try {{ answer = {{value: (() => {{ {script} }})()}}; }}
+        catch (error) {{ answer = {{error: error.stack}}; }}
         document.documentElement.replaceChildren(Object.assign(
             document.createElement("output"), {{textContent: JSON.stringify(answer)}}));
     </script></body>"""

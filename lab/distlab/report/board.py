@@ -28,8 +28,17 @@ class Row:
     state: str = "waiting"
     tone: Tone = "waiting"
     attempt: int = 0
+    paused_by: int | None = None
+    """The index of the fault that holds it."""
     last_line: str = ""
     """As the rank printed it: it is made printable only if it is shown."""
+
+    @property
+    def shown(self) -> tuple[str, Tone]:
+        if self.paused_by is not None:
+            return "paused", "fault"
+        # A rank that joins no group has no other sign of life than its output.
+        return ("running", "busy") if self.state == "starting" and self.last_line else (self.state, self.tone)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +94,12 @@ class Board:
             for node, ranks in event.ranks.items():
                 for rank in ranks:
                     self.rows.setdefault((event.job, rank), Row(event.job, rank, node))
+        elif isinstance(event, events.FaultFired) and event.kind == "pause":
+            for process in self._owners.keys() & event.processes:
+                self._owners[process].paused_by = event.index
+        elif isinstance(event, events.FaultHealed):
+            for row in self.rows.values():
+                row.paused_by = None if row.paused_by == event.index else row.paused_by
         return run_news(event)
 
     def printed(self, actor: Actor, lines: list[str]) -> None:
@@ -107,6 +122,7 @@ class Board:
         if state is None or state[0] == row.state:
             return None
         row.state, row.tone = state
+        row.paused_by = None
         again = f", attempt {row.attempt + 1}" if row.attempt else ""
         return News(f"{self.name(row)} ({row.node}{again}): {row.state}", row.tone)
 
@@ -123,7 +139,8 @@ def _next_state(row: Row, event: events.ProcessEvent, history: History) -> tuple
     if isinstance(event, events.Raised) and event.fatal:
         return f"raised {event.type}", "bad"
     if isinstance(event, events.Exited):
-        if event.status != 0 and (event.signalled_by or history.ending(row.job)):
-            return ("stopped", "waiting") if (event.status or 0) != -signal.SIGKILL else ("killed", "fault")
+        ending = history.ending(row.job)
+        if event.status != 0 and (event.signalled_by or (ending and ending.time <= event.time)):
+            return ("killed", "fault") if event.status == -signal.SIGKILL else ("stopped", "waiting")
         return exit_words(event.status), "good" if not event.status else "bad"
     return None

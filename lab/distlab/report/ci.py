@@ -1,7 +1,5 @@
 """Results in the forms that CI systems read: JUnit XML, a job summary and annotations."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

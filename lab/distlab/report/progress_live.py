@@ -6,9 +6,10 @@ import time
 
 from rich.console import Console
 from rich.live import Live
+from rich.segment import Segment, Segments
 from rich.text import Text
 
-from distlab.history.events import Event
+from distlab.history.events import Event, FaultFired, FaultHealed
 from distlab.history.history import History
 from distlab.history.roster import Actor
 from distlab.report.board import Board, Row, Tone
@@ -49,15 +50,16 @@ class LiveProgress(Progress):
 
     def event(self, event: Event, history: History) -> None:
         news = self._board.add(event, history)
-        if news and news.text.startswith("fault "):
+        if news and isinstance(event, FaultFired | FaultHealed):
             self._print(Text(self._safe(f"[{event.time:5.1f}s] {news.text}"), _STYLES["fault"]))
 
     def output(self, actor: Actor, lines: list[str]) -> None:
         self._board.printed(actor, lines)
         if self._verbose and lines and self._held is None:
-            self._print(
-                Text("\n".join(map(self._safe, prefixed(self._board.name(actor), lines, whole=True))))
-            )
+            shown = prefixed(self._board.name(actor), lines, whole=True)
+            # One segment spares rich from laying out each line.
+            text = "".join(self._safe(line) + "\n" for line in shown)
+            self._console.print(Segments([Segment(text)]), crop=False)
 
     def suspend(self) -> None:
         self._stop()
@@ -85,15 +87,12 @@ class LiveProgress(Progress):
         return Text("\n", no_wrap=True, overflow="crop").join(lines)
 
     def _cells(self, row: Row) -> list[tuple[str, str]]:
-        # A rank that joins no group has no other sign of life than its output.
-        speaks = row.state == "starting" and row.last_line
-        state = ("running" if speaks else row.state) + (
-            f" (attempt {row.attempt + 1})" if row.attempt else ""
-        )
+        state, tone = row.shown
+        state += f" (attempt {row.attempt + 1})" if row.attempt else ""
         return [
             (self._safe(self._board.name(row)), "bold"),
             (self._safe(row.node), "dim"),
-            (self._safe(clip(state, 40)), _STYLES["busy" if speaks else row.tone]),
+            (self._safe(clip(state, 40)), _STYLES[tone]),
             (self._safe(output_line(row.last_line, self._console.width + 3)), ""),
         ]
 
@@ -101,7 +100,7 @@ class LiveProgress(Progress):
         """A line per job and state, with failures first."""
         groups: dict[tuple[str, str], list[Row]] = {}
         for row in sorted(rows, key=lambda row: row.tone != "bad"):
-            groups.setdefault((row.job, row.state), []).append(row)
+            groups.setdefault((row.job, row.shown[0]), []).append(row)
         table = []
         for (job, _), group in groups.items():
             speaker = next((row for row in group if row.last_line), group[0])

@@ -31,6 +31,7 @@ class _Allowance:
     checked_at: float
     lines: float = BURST_LINES
     shown: int = 0
+    was_cut: bool = False
 
 
 class PlainProgress(Progress):
@@ -67,7 +68,7 @@ class PlainProgress(Progress):
 
     def output(self, actor: Actor, lines: list[str]) -> None:
         if not self._verbose:
-            lines = lines[: self._admit(actor, len(lines))]
+            lines = self._admit(actor, lines)
         if lines:
             self._write(prefixed(self._board.name(actor), lines, whole=self._verbose))
 
@@ -79,8 +80,8 @@ class PlainProgress(Progress):
         if held:
             self._write(held)
 
-    def _admit(self, actor: Actor, wanted: int) -> int:
-        now = self._clock()
+    def _admit(self, actor: Actor, lines: list[str]) -> list[str]:
+        now, wanted = self._clock(), len(lines)
         who = (actor.job, actor.role, actor.node if actor.rank is None else actor.rank)
         own = self._allowances.setdefault(who, _Allowance(now))
         own.lines = min(BURST_LINES, own.lines + (now - own.checked_at) * LINES_PER_SECOND)
@@ -90,7 +91,10 @@ class PlainProgress(Progress):
         own.shown += admitted
         self._shown += admitted
         self._hidden += wanted - admitted
-        return admitted
+        if admitted == wanted or own.was_cut:
+            return lines[:admitted]
+        own.was_cut = True
+        return [*lines[:admitted], "... from here on, lines are left out; --verbose shows all"]
 
     def _write(self, lines: list[str]) -> None:
         if self._held is not None:

@@ -11,12 +11,13 @@ from distlab.history.history import History
 from distlab.history.result import Result
 from distlab.report.lanes import Lanes
 from distlab.report.text import clip, link_to, printable
-from distlab.report.timeline import CHANGES, file_changes
+from distlab.report.timeline import CHANGES, dial_failed, file_changes
 from distlab.scenario.patterns import is_within
 
 MOST_ROWS = 2000
 MOST_STACKS = 100
 _MOST_FRAMES = 100
+_OUTCOMES = {"refused": "got a refusal", "no-answer": "got no answer", "no-route": "found no route"}
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
 
@@ -42,7 +43,7 @@ def _deeds(
             "what": deed,
             "source": source,
             "times": len(group),
-            "bad": bad(group[0]),
+            "bad": any(map(bad, group)),
         }
         for (deed, source), group in groups.items()
     ]
@@ -68,12 +69,16 @@ def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
                 "path": printable(history.shorten(path)),
                 "disk": disk,
                 "finding": blamed.get(path),
-                "writers": _deeds(changes.get((path, disk), []), lanes, lambda event: CHANGES[event.how]),
+                "writers": _deeds(changes.get((path, disk), []), lanes, _change),
                 "size": end.size if end else None,
                 "link": link_to(end.stored) if end and end.stored else None,
             }
         )
     return {"rows": rows, "more": len(files) - len(rows)}
+
+
+def _change(event: events.FileChanged) -> str:
+    return "moved it away" if event.how == "move" else f"{CHANGES[event.how]} it"
 
 
 def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
@@ -87,6 +92,7 @@ def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
         history.of(events.Blocked),
         lambda event: (history.node_at(event.destination) or event.destination, event.port),
     )
+    failed = dial_failed(history)
     chosen = {(event.node, event.port) for event in holders if not event.requested}
     ports = sorted(
         {*listeners, *dials, *blocks}, key=lambda at: (at[1] not in blamed, at in chosen, at[1], at)
@@ -100,9 +106,7 @@ def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
             "listeners": _deeds(
                 listeners.get(at, []), lanes, _listening, lambda e: isinstance(e, events.Bound)
             ),
-            "diallers": _deeds(
-                dials.get(at, []), lanes, lambda e: e.outcome, lambda e: e.outcome != "connected"
-            ),
+            "diallers": _deeds(dials.get(at, []), lanes, _outcome, failed),
             "blocked": sorted({f"{event.cause} blocked {event.source}" for event in blocks.get(at, [])}),
         }
         for at in ports[:MOST_ROWS]
@@ -113,6 +117,10 @@ def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
 
 def _listening(event: events.Listened | events.Bound) -> str:
     return f"could not bind: {event.error}" if isinstance(event, events.Bound) else f"on {event.address}"
+
+
+def _outcome(event: events.Dialled) -> str:
+    return _OUTCOMES.get(event.outcome, event.outcome)
 
 
 def _dialled_node(history: History, event: events.Dialled) -> str:

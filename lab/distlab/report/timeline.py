@@ -31,6 +31,13 @@ def file_changes(history: History) -> list[events.FileChanged]:
     return [each for each in changes if each.how in CHANGES and "/__pycache__/" not in each.path]
 
 
+def dial_failed(history: History) -> Callable[[events.Dialled], bool]:
+    """Tells a dial that never got through from one that only came early, as in any rendezvous."""
+    dials = history.of(events.Dialled)
+    reached = {(each.process, each.port): each.time for each in dials if each.outcome == "connected"}
+    return lambda dial: reached.get((dial.process, dial.port), -math.inf) < dial.time
+
+
 def endpoint(address: str, port: int) -> str:
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
@@ -68,13 +75,13 @@ def _shown(text: str) -> str:
 def _marked(history: History) -> Iterator[tuple[str, list[Any], Callable[[Any], str]]]:
     """The kinds of mark, each with its events and the words for one of them."""
     of, shorten = history.of, cache(history.shorten)
-    dials = of(events.Dialled)
+    dials, failed = of(events.Dialled), dial_failed(history)
     yield "write", file_changes(history), lambda e: f"{CHANGES[e.how]} {shorten(e.path)}"
     yield "port", of(events.Listened), lambda e: f"listened on {endpoint(e.address, e.port)}"
-    yield "port", [e for e in dials if e.outcome == "connected"], _dial
+    yield "port", [e for e in dials if not failed(e)], _dial
     yield "collective", of(events.Joined), lambda e: f"joined as rank {e.rank} of {e.world}"
     yield "collective", of(events.Collective), lambda e: f"{e.operation} #{e.sequence} {e.shapes or ''}"
-    yield "error", [e for e in dials if e.outcome != "connected"], _dial
+    yield "error", [e for e in dials if failed(e)], _dial
     yield "error", [e for e in of(events.Bound) if e.error], lambda e: f"bind to port {e.port}: {e.error}"
     yield "error", of(events.LookupFailed), lambda e: f"could not resolve {e.name}"
     yield "error", of(events.Raised), lambda e: f"{e.type}: {e.message}"
