@@ -47,10 +47,12 @@ _NEEDS_DEVICE_MEMORY = re.compile(
 _REFUSAL = re.compile(r"simulated GPUs do not imitate (.+)")
 _GPU = r"\b(?:gpus?|cuda|nccl|accelerators?)\b(?![_'\"=/]|[.:]\w)"
 _ASKS_FOR_GPU = re.compile(
-    rf"\b(?:needs?|requires?|required|must (?:have|run|be run)|at least|not enough|(?:in)?sufficient|without"
-    rf"|only (?:runs?|works?|supports?|supported)|(?:not|n't|unable to) (?:find|locate|detect))\b.{{0,30}}{_GPU}"
+    rf"\b(?:needs?|requires?|required|must (?:have|run|be run)|at least|not enough|(?:in)?sufficient"
+    rf"|without|only (?:runs?|works?|supports?|supported)"
+    rf"|(?:can ?not|not|\w+n't|unable to) (?:find|locate|detect))\b.{{0,30}}{_GPU}"
     rf"|\b(?:no|0)(?: \w+)? {_GPU}"
-    rf"|{_GPU}.{{0,24}}\b(?:required|needed|unavailable|must be available|(?:not|n't) (?:available|found|detected))",
+    rf"|{_GPU}.{{0,24}}\b(?:required|needed|unavailable|must be available"
+    rf"|(?:not|isn't|aren't) (?:available|found|detected))",
     re.IGNORECASE,
 )
 _FALLS_BACK = re.compile(

@@ -185,7 +185,7 @@ def _describe(
 
 
 def _differing_parameters(replicas: list[_Replica], position: int) -> list[str] | None:
-    """Those that differ at the first step from a position on for which every replica has each one's digest."""
+    """Those that differ at a position or, if their digests were not sent then, when they next were."""
     for later in sorted({at for replica in replicas for at in replica.parameters if at >= position}):
         reached = [(replica, replica.reached(later)) for replica in replicas]
         packed = [

@@ -60,10 +60,13 @@ def _watch(
     original = getattr(module, name, None)
     if original is None:
         return
+    is_being_compiled = sys.modules["torch"].compiler.is_dynamo_compiling
     label = call or f"{module.__name__}.{name}()"
 
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
+        if is_being_compiled():
+            return original(*args, **kwargs)
         try:
             answer = original(*args, **kwargs)
         except Exception:
@@ -106,6 +109,10 @@ def _is_the_jobs(frame: FrameType) -> bool:
 
 def _report(call: str, caller: FrameType) -> None:
     site = (call, caller.f_code.co_filename, caller.f_lineno)
-    if site not in _reported:
+    if site in _reported:
+        return
+    stack = stack_of(caller)
+    # Where one watched function calls another, the outer one is what the job asked for.
+    if all(file != __file__ for file, _, _ in stack):
         _reported.add(site)
-        send("gpu-wanted", call=call, stack=stack_of(caller))
+        send("gpu-wanted", call=call, stack=stack)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from distlab.probe import exceptions
 from distlab.probe.channel import send, stack_of, traceback_stack
 from distlab.probe.gpus.devices import node
 from distlab.probe.gpus.patching import Function, returning, wrap
@@ -55,19 +56,26 @@ def _refusing_entry_point(fallback: str) -> Function:
     return refusal
 
 
-def _report_device_checks(original: Function) -> Function:
+def _report_device_check(traceback: TracebackType | None) -> None:
     """A job that checks `tensor.device` finds the CPU, and fails through no fault of its own."""
+    if node.used and (stack := traceback_stack(traceback)):
+        file, line, _ = stack[-1]
+        statement = linecache.getline(file, line).strip()
+        test = linecache.getline(file, line - 1) if statement.startswith("raise") else statement
+        if statement.startswith(("assert", "raise")) and re.search(_CHECKS_DEVICE, test):
+            send("not-simulated", feature="a check of where a tensor is stored", stack=stack)
+
+
+def _watch_device_checks() -> None:
+    previous = sys.excepthook
 
     def excepthook(kind: Any, error: BaseException, traceback: TracebackType | None) -> None:
-        if node.used and (stack := traceback_stack(traceback)):
-            file, line, _ = stack[-1]
-            statement = linecache.getline(file, line).strip()
-            test = linecache.getline(file, line - 1) if statement.startswith("raise") else statement
-            if statement.startswith(("assert", "raise")) and re.search(_CHECKS_DEVICE, test):
-                send("not-simulated", feature="a check of where a tensor is stored", stack=stack)
-        original(kind, error, traceback)
+        _report_device_check(traceback)
+        previous(kind, error, traceback)
 
-    return excepthook
+    sys.excepthook = excepthook
+    # The exception of a rank that multiprocessing started never reaches the hook.
+    exceptions.after_report.append(lambda: _report_device_check(sys.exc_info()[2]))
 
 
 def _report_missing_casts(original: Function) -> Function:
@@ -107,4 +115,4 @@ def install() -> None:
     _refuse_once_imported("triton.runtime.autotuner", "Autotuner.run", "Triton kernels")
     _refuse_once_imported("torch.utils.cpp_extension", "_join_cuda_home", "custom CUDA kernels")
     wrap(torch.autocast, "__exit__")(_report_missing_casts)
-    sys.excepthook = _report_device_checks(sys.excepthook)
+    _watch_device_checks()

@@ -31,7 +31,7 @@ def wrap(owner: Any, name: str) -> Callable[[Callable[[Function], Function]], No
         if (original := getattr(owner, name, None)) is not None:
             wrapper = functools.update_wrapper(make(original), original)
             # pickle finds a function by its name.
-            wrapper.__qualname__ = f"{owner.__name__}.{name}" if isinstance(owner, type) else name  # type: ignore[attr-defined]
+            wrapper.__qualname__ = f"{owner.__name__}.{name}" if isinstance(owner, type) else name
             setattr(owner, name, wrapper)
 
     return replace

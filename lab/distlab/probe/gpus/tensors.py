@@ -43,8 +43,7 @@ def _factory(original: Function, random: bool = False) -> Function:
                 kwargs["device"] = CPU
                 if random and kwargs.get("generator") is None:
                     kwargs["generator"] = generators[index]
-            if "pin_memory" in kwargs:
-                del kwargs["pin_memory"]
+            kwargs.pop("pin_memory", None)
         return original(*args, **kwargs)
 
     return make

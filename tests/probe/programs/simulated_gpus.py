@@ -1,0 +1,304 @@
+"""Code as people write it for GPUs, on two simulated ones that are installed after torch's import."""
+
+import copy
+import io
+import os
+import pickle
+import threading
+import warnings
+
+import pytest
+import torch
+import torch._dynamo
+import torch.distributed as dist
+import torch.distributed.fsdp as fsdp
+from distlab.probe import gpus
+from support.forked_ranks import capture_events, main, ranks
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+def join(rank):
+    dist.init_process_group("nccl")
+    torch.cuda.set_device(rank)
+
+
+def case_queries(rank):
+    assert torch.cuda.is_available() and torch.accelerator.is_available()
+    assert torch.cuda.device_count() == torch.accelerator.device_count() == 2
+    assert torch.accelerator.current_accelerator(check_available=True).type == "cuda"
+    assert torch.get_device_module() is torch.cuda
+    assert not torch.cuda.is_initialized()
+    torch.cuda.set_device("cuda:1")
+    assert torch.cuda.is_initialized()
+    with torch.cuda.device(0):
+        assert torch.accelerator.current_device_index() == 0
+    assert torch.cuda.current_device() == 1
+    elsewhere = []
+    thread = threading.Thread(target=lambda: elsewhere.append(torch.cuda.current_device()))
+    thread.start()
+    thread.join()
+    assert elsewhere == [0]
+    assert torch.cuda.get_device_capability() == (8, 0) and torch.cuda.is_bf16_supported()
+    assert torch.cuda.get_device_properties(0).name == torch.cuda.get_device_name(1)
+    free, total = torch.cuda.mem_get_info()
+    assert 0 < free < total == torch.cuda.get_device_properties("cuda").total_memory
+    assert 0 < torch.cuda.memory_allocated(torch.ones(1).cuda().device) <= torch.cuda.max_memory_allocated()
+    assert torch.cuda.memory_stats()["active_bytes.all.peak"] > 0
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.empty_cache()
+    torch.cuda.synchronize()
+    with torch.cuda.nvtx.range("step"):
+        pass
+
+
+def case_visible_devices(rank):
+    for listed, count in {"1": 1, "1,0": 2, "0,5,1": 1, "0,0": 0, "-1": 0, "": 0}.items():
+        os.environ["CUDA_VISIBLE_DEVICES"] = listed
+        assert (torch.cuda.device_count(), torch.cuda.is_available()) == (count, count > 0)
+    with pytest.raises(RuntimeError, match="No CUDA GPUs are available"):
+        torch.ones(1).cuda()
+
+
+def case_absent_device(rank):
+    x = torch.ones(1)
+    for attempt in (
+        lambda: torch.cuda.set_device(2),
+        lambda: torch.accelerator.set_device_index(2),
+        lambda: x.to(2),
+        lambda: x.cuda(2),
+        lambda: x.new_zeros(1, device="cuda:2"),
+        lambda: torch.zeros(1, device=torch.device("cuda", 2)),
+        lambda: nn.Linear(1, 1).to("cuda:2"),
+        lambda: torch.Generator("cuda:2"),
+        lambda: DistributedDataParallel(nn.Linear(1, 1), device_ids=[2]),
+    ):
+        with pytest.raises(RuntimeError, match="invalid device ordinal"):
+            attempt()
+
+
+def case_tensors(rank):
+    x = torch.arange(4, device="cuda:1")
+    assert x.is_cuda and x.to("cuda", torch.half, non_blocking=True).dtype == torch.half
+    assert x.to(device=0).pin_memory().cuda().tolist() == [0, 1, 2, 3]
+    assert torch.zeros_like(x, device="cuda", pin_memory=True).sum() == 0
+    assert x.type("torch.cuda.FloatTensor").dtype == torch.cuda.FloatTensor(2).dtype == torch.float32
+    with torch.device("meta"):
+        assert torch.empty(1).is_meta
+        layer = nn.Linear(2, 2)
+    assert layer.to_empty(device="cuda").to(1).cuda().weight.is_cuda
+    with torch.device("cuda:1"):
+        assert nn.Linear(2, 2)(torch.ones(2)).shape == (2,)
+    saved = io.BytesIO()
+    torch.save(x, saved)
+    for location in ("cuda:1", torch.device("cuda"), {"cpu": "cuda:0"}, lambda storage, _: storage.cuda(1)):
+        assert torch.load(io.BytesIO(saved.getvalue()), map_location=location).equal(x)
+    assert pickle.loads(pickle.dumps(torch.zeros)) is torch.zeros
+
+    def padded(values: torch.Tensor):
+        return torch.cat([values, torch.zeros(1, dtype=values.dtype)])
+
+    assert torch.jit.script(padded)(x).tolist() == [0, 1, 2, 3, 0]
+
+
+def case_loaders(rank):
+    torch.cuda.set_device(1)
+    assert len(list(torch.utils.data.DataLoader(range(4), pin_memory=True, num_workers=1))) == 4
+    forked = torch.utils.data.DataLoader(range(4), num_workers=1, collate_fn=lambda b: torch.tensor(b).cuda())
+    with pytest.raises(RuntimeError, match="Cannot re-initialize CUDA in forked subprocess"):
+        list(forked)
+
+
+def case_streams_and_events(rank):
+    start, end, side = torch.cuda.Event(enable_timing=True), torch.Event(), torch.cuda.Stream()
+    start.record()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        assert torch.cuda.current_stream() is side
+        torch.ones(1).cuda().record_stream(side)
+    assert torch.cuda.current_stream() is torch.cuda.default_stream()
+    with pytest.raises(ValueError, match="must be recorded"):
+        start.elapsed_time(end)
+    side.record_event(end).synchronize()
+    assert start.elapsed_time(end) > 0
+
+
+def case_random_numbers(rank):
+    torch.manual_seed(1)
+    on_cpu, on_gpu = torch.rand(3), torch.rand(3, device="cuda")
+    torch.manual_seed(1)
+    state = torch.cuda.get_rng_state_all()
+    torch.cuda.manual_seed(2)
+    assert torch.cuda.initial_seed() == 2
+    assert not torch.rand(3, device="cuda").equal(on_gpu) and torch.rand(3).equal(on_cpu)
+    torch.cuda.set_rng_state_all(state)
+    with torch.random.fork_rng(devices=[0]):
+        torch.rand(3, device="cuda")
+    assert torch.rand(3, device="cuda").equal(on_gpu)
+    generator = torch.Generator(device="cuda").manual_seed(1)
+    assert isinstance(generator, torch.Generator)
+    assert torch.rand(3, device="cuda", generator=generator).equal(on_cpu)
+
+
+@ranks(2)
+def case_ddp_with_amp_and_compile(rank):
+    join(rank)
+    os.environ["CXX"] = "/no/compiler"
+    warnings.filterwarnings("error", message=".*CUDA.*")
+    compiled = torch.compile(nn.Linear(3, 1).cuda(), mode="max-autotune")
+    model = DistributedDataParallel(compiled, device_ids=[rank], output_device=rank)
+    assert model.device_ids == [rank] and "module._orig_mod.bias" in model.state_dict()
+    optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler("cuda")
+    before = compiled.weight.clone()
+    for _ in range(2):
+        with torch.autocast("cuda", dtype=torch.bfloat16):
+            loss = torch.compile(lambda y: y.sum())(model(torch.full((1, 3), rank + 1.0)))
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    weights = torch.empty(2, 1, 3, device="cuda")
+    dist.all_gather_into_tensor(weights, compiled.weight)
+    assert weights[0].equal(weights[1]) and not weights[0].equal(before) and scaler.is_enabled()
+
+
+@ranks(2)
+def case_collectives(rank):
+    device = torch.device("cuda", rank)
+    dist.init_process_group(device_id=device)
+    assert dist.get_backend() == dist.get_backend(dist.new_group([0, 1])) == "nccl"
+    assert dist.get_backend(dist.new_group(backend="gloo")) == "gloo"
+    dist.new_group([1])
+    dist.barrier(device_ids=[rank])
+    x = torch.tensor(rank + 1.0, device=device)
+    both = torch.empty(2, device=device)
+    dist.all_gather_into_tensor(both, x)
+    dist.all_reduce(x, dist.ReduceOp.AVG)
+    assert (both.tolist(), x.item()) == ([1, 2], 1.5)
+    part = torch.empty(3, device=device)
+    dist.reduce_scatter_tensor(part, torch.arange(6.0).view(2, 3))
+    assert part.tolist() == [[0, 2, 4], [6, 8, 10]][rank]
+    dist.reduce_scatter(part, [torch.ones(3) * rank] * 2, dist.ReduceOp.AVG)
+    assert part.tolist() == [0.5] * 3
+    uneven = [torch.empty(1), torch.empty(2)]
+    dist.all_gather(uneven, torch.ones(rank + 1) * rank)
+    assert [each.tolist() for each in uneven] == [[0], [1, 1]]
+    names = [None, None]
+    dist.all_gather_object(names, f"rank {rank}")
+    assert names == ["rank 0", "rank 1"]
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+@ranks(2)
+def case_no_set_device(rank):
+    dist.init_process_group("nccl")
+    dist.barrier()
+    model = DistributedDataParallel(nn.Linear(1, 1).to(f"cuda:{rank}"))
+    model(torch.ones(1)).backward()
+    dist.barrier()
+
+
+@ranks(2)
+def case_one_visible_gpu_each(rank):
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(rank)
+    dist.init_process_group("nccl")
+    dist.all_reduce(torch.ones(1).cuda())
+
+
+@ranks(2)
+def case_one_gpu_under_gloo(rank):
+    dist.init_process_group("gloo")
+    DistributedDataParallel(nn.Linear(1, 1).cuda(), device_ids=[0])
+    dist.barrier()
+
+
+@ranks(2)
+def case_sync_batch_norm(rank):
+    join(rank)
+    torch.manual_seed(0)
+    whole, target = (torch.randn(5, 3, 2, 2) + 4).requires_grad_(), torch.randn(5, 3, 2, 2)
+    mine = slice(0, 2) if rank == 0 else slice(2, 5)
+    plain = nn.BatchNorm2d(3)
+    synced = DistributedDataParallel(nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain)).cuda())
+    part = whole.detach()[mine].requires_grad_()
+    expected, actual = plain(whole), synced(part)
+    (expected * target).sum().backward()
+    (actual * target[mine]).sum().backward()
+    torch.testing.assert_close(actual, expected[mine])
+    torch.testing.assert_close(part.grad, whole.grad[mine])
+    torch.testing.assert_close(synced.module.state_dict(), plain.state_dict())
+    torch.testing.assert_close(synced.eval()(part), plain.eval()(part))
+
+
+def train_sharded(rank, shard):
+    dist.init_process_group("nccl")
+    torch.manual_seed(0)
+    plain, batches = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2)), torch.randn(2, 3, 4)
+    model = shard(copy.deepcopy(plain))
+    for each, batch in ((plain, batches), (model, batches[rank].to(f"cuda:{rank}"))):
+        optimizer = torch.optim.SGD(each.parameters(), lr=0.1)
+        each(batch).mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(model(batches), plain(batches))
+
+
+@ranks(2)
+def case_fsdp2(rank):
+    train_sharded(rank, lambda model: fsdp.fully_shard(model, mesh=dist.init_device_mesh("cuda", (2,))))
+
+
+@ranks(2)
+def case_fsdp2_default_mesh(rank):
+    train_sharded(rank, fsdp.fully_shard)
+
+
+@ranks(2)
+def case_fsdp1(rank):
+    train_sharded(rank, lambda model: fsdp.FullyShardedDataParallel(model, device_id=rank))
+
+
+@ranks(2)
+def case_duplicate_in_ddp(rank):
+    dist.init_process_group("nccl")
+    DistributedDataParallel(nn.Linear(1, 1).cuda(), device_ids=[rank])
+
+
+@ranks(2)
+def case_duplicate_in_collective(rank):
+    dist.init_process_group("nccl")
+    dist.all_gather_object([None, None], rank)
+
+
+def case_refused_graph(rank):
+    torch.cuda.CUDAGraph()
+
+
+def case_refused_private_call(rank):
+    torch._C._cuda_getCurrentRawStream(0)
+
+
+def case_refused_public_call(rank):
+    torch.cuda.caching_allocator_alloc(8)
+
+
+def case_refused_triton(rank):
+    import triton
+
+    @triton.jit
+    def kernel(pointer):
+        pass
+
+    kernel[(1,)](torch.ones(1).cuda())
+
+
+def case_refused_device_check(rank):
+    assert torch.ones(1).cuda().device.type == "cuda"
+
+
+def case_refused_mixed_dtypes(rank):
+    with torch.autocast("cuda", dtype=torch.bfloat16):
+        nn.Linear(2, 2).cuda().bfloat16()(torch.ones(2, 2))
+
+
+capture_events()
+main(globals(), prepare=lambda: gpus.install(2))
