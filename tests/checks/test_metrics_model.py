@@ -1,7 +1,9 @@
-import pytest
-from pydantic import ValidationError
+from pathlib import Path
 
+import pytest
 from distlab.scenario.metrics import MetricCheck
+from pydantic import ValidationError
+from ruamel.yaml import YAML
 
 LOSS = {"recorded": "loss"}
 PUBLISHED = {"json": "m.json", "key": "a.b"}
@@ -64,13 +66,13 @@ def test_a_bad_check_says_what_is_wrong(published, equals, words):
         MetricCheck.model_validate({"published": published, "equals": equals})
 
 
-def test_an_unknown_key_is_reported_at_its_own_place():
+def test_an_unknown_key_is_reported_at_its_own_place_with_the_nearest():
     with pytest.raises(ValidationError) as caught:
         MetricCheck.model_validate({"published": {"jsn": "a"}, "equals": {"mean": {**LOSS, "rnak": 1}}})
-    assert [(error["type"], error["loc"]) for error in caught.value.errors()] == [
-        ("extra_forbidden", ("published", "jsn")),
-        ("extra_forbidden", ("equals", "mean", "rnak")),
-    ]
+    published, operand = caught.value.errors()
+    assert (published["loc"][:1], operand["loc"][:2]) == (("published",), ("equals", "mean"))
+    assert "json" in published["msg"]
+    assert "rank" in operand["msg"]
 
 
 def test_the_schema_allows_the_short_forms():
@@ -79,3 +81,15 @@ def test_the_schema_allows_the_short_forms():
     assert (number, words) == ({"type": "number"}, {"enum": ["single_process", "every_rank"]})
     assert "weighted_mean" in mapping["properties"]
     assert "json" in definitions["Source"]["properties"]
+
+
+def test_the_manuals_examples_are_valid():
+    page = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    examples = YAML(typ="safe").load(page.split("## Examples")[1].split("```")[1].removeprefix("yaml"))
+    assert [MetricCheck.model_validate(each).equals.form for each in examples] == [
+        "mean",
+        "mean",
+        "count",
+        "max",
+        "sum",
+    ]

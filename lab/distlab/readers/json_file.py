@@ -57,7 +57,11 @@ def _explain(error: json.JSONDecodeError, name: str, line: int) -> Problem:
     half_word = any(
         word.startswith(rest) for word in ("true", "false", "null", "NaN", "Infinity", "-Infinity")
     )
-    if half_word or re.fullmatch(r"[.eE][-+]?", rest) or error.msg.startswith("Unterminated"):
+    if (
+        half_word
+        or re.fullmatch(r"[.eE][-+]?|\\?u[0-9a-fA-F]{0,4}", rest)
+        or error.msg.startswith("Unterminated")
+    ):
         return Problem("cut-short", f"{name} is cut short: it ends in the middle of line {line}")
     near = rest.partition("\n")[0][:30]
     return Problem("unreadable", f"{name} is not valid JSON: {error.msg} on line {line}, at {near!r}")

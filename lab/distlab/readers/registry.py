@@ -17,8 +17,8 @@ class Reader(NamedTuple):
 
 
 READERS = {
-    "json": Reader("json_file", r"\.(json|jsonl|ndjson)$"),
-    "csv": Reader("csv_file", r"\.(csv|tsv)$"),
+    "json": Reader("json_file", r"(?i)\.(json|jsonl|ndjson)$"),
+    "csv": Reader("csv_file", r"(?i)\.(csv|tsv)$"),
     "tensorboard": Reader("tensorboard_log", r"tfevents[^/]*$", "tensorboard"),
     "aim": Reader("aim_repo", r"/(meta|seqs)/chunks/[^/]+/(CURRENT|\d+\.log|\d+\.sst)$", "aim"),
     "wandb": Reader("wandb_run", r"\.wandb$", "wandb"),

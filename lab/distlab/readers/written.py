@@ -88,10 +88,11 @@ class WrittenFiles:
 
     def _may_have_kept(self, file: FileKept, old_size: int) -> bool:
         """Whether the run may have left the old content in place, and at most added to it."""
-        if not self._history.run.watched:
-            return file.size > old_size
         changes = self._changes[file.disk, file.path]
-        if changes and not changes[0].existed:
+        if not changes:
+            # The run was not watched, or the file came with a folder that was renamed.
+            return file.size > old_size
+        if not changes[0].existed:
             return False
         return all(
             change.how == "append"

@@ -43,15 +43,9 @@ def _variable_as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else _number_as_text(value)
 
 
-def _refuse_bool(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a number, not true or false")
-    return value
-
-
 Name = Annotated[str, Field(min_length=1), BeforeValidator(_number_as_text)]
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
-Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_refuse_bool)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Source(Part):
@@ -177,8 +171,8 @@ class Equals(Part):
         if value in _BARE_WORDS:
             return {value: {} if value == "single_process" else True}
         try:
-            return {"number": float(_refuse_bool(value))}  # type: ignore[arg-type]
-        except (TypeError, ValueError, OverflowError):
+            return {"number": float(str(value))}
+        except ValueError:
             raise ValueError(
                 f"expected a number, single_process, every_rank or a mapping such as "
                 f"{{mean: {{recorded: loss}}}}, not {value!r}"

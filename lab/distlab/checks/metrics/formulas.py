@@ -36,9 +36,15 @@ def matching_formula(
     members = sorted(
         {s for pair in pairs for s in pair.parts}, key=lambda s: (s.rank != publisher.rank, s.name)
     )
+    several = members if len(members) > 1 else []
+    # Formulas can coincide, so the commoner mistakes come first.
     candidates = (
-        *_partial(function, members, publisher),
-        *_other_functions(function, check.equals.axis, members),
+        *(_alone(function, member) for member in several if member.rank in (publisher.rank, 0)),
+        *(_badly_weighted(function) if several else ()),
+        *_one_node(function, members),
+        *_other_functions(function, check.equals.axis),
+        *(_alone(function, member) for member in several),
+        *_one_end(function),
         *_scaled(function, world),
         *_mixed_keys(function, members, others),
     )
@@ -53,30 +59,23 @@ def matching_formula(
     return None
 
 
-def _partial(function: str, members: list[Series], publisher: Series) -> Iterator[Formula]:
-    def among(chosen: Callable[[Series], bool]) -> Callable[[Pair], float]:
-        return lambda pair: apply(
-            function, [v for s, values in pair.parts.items() if chosen(s) for v in values]
-        )
-
-    def alone(member: Series) -> Formula:
-        return Formula(f"{member.name}'s value alone", _REDUCE, among(lambda series: series is member))
-
-    def on(node: str | None) -> Formula:
-        words = f"the {FUNCTION_WORDS[function]} over the ranks of {node} alone"
-        return Formula(words, "Reduce over the whole world, not one node.", among(lambda s: s.node == node))
-
-    if len(members) > 1:
-        # Another rank's value is tried late: it is also the minimum or the maximum as often as not.
-        yield from (alone(member) for member in members if member.rank in (publisher.rank, 0))
-        nodes = [member.node for member in members]
-        yield from (on(node) for node in dict.fromkeys(nodes) if 1 < nodes.count(node) < len(nodes))
+def _among(function: str, chosen: list[Series]) -> Callable[[Pair], float]:
+    return lambda pair: apply(function, [value for series in chosen for value in pair.parts.get(series, [])])
 
 
-def _other_functions(function: str, axis: str, members: list[Series]) -> Iterator[Formula]:
-    def of(name: str) -> Callable[[Pair], float]:
-        return lambda pair: apply(name, pair.values)
+def _alone(function: str, member: Series) -> Formula:
+    return Formula(f"{member.name}'s value alone", _REDUCE, _among(function, [member]))
 
+
+def _one_node(function: str, members: list[Series]) -> Iterator[Formula]:
+    for node in dict.fromkeys(member.node for member in members):
+        local = [member for member in members if member.node == node]
+        if 1 < len(local) < len(members):
+            words = f"the {FUNCTION_WORDS[function]} over the ranks of {node} alone"
+            yield Formula(words, "Reduce over the whole world, not one node.", _among(function, local))
+
+
+def _badly_weighted(function: str) -> Iterator[Formula]:
     def of_each(outer: str) -> Callable[[Pair], float]:
         return lambda pair: apply(outer, [Value(apply(function, values)) for values in pair.parts.values()])
 
@@ -84,31 +83,29 @@ def _other_functions(function: str, axis: str, members: list[Series]) -> Iterato
         weighted = [replace(v, number=v.number * (v.weight or 0)) for v in pair.values]
         return apply("sum", weighted if function == "weighted_mean" else pair.values) / len(pair.parts)
 
-    def one(member: Series) -> Formula:
-        return Formula(
-            f"{member.name}'s value alone", _REDUCE, lambda p: apply(function, p.parts.get(member, []))
-        )
-
-    whose = {"steps": "the steps'", "trials": "the trials'"}.get(axis, "the ranks'")
-    if len(members) > 1 and function in ("mean", "weighted_mean", "ratio"):
+    if function in ("mean", "weighted_mean", "ratio"):
         yield Formula("a mean of means, the unweighted mean of each rank's own", _WEIGH, of_each("mean"))
         yield Formula("the sum of the ranks' values", _OPERATION, of_each("sum"))
         yield Formula("the sum divided by the number of ranks or peers", _WEIGH, by_peers)
-    for name in ("sum", "mean", "weighted_mean", "count"):
+
+
+def _other_functions(function: str, axis: str) -> Iterator[Formula]:
+    def of(name: str) -> Callable[[Pair], float]:
+        return lambda pair: apply(name, pair.values)
+
+    whose = {"steps": "the steps'", "trials": "the trials'"}.get(axis, "the ranks'")
+    for name in ("sum", "mean", "weighted_mean", "min", "max") if function != "source" else ():
         words = "unweighted mean" if (name, function) == ("mean", "weighted_mean") else FUNCTION_WORDS[name]
-        yield Formula(f"the {words} of {whose} values", _WEIGH if "mean" in name else _OPERATION, of(name))
-    for name in ("min", "max"):
-        yield Formula(f"the {FUNCTION_WORDS[name]} of {whose} values", _OPERATION, of(name))
-    yield from map(one, members if len(members) > 1 else ())
-    for words, index, fix in (
-        ("last", -1, "If only the last value is meant, add `at: last` to the check, or record steps."),
-        ("first", 0, "Publish at the end too: the series is cut short after its first value."),
-    ):
-        yield Formula(f"what {whose} {words} values alone give", fix, _at(function, index))
+        fix = _WEIGH if "mean" in name and "mean" in function else _OPERATION
+        yield Formula(f"the {words} of {whose} values", fix, of(name))
 
 
-def _at(function: str, index: int) -> Callable[[Pair], float]:
-    return lambda pair: apply(function, [series.values[index] for series in pair.parts if series.values])
+def _one_end(function: str) -> Iterator[Formula]:
+    def at(index: int) -> Callable[[Pair], float]:
+        return lambda pair: apply(function, [series.values[index] for series in pair.parts if series.values])
+
+    yield Formula("the last values alone", "If only they are meant, add `at: last` to the check.", at(-1))
+    yield Formula("the first values alone, as if it were cut short", "Publish at the end too.", at(0))
 
 
 def _scaled(function: str, world: int) -> Iterator[Formula]:

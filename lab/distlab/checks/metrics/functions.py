@@ -9,6 +9,7 @@ from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, function_of, total
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.pairing import Pair
 from distlab.checks.metrics.values import Series, Value, job_of, load, load_workers, recorded_names
+from distlab.history.history import History
 from distlab.scenario.metrics import Source
 
 _OTHER_METRICS_TRIED = 20
@@ -51,7 +52,21 @@ def _members(judge: Judge, source: Source) -> list[Series]:
         workers = load_workers(judge.history, source, job_of(judge.scenario, source))
         if workers:
             return [series for series in members if series.values] + workers
+        staying = [s for s in members if not (s.only_nan or _left_for_good(judge.history, s, members))]
+        return staying or members
     return members
+
+
+def _left_for_good(history: History, series: Series, members: list[Series]) -> bool:
+    """Whether a job went on without this rank, so that only the steps it reached still concern it."""
+    latest = max((attempt for member in members for attempt in member.attempts), default=0)
+    if series.stepped or latest in series.attempts:
+        return False
+    lives = [(history.roster.actor(process.id), process) for process in history.roster.principals(series.job)]
+    resumed = [process.started for actor, process in lives if actor.attempt == latest]
+    return all(
+        process.ended <= max(resumed, default=0) for actor, process in lives if actor.rank == series.rank
+    )
 
 
 def _are_usable(judge: Judge, published: Series, operand: Source, members: list[Series]) -> bool:

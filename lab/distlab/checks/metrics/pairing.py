@@ -62,7 +62,9 @@ class Pairer:
             return Pairing([Pair(actuals[-1], {series: series.last() for series in members})])
         if len(actuals) == 1 and equals.operand:
             # A lone value sums up the run: its last step, or else everything that the ranks have.
-            whole = not raw_stepped and not equals.window
+            # Only recorded values can be told from those of an earlier attempt.
+            mixed = self.restarted and equals.operand.kind != "recorded"
+            whole = not (raw_stepped or equals.window or mixed)
             return Pairing([Pair(actuals[0], {s: s.values if whole else s.last() for s in members})])
         return self._by_position(published, members)
 
@@ -119,7 +121,8 @@ class Pairer:
         unit: str,
     ) -> Pairing:
         equals, pairing = self.check.equals, Pairing()
-        gaps = equals.gaps or ("skip" if equals.form == "count" else "fail")
+        skips_nan = equals.operand is not None and equals.operand.skip_nan
+        gaps = equals.gaps or ("skip" if equals.form == "count" or skips_nan else "fail")
         steps = {series: list(table) for series, table in tables.items()}
         latest = max((attempt for series in tables for attempt in series.attempts), default=0)
         for step in shared:

@@ -42,6 +42,8 @@ class Series:
     path: str | None = None
     attempts: frozenset[int] = frozenset()
     """The attempts in which the rank took part."""
+    only_nan: bool = False
+    """`skip_nan` left nothing of it."""
 
     @property
     def stepped(self) -> bool:
@@ -180,8 +182,9 @@ def _tidy(history: History, source: Source, series: Series) -> None:
     interrupted = was_stopped(history, series.job) or len(series.attempts) > 1
     if series.status == "cut-short" and series.values and interrupted:
         series.status = "ok"
-    if source.skip_nan:
+    if source.skip_nan and series.values:
         series.values = [value for value in series.values if not math.isnan(value.number)]
+        series.only_nan = not series.values
     if series.stepped:
         series.values.sort(key=lambda value: value.step or 0)
     elif any(value.step is not None for value in series.values):
