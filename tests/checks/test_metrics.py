@@ -107,6 +107,15 @@ def test_an_empty_shard_has_no_say_but_zero_weight_everywhere_fails(run):
     )
 
 
+def test_a_weighted_mean_without_any_weights_gets_a_note(run):
+    run.record("loss", VALUES)
+    run.record("weighed", VALUES, [1] * 4)
+    run.say("loss 5.75")
+    (note,) = run.judge(PRINTED, {"weighted_mean": LOSS}).notes
+    assert "has no weights" in note.message
+    assert not run.judge(PRINTED, {"weighted_mean": {"recorded": "weighed"}}).notes
+
+
 def test_a_rank_with_no_values_fails_all_but_a_count(run):
     run.record("loss", [3.0] * 3)
     run.say("loss 3")

@@ -22,6 +22,7 @@ def check_metrics(scenario: Scenario, history: History) -> Outcome:
             claims.append(f"{check.published.describe()} is {right}")
         outcome.findings += [each for each in judge.outcome.findings if each not in outcome.findings]
         outcome.absences += [each for each in judge.outcome.absences if each not in outcome.absences]
+        outcome.notes += [each for each in judge.outcome.notes if each not in outcome.notes]
         outcome.unknown += [each for each in judge.outcome.unknown if each not in outcome.unknown]
     outcome.summary = "; ".join(claims) or None
     return outcome

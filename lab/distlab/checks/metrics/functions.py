@@ -10,6 +10,7 @@ from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.pairing import Pair
 from distlab.checks.metrics.values import Series, Value, job_of, load, load_workers, recorded_names
 from distlab.history.history import History
+from distlab.history.result import Note
 from distlab.scenario.metrics import Source
 
 _OTHER_METRICS_TRIED = 20
@@ -31,6 +32,11 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
         return right
     if weights and not _attach_weights(judge, published, members, weights):
         return right
+    if function == "weighted_mean" and all(v.weight is None for series in members for v in series.values):
+        message = (
+            f"{operand.describe()} has no weights, so its weighted mean is a plain one; record `weight=`"
+        )
+        judge.outcome.notes.append(Note(kind="metric-unweighted", message=message, job=members[0].job))
     pairing = judge.pair(published, members, operand.describe())
     if function in ("weighted_mean", "ratio"):
         weightless = [pair for pair in pairing.pairs if total_weight(pair.values) == 0]
