@@ -101,6 +101,21 @@ def case_tensors(rank):
     assert torch.jit.script(padded)(x).tolist() == [0, 1, 2, 3, 0]
 
 
+def case_layers(rank):
+    x = torch.ones(1, 1, 2, 8, device="cuda")
+    assert nn.LazyLinear(3).cuda().to("cuda")(x).shape == (1, 1, 2, 3)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        assert nn.functional.scaled_dot_product_attention(x, x, x).equal(x)
+    assert nn.DataParallel(nn.Linear(8, 1).cuda(), device_ids=[0, 1])(x).shape == (1, 1, 2, 1)
+    assert torch.nested.nested_tensor([x], device="cuda").is_nested
+
+
+def case_torchrun_counts_the_gpus(rank):
+    from torch.distributed.run import determine_local_world_size
+
+    assert determine_local_world_size("gpu") == 2
+
+
 def case_loaders(rank):
     torch.cuda.set_device(1)
     assert len(list(torch.utils.data.DataLoader(range(4), pin_memory=True, num_workers=1))) == 4

@@ -123,5 +123,7 @@ def install() -> None:
     ddp._passing_sync_batchnorm_handle = returning()
     torch.nn.SyncBatchNorm.forward = _sync_batch_norm
     wrap(torch, "compile")(_compile)
+    # A job may allow only attention kernels that the CPU lacks.
+    wrap(torch._C, "_set_sdp_use_math")(lambda original: lambda enabled: original(True))
     when_imported("torch.distributed.fsdp.fully_sharded_data_parallel", _patch_fsdp)
     when_imported("accelerate.utils.operations", _patch_accelerate)

@@ -104,6 +104,8 @@ def _install_factories() -> None:
     for name in ("fftfreq", "rfftfreq"):
         wrap(torch.fft, name)(_factory)
         torch.jit._builtins._register_builtin(getattr(torch.fft, name), f"aten::fft_{name}")
+    for name in ("nested_tensor", "as_nested_tensor"):
+        wrap(torch.nested, name)(_factory)
     for name in _FACTORY_METHODS:
         wrap(torch.Tensor, name)(_factory)
     for name in _LEGACY_TYPES:
@@ -119,6 +121,8 @@ def install() -> None:
     wrap(torch.Tensor, "to")(_to)
     wrap(torch.Tensor, "type")(_type)
     torch.Tensor.cuda = _tensor_cuda
+    # A lazy module's parameters allow only the methods on this list.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [torch.Tensor.to]
     torch.Tensor.is_cuda = property(_is_cuda)
     torch.Tensor.pin_memory = lambda self, device=None: self
     torch.UntypedStorage.cuda = torch.TypedStorage.cuda = _storage_cuda
