@@ -87,9 +87,7 @@ def test_a_world_sized_by_the_gpu_count_is_an_excuse():
     run = asked("torch.cuda.device_count()")
     assert gpu_excuse(run.history, "train", ["RuntimeError: store timed out"]) is None
     run.by(0, events.Joining, rank=0, world=0)
-    assert "device_count() at train.py:7 gave 0" in gpu_excuse(
-        run.history, "train", ["RuntimeError: store timed out"]
-    )
+    assert "device_count() at train.py:7 gave 0" in gpu_excuse(run.history, "train", ["RuntimeError: store timed out"])
     assert gpu_excuse(run.history, "other", ["RuntimeError: store timed out"]) is None
 
 

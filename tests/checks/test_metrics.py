@@ -80,10 +80,7 @@ def test_values_of_many_batches_are_pooled_and_a_mean_of_means_is_named(run):
     run.record("loss", {0: 9.0}, [2])
     run.say("loss 3.8000\nmean 3.5000")
     assert passes(run.judge(PRINTED, {"weighted_mean": LOSS}))
-    assert (
-        "a mean of means"
-        in only(run.judge({"output": r"mean (\S+)"}, {"weighted_mean": LOSS}).findings).message
-    )
+    assert "a mean of means" in only(run.judge({"output": r"mean (\S+)"}, {"weighted_mean": LOSS}).findings).message
 
 
 def test_nan_is_a_finding_that_names_its_rank(run):
@@ -102,9 +99,7 @@ def test_an_empty_shard_has_no_say_but_zero_weight_everywhere_fails(run):
     run.record("none", [1.0] * 4, [0] * 4)
     run.say("loss 1.00")
     assert passes(run.judge(PRINTED, {"weighted_mean": LOSS}))
-    assert (
-        "add up to zero" in only(run.judge(PRINTED, {"weighted_mean": {"recorded": "none"}}).findings).message
-    )
+    assert "add up to zero" in only(run.judge(PRINTED, {"weighted_mean": {"recorded": "none"}}).findings).message
 
 
 def test_a_weighted_mean_without_any_weights_gets_a_note(run):
@@ -257,10 +252,7 @@ def test_functions_over_steps_trials_and_everything(run):
     assert passes(run.judge(PRINTED, {"sum": LOSS, "over": "steps"}))
     assert passes(run.judge(PRINTED, {"mean": {**LOSS, "rank": 2}, "over": "steps"}))
     assert only(run.judge(PRINTED, {"count": trials, "over": "trials"}).findings).expected == 2
-    assert (
-        only(run.judge(PRINTED, {"count": {**trials, "where": {"x": 0}}, "over": "trials"}).findings).expected
-        == 0
-    )
+    assert only(run.judge(PRINTED, {"count": {**trials, "where": {"x": 0}}, "over": "trials"}).findings).expected == 0
     assert only(run.judge(PRINTED, {"mean": LOSS, "over": "all"}).findings).expected == 2.5
 
 

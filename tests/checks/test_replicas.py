@@ -28,9 +28,7 @@ def run_of(ranks):
 
 def check(run, how="finished", replicas=True):
     scenario = run.scenario
-    scenario = scenario.model_copy(
-        update={"checks": scenario.checks.model_copy(update={"replicas": replicas})}
-    )
+    scenario = scenario.model_copy(update={"checks": scenario.checks.model_copy(update={"replicas": replicas})})
     return check_replicas(scenario, run.finish(how))
 
 

@@ -49,9 +49,7 @@ def test_tensorboard(tmp_path):
         ("cut", "train/loss"),
         ("tb/old", "train/loss"),
     ]
-    loss, dotted, tensor, bad, typo, blank, cut, old = run.read(
-        *({"tensorboard": d, "key": k} for d, k in places)
-    )
+    loss, dotted, tensor, bad, typo, blank, cut, old = run.read(*({"tensorboard": d, "key": k} for d, k in places))
     assert points(loss) == points(dotted) == [(0, 0), (10, 0.5), (20, 1)]
     assert points(tensor) == [(7, 0.25)]
     assert math.isnan(points(bad)[0][1])

@@ -51,9 +51,7 @@ def test_a_mismatch_is_reported_only_once_a_second_run_confirms_it(published):
 
 def test_the_reference_is_one_plain_rank_with_the_jobs_that_it_needs():
     equals = {"single_process": {"command": "python eval.py", "env": {"BATCH": 8}}}
-    checks = [
-        {"published": {"recorded": name, "job": "train", "rank": 1}, "equals": equals} for name in ("a", "b")
-    ]
+    checks = [{"published": {"recorded": name, "job": "train", "rank": 1}, "equals": equals} for name in ("a", "b")]
     scenario = Scenario.model_validate(
         {
             "cluster": {"nodes": 3, "conditions": ["port-thief"], "gpus": 2, "shared": ["data"]},

@@ -45,9 +45,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
 
 def test_a_table_is_narrowed_by_where_and_stepped_by_any_column(read):
     table = "epoch,split,rank,loss\n1,val,0,0.5\n1,val,1,7\n1,train,0,9\n"
-    assert points(read("csv", table, key="loss", step="epoch", where={"split": "val", "rank": 0})) == [
-        (1, 0.5)
-    ]
+    assert points(read("csv", table, key="loss", step="epoch", where={"split": "val", "rank": 0})) == [(1, 0.5)]
 
 
 ROWS = [{"step": step, "val": {"loss": value}} for step, value in SERIES]
@@ -94,9 +92,7 @@ def test_json_nan(read, spelling):
 
 
 def test_one_row_of_a_summary_is_chosen_by_its_context(read):
-    rows = [
-        {"name": "loss", "context": {"subset": subset}, "avg": n} for n, subset in enumerate(["train", "val"])
-    ]
+    rows = [{"name": "loss", "context": {"subset": subset}, "avg": n} for n, subset in enumerate(["train", "val"])]
     where = {"name": "loss", "context.subset": "val"}
     assert points(read("json", json.dumps({"metrics": rows}), key="metrics.avg", where=where)) == [(None, 1)]
 

@@ -31,9 +31,7 @@ def test_the_summary_renders_users_text_as_text():
     message = "a | b `c` *d* [e](f) <img src=x> &amp; ~~g~~ \\"
     result = failed(writer_finding(message=message, evidence=["x\n# heading", HOSTILE]))
     summary = job_summary({"__ddp__": result, "ok": passed()})
-    page = ElementTree.fromstring(
-        f"<div>{MarkdownIt().enable(['table', 'strikethrough']).render(summary)}</div>"
-    )
+    page = ElementTree.fromstring(f"<div>{MarkdownIt().enable(['table', 'strikethrough']).render(summary)}</div>")
     assert [cell.text for cell in page.find(".//tbody/tr")][1:3] == ["__ddp__", f"non-zero-writer: {message}"]
     assert not {"a", "img", "em", "code", "s", "h1"} & {element.tag for element in page.iter()}
     assert f"Evidence: {HOSTILE_SHOWN}" in [item.text for item in page.iter("li")]

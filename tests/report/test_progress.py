@@ -13,9 +13,7 @@ from support.reports import HOSTILE, HOSTILE_SHOWN
 
 def console(terminal=False, encoding="utf-8", **options):
     stream = io.TextIOWrapper(io.BytesIO(), encoding)
-    return Console(
-        file=stream, force_terminal=terminal, _environ={}, **{"width": 200, "height": 100, **options}
-    )
+    return Console(file=stream, force_terminal=terminal, _environ={}, **{"width": 200, "height": 100, **options})
 
 
 def written(screen):

@@ -26,9 +26,7 @@ TRICKY = [
     "\ufffd",
     "\t\r\n",
 ]
-TEXT = st.sampled_from(TRICKY) | st.text(
-    st.characters(min_codepoint=1, exclude_categories=["Cs"]), max_size=8
-)
+TEXT = st.sampled_from(TRICKY) | st.text(st.characters(min_codepoint=1, exclude_categories=["Cs"]), max_size=8)
 NAME = TEXT.filter(str.strip)
 SECONDS = st.floats(0.001, 1e20) | st.sampled_from(["5m", "1h30m"])
 
@@ -41,11 +39,7 @@ def few(items):
     return st.lists(items, max_size=3)
 
 
-TRIGGER = (
-    some({"output": st.just(r"step \d+ 'a'")}, rank=st.just(0))
-    | some({"file": NAME})
-    | some({"after": SECONDS})
-)
+TRIGGER = some({"output": st.just(r"step \d+ 'a'")}, rank=st.just(0)) | some({"file": NAME}) | some({"after": SECONDS})
 FAULTS = [
     {"kill": {"rank": 0}},
     {"disk-full": None},
@@ -71,9 +65,7 @@ DOCUMENT = some(
     {"jobs": st.dictionaries(st.sampled_from(["a", "007", "é"]), JOB, min_size=1, max_size=2)},
     cluster=some(
         nodes=st.integers(2, 1024),
-        conditions=few(
-            st.sampled_from([*CONDITIONS, {"firewall": [1, "5-9"]}, {"clock-skew": {"seconds": -3}}])
-        ),
+        conditions=few(st.sampled_from([*CONDITIONS, {"firewall": [1, "5-9"]}, {"clock-skew": {"seconds": -3}}])),
         gpus=st.sampled_from(["none", 2]),
         build=st.just("."),
     ),
@@ -126,9 +118,7 @@ KEYS = [
 ]
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(-1, 3) | st.sampled_from([*KEYS, "", "a\0", "a.0"]),
-    lambda inner: (
-        few(inner) | st.dictionaries(st.sampled_from([*KEYS, "jobs.a", "faults.0"]), inner, max_size=3)
-    ),
+    lambda inner: few(inner) | st.dictionaries(st.sampled_from([*KEYS, "jobs.a", "faults.0"]), inner, max_size=3),
     max_leaves=6,
 )
 PLACES = [

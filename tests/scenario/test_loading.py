@@ -214,9 +214,7 @@ def test_merged_anchors_and_default_launchers(load):
 
 
 def test_only_the_cells_need_to_be_complete(load):
-    scenario = load(
-        "jobs: {a: {}}\nfaults: [kill: {rank: 3}]\nmatrix: {cluster.nodes: [4, 8], jobs.a.command: [x, y]}"
-    )
+    scenario = load("jobs: {a: {}}\nfaults: [kill: {rank: 3}]\nmatrix: {cluster.nodes: [4, 8], jobs.a.command: [x, y]}")
     assert scenario.jobs["a"].command == "x"
 
 

@@ -25,12 +25,7 @@ def test_cells_are_named_by_their_values_and_selected_by_name_or_index():
         "nodes-2_conditions-none",
         "nodes-4_conditions-busy-ports-80",
     ]
-    assert (
-        select_cell(made, "nodes-4_conditions-none")
-        is select_cell(made, "2")
-        is select_cell(made, 2)
-        is made[2]
-    )
+    assert select_cell(made, "nodes-4_conditions-none") is select_cell(made, "2") is select_cell(made, 2) is made[2]
     with pytest.raises(ScenarioError, match="did you mean 'nodes-4_conditions-none'"):
         select_cell(made, "nodes-4_condition-none")
     with pytest.raises(ScenarioError, match="from 0 to 3"):
@@ -58,13 +53,7 @@ def test_axes_read_like_the_keys_they_set(tmp_path):
 
 
 WORDS = st.text("aA-_/. é:", max_size=4) | st.just("long " * 30)
-VALUES = (
-    st.none()
-    | WORDS
-    | st.integers(2, 9)
-    | st.lists(WORDS, max_size=2)
-    | st.dictionaries(WORDS, WORDS, max_size=2)
-)
+VALUES = st.none() | WORDS | st.integers(2, 9) | st.lists(WORDS, max_size=2) | st.dictionaries(WORDS, WORDS, max_size=2)
 AXES = st.dictionaries(
     st.sampled_from("xXyz"), st.lists(VALUES, min_size=1, max_size=4, unique_by=str), min_size=1, max_size=3
 )

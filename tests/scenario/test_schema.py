@@ -14,12 +14,10 @@ JOB = "jobs: {a: {command: x}}\n"
 MANUAL = Path(__file__).parents[2] / "docs/scenarios.md"
 GOOD = [
     "jobs: {a: {command: [x, 1], env: {A: 1, B: null}, until: done, independent: yes, nodes: node0}}",
-    JOB
-    + "cluster: {shared: a, conditions: [no-dns, nat: node1, firewall: [1, 2-3], late-node: {seconds: 1m}]}",
+    JOB + "cluster: {shared: a, conditions: [no-dns, nat: node1, firewall: [1, 2-3], late-node: {seconds: 1m}]}",
     JOB + "checks: {rank_zero_only: [a, {path: b, job: a}]}\naccept: [hang]\nexpect: timeout\ntimeout: 1h30m",
     JOB + "faults: [disk-full, {restart: , for: 5s}]\nchecks:\nwarm: torch",
-    JOB
-    + "checks: {metrics: [{published: {json: a}, equals: {mean: {recorded: a}, tolerance: 1}, over: steps}]}",
+    JOB + "checks: {metrics: [{published: {json: a}, equals: {mean: {recorded: a}, tolerance: 1}, over: steps}]}",
     *re.findall(r"```yaml\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL),
 ]
 BAD = [

@@ -32,30 +32,23 @@ class Rank:
 
 def case_names(program):
     lines = (PROGRAMS / program).read_text().splitlines()
-    return [
-        line.removeprefix("def case_").partition("(")[0] for line in lines if line.startswith("def case_")
-    ]
+    return [line.removeprefix("def case_").partition("(")[0] for line in lines if line.startswith("def case_")]
 
 
 def run_cases(program, folder):
     """Each case's ranks, by the case's name."""
     env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     env.update(PYTHONPATH=str(TESTS), OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", HF_HUB_OFFLINE="1")
-    done = subprocess.run(
-        [sys.executable, PROGRAMS / program], cwd=folder, env=env, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, PROGRAMS / program], cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return {
-        name: [_read_rank(each) for each in sorted((folder / name).glob("*.events"))]
-        for name in case_names(program)
+        name: [_read_rank(each) for each in sorted((folder / name).glob("*.events"))] for name in case_names(program)
     }
 
 
 def _read_rank(path):
     result = path.with_suffix(".result")
-    error, trace, stack = (
-        json.loads(result.read_text()) if result.exists() else ("the rank died or hung", "", [])
-    )
+    error, trace, stack = json.loads(result.read_text()) if result.exists() else ("the rank died or hung", "", [])
     return Rank([json.loads(line) for line in path.read_text().splitlines()], error, trace, stack)
 
 
@@ -90,8 +83,7 @@ def main(namespace, prepare=lambda: None):
                 port = probe.getsockname()[1]
             fork = multiprocessing.get_context("fork")
             children = [
-                fork.Process(target=_run_rank, args=(case, prepare, folder, rank, world, port))
-                for rank in range(world)
+                fork.Process(target=_run_rank, args=(case, prepare, folder, rank, world, port)) for rank in range(world)
             ]
             for child in children:
                 child.start()
@@ -104,9 +96,7 @@ def _run_rank(case, prepare, folder, rank, world, port):
     global _events
     os.chdir(folder)
     _events = open(f"{rank}.events", "w")  # noqa: SIM115 - events are sent until the process ends
-    os.environ.update(
-        RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world), LOCAL_WORLD_SIZE=str(world)
-    )
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world), LOCAL_WORLD_SIZE=str(world))
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     result = [None, "", []]
     try:

@@ -23,9 +23,7 @@ class HistoryBuilder:
         self.now = 0.0
         self.world = nodes * ranks_per_node
         self.processes = {}
-        self.plan = {
-            f"node{n}": list(range(n * ranks_per_node, (n + 1) * ranks_per_node)) for n in range(nodes)
-        }
+        self.plan = {f"node{n}": list(range(n * ranks_per_node, (n + 1) * ranks_per_node)) for n in range(nodes)}
         self.addresses = {node: f"10.0.0.{index + 2}" for index, node in enumerate(self.plan)}
         self._listener = listener
         defaults = {"runtime": "namespaces", "seed": 7, "project": PROJECT, "home": "/home/user"}
@@ -63,9 +61,7 @@ class HistoryBuilder:
         for node, ranks in self.plan.items():
             for local_rank, rank in enumerate(ranks):
                 self.processes[rank] = self.spawn(node, self.launchers[node], ["python", "train.py"])
-                self.by(
-                    rank, events.Identified, role="rank", rank=rank, local_rank=local_rank, world=self.world
-                )
+                self.by(rank, events.Identified, role="rank", rank=rank, local_rank=local_rank, world=self.world)
 
     def by(self, who, kind, /, **fields):
         """Adds an event of rank `who`."""

@@ -24,9 +24,7 @@ def run_offline(script, folder):
         "WANDB_ERROR_REPORTING": "false",
         "PATH": "/usr/bin:/bin",
     }
-    done = subprocess.run(
-        [*NO_NETWORK, sys.executable, "-c", script], cwd=folder, env=env, capture_output=True
-    )
+    done = subprocess.run([*NO_NETWORK, sys.executable, "-c", script], cwd=folder, env=env, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
 
@@ -73,9 +71,7 @@ class MetricRun(HistoryBuilder):
         text = json.dumps(request).replace(str(self.project), str(self.disk(node)))
         if self.own_process:
             command = [*NO_NETWORK, sys.executable, "-m", module]
-            reply = subprocess.run(
-                command, input=text, cwd=self.disk(node), stdout=subprocess.PIPE, text=True
-            ).stdout
+            reply = subprocess.run(command, input=text, cwd=self.disk(node), stdout=subprocess.PIPE, text=True).stdout
         else:
             reply = json.dumps(in_node.answer(json.loads(text)))
         return json.loads(reply.replace(str(self.disk(node)), str(self.project)))
@@ -84,9 +80,7 @@ class MetricRun(HistoryBuilder):
         return self.scenario.model_copy(update={"checks": Checks.model_validate({"metrics": checks})})
 
     def gather(self, scenario, run="main"):
-        return gather_readings(
-            scenario, self.history, lambda a: self.logs.get(a.rank, []), self.ask_node, run
-        )
+        return gather_readings(scenario, self.history, lambda a: self.logs.get(a.rank, []), self.ask_node, run)
 
     def read(self, *sources):
         return self.gather(self.with_checks(*({"published": source, "equals": 0} for source in sources)))

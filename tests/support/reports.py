@@ -68,9 +68,7 @@ def eventful_run(name="out/events.log"):
     run.add(events.Listened(process=run.launchers["node0"], address="0.0.0.0", port=29500, requested=29500))
     for rank in range(4):
         run.wait(0.03)
-        run.by(
-            rank, events.Dialled, address="::ffff:10.0.0.2", port=29500, outcome="connected", stack=stack(12)
-        )
+        run.by(rank, events.Dialled, address="::ffff:10.0.0.2", port=29500, outcome="connected", stack=stack(12))
     run.by(1, events.Listened, address="127.0.0.1", port=41871, requested=0, stack=stack(12))
     run.by(0, events.Dialled, address="127.0.0.1", port=41871, outcome="connected", stack=stack(12))
     run.join()
@@ -117,9 +115,7 @@ def eventful_run(name="out/events.log"):
         *passed().checks,
         CheckResult(name="metrics", verdict="unknown", reason="the job ended early", comparisons=plots),
     ]
-    note = Note(
-        kind="private-copies", message=f"{name} was written on two disks; try --condition shared-disk"
-    )
+    note = Note(kind="private-copies", message=f"{name} was written on two disks; try --condition shared-disk")
     logs = {rank: b"".join(b"step %d on rank %d\n" % (n, rank) for n in range(6)) for rank in range(4)}
     return run, failed(checks=checks, notes=[note], seconds=run.now), logs
 

@@ -55,15 +55,11 @@ _ASKS_FOR_GPU = re.compile(
     rf"|(?:not|isn't|aren't) (?:available|found|detected))",
     re.IGNORECASE,
 )
-_FALLS_BACK = re.compile(
-    r"warning|fall(ing|s)? ?back|(using|use|running on|training on) (the )?cpu", re.IGNORECASE
-)
+_FALLS_BACK = re.compile(r"warning|fall(ing|s)? ?back|(using|use|running on|training on) (the )?cpu", re.IGNORECASE)
 _FAREWELL = re.compile(r"\W*((exiting|aborting|quitting)\W*)?$|.*Warning|\[(rank\d+\]:\[)?W\d", re.IGNORECASE)
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: )?(?:\w+\.)*(\w*(?:Error|Exception|Exit))\b")
 _SLIPS = ("AttributeError", "KeyError", "NameError", "TypeError", "IndexError", "FileNotFoundError")
-_EMPTY_WORLD = re.compile(
-    r"modulo by zero|world_size must be positive|world[_ ]size\W+(of |is )?0\b|rank < size"
-)
+_EMPTY_WORLD = re.compile(r"modulo by zero|world_size must be positive|world[_ ]size\W+(of |is )?0\b|rank < size")
 
 
 def gpu_excuse(history: History, job: str, errors: list[str]) -> str | None:
@@ -154,9 +150,7 @@ def _missing_feature(history: History, job: str, errors: list[str]) -> str | Non
                 return _feature_at(history, event)
     sign = _first_line(_NO_CUDA, errors) or _first_line(_NEEDS_DEVICE_MEMORY, errors)
     # The simulation says this itself when the job has hidden its GPUs, which is the job's mistake.
-    if sign and not re.search(
-        "No CUDA GPUs are available|You requested gpu|CUDAAccelerator|gpu backend", sign
-    ):
+    if sign and not re.search("No CUDA GPUs are available|You requested gpu|CUDAAccelerator|gpu backend", sign):
         return f"code that needs a real CUDA device ({sign})"
     return None
 
@@ -190,18 +184,14 @@ def _complaint(errors: list[str]) -> str | None:
 def _zero_count(history: History, job: str, wants: list[GpuWanted], errors: list[str]) -> str | None:
     """A world size, a modulus or a divisor that came from the number of GPUs."""
     counts = [
-        want
-        for want in wants
-        if "device_count" in want.call and want.stack and history.is_user_code(want.stack[-1][0])
+        want for want in wants if "device_count" in want.call and want.stack and history.is_user_code(want.stack[-1][0])
     ]
     empty_world = any(joining.world == 0 for joining in _of_job(history, job, Joining))
     if counts and (empty_world or _first_line(_EMPTY_WORLD, errors)):
         return f"{_describe(history, counts[0])} gave 0"
     for raised in _failures(history, job, errors):
         for want in counts:
-            if raised.type.endswith(("ZeroDivisionError", "AssertionError")) and _follows(
-                raised, want, _NEAR_LINES
-            ):
+            if raised.type.endswith(("ZeroDivisionError", "AssertionError")) and _follows(raised, want, _NEAR_LINES):
                 return f"{_describe(history, want)} gave 0"
     return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from distlab.history.result import Finding, Note
+from distlab.history.result import Comparison, Finding, Note
 
 
 @dataclass
@@ -17,3 +17,4 @@ class Outcome:
     """Why the check could not tell, and what to do."""
     summary: str | None = None
     """What was checked, shown if it passes."""
+    comparisons: list[Comparison] = field(default_factory=list)

@@ -162,9 +162,7 @@ def _describe(
         if replica.complete:
             counts[replica.start + len(replica.steps)].append(replica.rank)
     if len(counts) > 1:
-        evidence += [
-            f"{name_ranks(ranks)} took {count} steps in all" for count, ranks in sorted(counts.items())
-        ]
+        evidence += [f"{name_ranks(ranks)} took {count} steps in all" for count, ranks in sorted(counts.items())]
         fix = "call optimizer.step() on every rank or on none, by a condition on which all ranks agree"
     else:
         fix = (
@@ -188,9 +186,7 @@ def _differing_parameters(replicas: list[_Replica], position: int) -> list[str] 
     """Those that differ at a position or, if their digests were not sent then, when they next were."""
     for later in sorted({at for replica in replicas for at in replica.parameters if at >= position}):
         reached = [(replica, replica.reached(later)) for replica in replicas]
-        packed = [
-            replica.parameters[at] for replica, at in reached if at is not None and at in replica.parameters
-        ]
+        packed = [replica.parameters[at] for replica, at in reached if at is not None and at in replica.parameters]
         if len(packed) == len(replicas):
             rows = zip(replicas[0].names, *map(_unpack, packed), strict=False)
             return [name for name, *digests in rows if len(set(digests)) > 1]

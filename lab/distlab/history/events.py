@@ -44,6 +44,8 @@ class RunStarted(Event):
     project: str
     home: str
     addresses: dict[str, str] = field(default_factory=dict)
+    dead_addresses: dict[str, str] = field(default_factory=dict)
+    """Under `second-nic`: each node's address that reaches no peer."""
     shared: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)
     gpus: str = "none"
@@ -247,7 +249,7 @@ class Collective(ProcessEvent):
 
 @dataclass(slots=True, kw_only=True)
 class ReplicaDigest(ProcessEvent):
-    """Digests of a DDP model's parameters after an optimizer step."""
+    """Digests of a DDP model's parameters after an optimizer step, packed as `probe/replicas.py` describes."""
 
     model: int
     step: int
@@ -303,6 +305,15 @@ class FileKept(Event):
     size: int
     stored: str | None = None
     """Its place in the run folder, or None if it is only listed."""
+
+
+@dataclass(slots=True, kw_only=True)
+class NotMounted(Event):
+    """A failed process named a path that the caller has and the nodes were not given."""
+
+    path: str
+    mount: str
+    """The folder to pass to `--mount`."""
 
 
 # Ports and names.
@@ -401,9 +412,7 @@ def _name_of(kind: type[Event]) -> str:
 
 
 _KINDS: dict[str, type[Event]] = {
-    _name_of(kind): kind
-    for kind in list(globals().values())
-    if isinstance(kind, type) and issubclass(kind, Event)
+    _name_of(kind): kind for kind in list(globals().values()) if isinstance(kind, type) and issubclass(kind, Event)
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _FIELDS = {kind: tuple(each.name for each in dataclasses.fields(kind)) for kind in _KINDS.values()}

@@ -72,8 +72,6 @@ class RunFolder:
                 try:
                     event = from_record(json.loads(line)) if line.strip() else None
                 except (ValueError, TypeError, KeyError):
-                    event = LabTrouble(
-                        reason=f"line {number} of history.jsonl is damaged, so events were lost"
-                    )
+                    event = LabTrouble(reason=f"line {number} of history.jsonl is damaged, so events were lost")
                 if event is not None:
                     yield event

@@ -6,8 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
-from distlab.history.events import Event, Frame, JobEnded, JobStarted, ProcessEvent, RunStarted, Stack
-from distlab.history.roster import Actor, Roster
+from distlab.history.events import (
+    Event,
+    FaultFired,
+    Frame,
+    JobEnded,
+    JobStarted,
+    ProcessEvent,
+    RunStarted,
+    Stack,
+)
+from distlab.history.roster import Actor, Process, Roster
 from distlab.scenario.patterns import absolute, is_within, matches, shorten
 
 SomeEvent = TypeVar("SomeEvent", bound=Event)
@@ -54,6 +63,34 @@ class History:
         """The node on which each rank of a job last ran."""
         actors = (self.roster.actor(process.id) for process in self.roster.principals(job))
         return {actor.rank: actor.node for actor in actors if actor.rank is not None}
+
+    def ranks_of(self, job: str, attempt: int | None = None) -> list[Process]:
+        """The processes that are a job's ranks, less those that a pool of workers such as Ray's looks after."""
+        return [
+            process
+            for process in self.roster.principals(job)
+            if (actor := self.roster.actor(process.id)).role == "rank"
+            and attempt in (None, actor.attempt)
+            and not any(each.role == "worker" for each in process.lineage())
+        ]
+
+    def was_killed(self, process: Process) -> FaultFired | None:
+        """The fault that killed a process, if one did."""
+        kills = (fault for fault in self.of(FaultFired) if fault.kind in ("kill", "restart"))
+        return next((fault for fault in kills if process.id in fault.processes), None)
+
+    def has_failed(self, process: Process) -> bool:
+        """Whether a process raised or ended badly, and not because the lab stopped it."""
+        if self.was_killed(process):
+            return False
+        ending, exit_ = self.ending(process.job), process.exit
+        if process.raised and (ending is None or process.raised.time <= ending.time):
+            return True
+        if exit_ is None or not exit_.status or exit_.signalled_by == "lab":
+            return False
+        # A gloo thread can abort a process that has finished its program (pytorch/pytorch#190489).
+        is_torchs_race = process.is_finishing and any("without an active exception" in x for x in exit_.last_output)
+        return not is_torchs_race and (ending is None or exit_.time <= ending.time)
 
     def node_at(self, address: str) -> str | None:
         return next((node for node, own in self.run.addresses.items() if own == address), None)

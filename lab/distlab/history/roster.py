@@ -10,6 +10,7 @@ from distlab.history.events import (
     Event,
     Executed,
     Exited,
+    Finishing,
     Identified,
     Joined,
     Joining,
@@ -32,6 +33,7 @@ class Process:
     joined: Joined | None = None
     raised: Raised | None = None
     exit: Exited | None = None
+    is_finishing: bool = False
     labels: list[Labelled] = field(default_factory=list)
 
     @property
@@ -106,6 +108,8 @@ class Roster:
             process.raised = event
         elif isinstance(event, Exited):
             process.exit = event
+        elif isinstance(event, Finishing):
+            process.is_finishing = True
         elif isinstance(event, Executed):
             process.argv = event.argv
         elif isinstance(event, Labelled):

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 AGENT_SOCKET = "/.distlab/run/agent.sock"
 MARSHAL_VERSION = 4
-MAX_FRAMES = 60
+MAX_FRAMES = 100
+STACK_FILE = "/.distlab/run/stack"
+STACK_FD = 917
+STACK_SIGNAL = 57
+OUTPUT_PIPE_MODE = 0o1666
+"""Tells the lab's pipes from those that a job made to capture a child's output."""
 
 _sender: _socket.socket | None = None
 
@@ -65,3 +70,53 @@ def traceback_stack(traceback: TracebackType | None) -> list[list[Any]]:
         stack.append([code.co_filename, traceback.tb_lineno or 0, code.co_name])
         traceback = traceback.tb_next
     return stack[-MAX_FRAMES:]
+
+
+def trim_stack(stack: list[list[Any]]) -> list[list[Any]]:
+    """The innermost frames, and the innermost ones that are not a library's. Histories hold many stacks."""
+    own = [at for at, frame in enumerate(stack) if not any(part in frame[0] for part in _LIBRARY_MARKS)]
+    return [frame for at, frame in enumerate(stack) if at in own[-4:] or at >= len(stack) - 3]
+
+
+_LIBRARY_MARKS = ("/lib/python3", "/lib64/python3", "-packages/", "<frozen ", "/.distlab/", "/distlab/probe/")
+
+
+def output_pipe() -> tuple[int, int]:
+    read_end, write_end = os.pipe()
+    os.fchmod(write_end, OUTPUT_PIPE_MODE)
+    return read_end, write_end
+
+
+def say_hello(is_probed: bool = True) -> None:
+    """Moves this process's output to a pipe of its own, so that it can have its own rank's log."""
+    streams = []
+    for fd in (1, 2):
+        try:
+            if os.fstat(fd).st_mode == 0o010000 | OUTPUT_PIPE_MODE:
+                streams.append(fd)
+        except OSError:
+            continue
+    read_end, write_end = output_pipe()
+    send("hello", (read_end,) if streams else (), is_probed=is_probed)
+    for fd in streams:
+        os.dup2(write_end, fd)
+    os.close(read_end)
+    os.close(write_end)
+
+
+def open_tunnel(purpose: str, /, **fields: Any) -> _socket.socket:
+    """A stream socket whose other end is in the lab's own process."""
+    ours, theirs = _socket.socketpair()
+    ours.settimeout(None)
+    send("tunnel", (theirs.fileno(),), purpose=purpose, **fields)
+    theirs.close()
+    return ours
+
+
+def expand_variables(word: str, variables: dict[str, str]) -> str:
+    """Replaces `$NAME` and `${NAME}`. A name that is not set stays, since it may be meant for a shell."""
+    if "$" not in word:
+        return word
+    import re
+
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda match: variables.get(match[1] or match[2], match[0]), word)

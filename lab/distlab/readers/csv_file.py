@@ -115,9 +115,7 @@ class _Table(NamedTuple):
             # Loggers leave a cell empty where a row is about other metrics.
             if row.cell(values) and all(is_wanted(row.cell(column), wanted) for column, wanted in terms):
                 step = self._number(row, steps, mark) if steps is not None and row.cell(steps) else math.nan
-                yield sample(
-                    self._number(row, values, mark), step if math.isfinite(step) else None, self.name
-                )
+                yield sample(self._number(row, values, mark), step if math.isfinite(step) else None, self.name)
 
     def _require(self, name: str) -> int:
         column = _column(self.header, name)

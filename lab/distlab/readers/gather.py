@@ -83,9 +83,7 @@ def _read_log(lines: Iterable[str], wanted: list[_Wanted]) -> None:
             reading.samples = result
 
 
-def _read_files(
-    history: History, written: WrittenFiles, node: str, wanted: list[_Wanted], ask_node: AskNode
-) -> None:
+def _read_files(history: History, written: WrittenFiles, node: str, wanted: list[_Wanted], ask_node: AskNode) -> None:
     reads, asked = [], []
     for source, reading in wanted:
         pattern = source.path_for(reading.rank)

@@ -54,14 +54,8 @@ def parse(file: File) -> tuple[list[Any], Problem | None]:
 
 def _explain(error: json.JSONDecodeError, name: str, line: int) -> Problem:
     rest = error.doc[error.pos :].strip().rstrip("\0")
-    half_word = any(
-        word.startswith(rest) for word in ("true", "false", "null", "NaN", "Infinity", "-Infinity")
-    )
-    if (
-        half_word
-        or re.fullmatch(r"[.eE][-+]?|\\?u[0-9a-fA-F]{0,4}", rest)
-        or error.msg.startswith("Unterminated")
-    ):
+    half_word = any(word.startswith(rest) for word in ("true", "false", "null", "NaN", "Infinity", "-Infinity"))
+    if half_word or re.fullmatch(r"[.eE][-+]?|\\?u[0-9a-fA-F]{0,4}", rest) or error.msg.startswith("Unterminated"):
         return Problem("cut-short", f"{name} is cut short: it ends in the middle of line {line}")
     near = rest.partition("\n")[0][:30]
     return Problem("unreadable", f"{name} is not valid JSON: {error.msg} on line {line}, at {near!r}")

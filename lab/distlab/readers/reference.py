@@ -67,9 +67,7 @@ def _jobs_needed(scenario: Scenario, publisher: str) -> set[str]:
 
 def _on_one_rank(job: Job, names: set[str]) -> Job:
     options = {
-        name: value
-        for name, value in job.options.items()
-        if name.lstrip("-").replace("_", "-") not in _SHAPE_OPTIONS
+        name: value for name, value in job.options.items() if name.lstrip("-").replace("_", "-") not in _SHAPE_OPTIONS
     }
     shape = {"nodes": None, "ranks_per_node": 1, "independent": True}
     return job.model_copy(update={**shape, "options": options, "until": _for_one_rank(job.until, names)})

@@ -63,9 +63,7 @@ def _load_trials(states: list[File], files: dict[str, File]) -> dict[str, _Trial
         for trial in ExperimentAnalysis(state.path).trials:
             last = trial.run_metadata.last_result or {}
             facts = {**last, "config": trial.config, "status": trial.status, "trial_id": trial.trial_id}
-            path = os.path.join(
-                os.path.dirname(state.path), trial.storage.trial_dir_name or "", "result.json"
-            )
+            path = os.path.join(os.path.dirname(state.path), trial.storage.trial_dir_name or "", "result.json")
             trials[trial.trial_id] = _Trial(facts, files.get(path))
     return trials
 

@@ -48,9 +48,7 @@ class WrittenFiles:
             missing = f"this run did not write {pattern}"
         whole = self._history.absolute(pattern)
         in_project = is_within(whole, self._history.run.project)
-        if in_project and (
-            os.path.exists(whole) or any(glob.iglob(pattern, root_dir=self._history.run.project))
-        ):
+        if in_project and (os.path.exists(whole) or any(glob.iglob(pattern, root_dir=self._history.run.project))):
             return f"{missing}; there is only the caller's old copy, which does not count"
         return missing
 
@@ -95,7 +93,6 @@ class WrittenFiles:
         if not changes[0].existed:
             return False
         return all(
-            change.how == "append"
-            or (change.how == "update" and all(r[0] >= old_size for r in change.ranges))
+            change.how == "append" or (change.how == "update" and all(r[0] >= old_size for r in change.ranges))
             for change in changes
         )

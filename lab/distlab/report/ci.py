@@ -63,9 +63,7 @@ def _test_case(suite: ElementTree.Element, scenario: str, name: str, run: Result
     if run.verdict == "pass":
         outcome = _child(case, "system-out")
     elif run.verdict == "fail":
-        outcome = _child(
-            case, "failure", message=gist(run), type=run.findings[0].kind if run.findings else "fail"
-        )
+        outcome = _child(case, "failure", message=gist(run), type=run.findings[0].kind if run.findings else "fail")
     else:
         outcome = _child(case, "error", message=gist(run), type="unknown")
     outcome.text = verdict_text(run)
@@ -141,9 +139,7 @@ def _place(source: str | None, project: Path, workspace: Path) -> dict[str, str]
 
 def _error(lines: list[str], **properties: str) -> str:
     message = "%0A".join(_data(line) for text in lines for line in clip(text, 1000).split("\n"))
-    settings = (
-        f"{key}={_data(text).replace(':', '%3A').replace(',', '%2C')}" for key, text in properties.items()
-    )
+    settings = (f"{key}={_data(text).replace(':', '%3A').replace(',', '%2C')}" for key, text in properties.items())
     return f"::error {','.join(settings)}::{message}"
 
 

@@ -39,9 +39,7 @@ def write_report(folder: RunFolder, scenario: Scenario, history: History, result
         "jobs": [_job(name, scenario) for name in scenario.jobs],
         "conditions": [condition.name for condition in scenario.cluster.conditions],
         "watched": history.run.watched,
-        "lanes": [
-            {"name": lane.name, "job": lane.job, "rank": lane.rank, "node": lane.node} for lane in lanes
-        ],
+        "lanes": [{"name": lane.name, "job": lane.job, "rank": lane.rank, "node": lane.node} for lane in lanes],
         "files": file_table(history, lanes, result),
         "ports": port_table(history, lanes, result),
         "metrics": [_plot(each) for check in result.checks for each in check.comparisons],
@@ -57,9 +55,7 @@ def write_matrix_report(folder: RunFolder, result: Result) -> None:
     for name, cell in runs_of(result):
         page = f"cells/{Path(cell.folder).name if cell.folder else name}/report.html"
         link = link_to(page) if (folder.path / page).is_file() else None
-        cells.append(
-            {"name": name, "verdict": cell.verdict, "gist": gist(cell), "seconds": cell.seconds, "link": link}
-        )
+        cells.append({"name": name, "verdict": cell.verdict, "gist": gist(cell), "seconds": cell.seconds, "link": link})
     _write(folder, result, {**_verdict(result), "title": "matrix", "cells": cells})
 
 
@@ -70,8 +66,7 @@ def _verdict(result: Result) -> dict[str, Any]:
         "headline": headline(result),
         "setting": setting(result),
         "findings": [
-            {**vars(finding), "isExpected": is_expected(finding, result)}
-            for finding in findings[:MOST_FINDINGS]
+            {**vars(finding), "isExpected": is_expected(finding, result)} for finding in findings[:MOST_FINDINGS]
         ],
         "moreFindings": len(findings[MOST_FINDINGS:]),
         "checks": [

@@ -62,8 +62,7 @@ class Lanes:
             else:
                 others.append(lane.name if lane else "an unknown process")
         groups = [
-            self._named(job, f"rank{'s' * (len(numbers) > 1)} {spans(numbers)}")
-            for job, numbers in ranks.items()
+            self._named(job, f"rank{'s' * (len(numbers) > 1)} {spans(numbers)}") for job, numbers in ranks.items()
         ]
         return ", ".join(groups + others)
 

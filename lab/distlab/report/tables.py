@@ -52,9 +52,7 @@ def _deeds(
 def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
     """A row per file and disk. Those that findings name come first, and then the project's."""
     blamed = {history.absolute(each.path): each.kind for each in reversed(result.findings) if each.path}
-    changes = _grouped(
-        file_changes(history), lambda event: (event.path, history.disk(event.node, event.path))
-    )
+    changes = _grouped(file_changes(history), lambda event: (event.path, history.disk(event.node, event.path)))
     kept = {(event.path, event.disk): event for event in history.of(events.FileKept)}
     roots = [history.run.project, *history.run.shared]
     files = sorted(
@@ -94,18 +92,14 @@ def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
     )
     failed = dial_failed(history)
     chosen = {(event.node, event.port) for event in holders if not event.requested}
-    ports = sorted(
-        {*listeners, *dials, *blocks}, key=lambda at: (at[1] not in blamed, at in chosen, at[1], at)
-    )
+    ports = sorted({*listeners, *dials, *blocks}, key=lambda at: (at[1] not in blamed, at in chosen, at[1], at))
     rows = [
         {
             "node": at[0],
             "port": at[1],
             "fixed": at not in chosen,
             "finding": blamed.get(at[1]),
-            "listeners": _deeds(
-                listeners.get(at, []), lanes, _listening, lambda e: isinstance(e, events.Bound)
-            ),
+            "listeners": _deeds(listeners.get(at, []), lanes, _listening, lambda e: isinstance(e, events.Bound)),
             "diallers": _deeds(dials.get(at, []), lanes, _outcome, failed),
             "blocked": sorted({f"{event.cause} blocked {event.source}" for event in blocks.get(at, [])}),
         }

@@ -136,9 +136,7 @@ def _matrix(result: Result) -> Iterator[_Line]:
     yield _Line()
     for name, cell in cells:
         about = clip(gist(cell).split("\n")[0], 120)
-        yield _Line(
-            f"  {cell.verdict}".ljust(_LABEL_WIDTH), f"{name:{width}}  {about}", _COLOURS[cell.verdict]
-        )
+        yield _Line(f"  {cell.verdict}".ljust(_LABEL_WIDTH), f"{name:{width}}  {about}", _COLOURS[cell.verdict])
     distinct: dict[object, tuple[str, Result]] = {}
     for name, cell in sorted(cells, key=lambda each: each[1].verdict != "fail"):
         if cell.verdict != "pass":

@@ -65,6 +65,8 @@ class NoDns(Condition):
 
 class SecondNic(Condition):
     name = "second-nic"
+    named: bool = False
+    """The node's own name resolves to that interface too."""
 
 
 class ShuffledRanks(Condition):
@@ -100,9 +102,7 @@ def parse_condition(value: Any) -> Condition:
     if kind.list_field and parameters is not None and not isinstance(parameters, dict):
         parameters = {kind.list_field: parameters if isinstance(parameters, list) else [parameters]}
     if not isinstance(parameters, dict | None) or (parameters and not kind.model_fields):
-        takes = (
-            f"a map with the keys {', '.join(kind.model_fields)}" if kind.model_fields else "no parameters"
-        )
+        takes = f"a map with the keys {', '.join(kind.model_fields)}" if kind.model_fields else "no parameters"
         raise Problem(f"{name} takes {takes}, not {brief(parameters)}")
     try:
         return kind.model_validate(parameters or {})

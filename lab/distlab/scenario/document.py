@@ -59,9 +59,7 @@ def expand(document: Document, path: str) -> list[Keys]:
         return [tuple(path.split("."))]
     given = document.get("jobs")
     jobs = given if isinstance(given, dict) else {}
-    foreground = [
-        n for n, job in jobs.items() if not (isinstance(job, dict) and is_on(job.get("background")))
-    ]
+    foreground = [n for n, job in jobs.items() if not (isinstance(job, dict) and is_on(job.get("background")))]
     name = max((n for n in jobs if f"{rest}.".startswith(f"{n}.")), key=len, default=rest.partition(".")[0])
     inner = rest[len(name) + 1 :]
     if name == "*":

@@ -33,9 +33,7 @@ def check_folders(scenario: Scenario) -> None:
             raise Problem(advice, "cluster", "private", index)
     for index, place in enumerate(places("hide")):
         if place == project or not is_within(place, project):
-            raise Problem(
-                f"only what is inside the project can be hidden, not {place}", "cluster", "hide", index
-            )
+            raise Problem(f"only what is inside the project can be hidden, not {place}", "cluster", "hide", index)
     if cluster.build is not None and not os.path.exists(cluster.build):
         raise Problem(f"{cluster.build} does not exist", "cluster", "build")
 

@@ -151,9 +151,7 @@ def _project(given: object, folder: Path, *keys: str | int) -> str:
         raise Problem(f"expected a folder's path, not {brief(given)}", *keys)
     project = os.path.realpath(folder / os.path.expanduser(given or "."))
     if not os.path.isdir(project):
-        raise Problem(
-            f"{project} {'is not a folder' if os.path.exists(project) else 'does not exist'}", *keys
-        )
+        raise Problem(f"{project} {'is not a folder' if os.path.exists(project) else 'does not exist'}", *keys)
     return project
 
 

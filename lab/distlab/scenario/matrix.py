@@ -93,10 +93,7 @@ def blame_axis(problem: Problem, scenario: Scenario, name: str, values: dict[str
 
 def _names(combinations: list[dict[str, Any]]) -> list[str]:
     labels = _labels(list(combinations[0]))
-    names = [
-        "_".join(f"{labels[axis]}-{_spell(value)}" for axis, value in values.items())
-        for values in combinations
-    ]
+    names = ["_".join(f"{labels[axis]}-{_spell(value)}" for axis, value in values.items()) for values in combinations]
     # Some file systems ignore case. A digest of the values, unlike a counter, outlives edits to other cells.
     uses = Counter(name.lower() for name in names)
     return [

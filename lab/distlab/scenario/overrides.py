@@ -121,9 +121,7 @@ def _change(document: Document, keys: Keys, value: Any, adding: bool) -> list[Ke
     return append(document, keys, value) if adding else [put(document, keys, value)]
 
 
-def _change_axes(
-    document: Document, keys: Keys, value: Any, adding: bool, origins: Origins, label: str
-) -> None:
+def _change_axes(document: Document, keys: Keys, value: Any, adding: bool, origins: Origins, label: str) -> None:
     """Keeps the matrix from undoing an override: a replaced axis goes, and a wider one takes the change."""
     matrix = document.get("matrix")
     for axis, choices in list(matrix.items()) if isinstance(matrix, dict) else []:

@@ -64,6 +64,4 @@ def unknown(what: str, name: object, known: Collection[str]) -> str:
     choices = list(known)
     if len(choices) > 24:
         choices = [*choices[:20], "...", choices[-1]]
-    return f"unknown {what} {brief(name)}; " + (
-        f"choose from {', '.join(choices)}" if choices else "there is none"
-    )
+    return f"unknown {what} {brief(name)}; " + (f"choose from {', '.join(choices)}" if choices else "there is none")

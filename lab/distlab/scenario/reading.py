@@ -88,9 +88,7 @@ class _Composer:
                 if isinstance(event, events.DocumentStartEvent):
                     node = self._node(next(self._events), 0)
                     if node.content and found.content:
-                        raise _Unreadable(
-                            node.line, "a second document starts here; a file holds one scenario"
-                        )
+                        raise _Unreadable(node.line, "a second document starts here; a file holds one scenario")
                     found = node if node.content or node.quoted else found
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
@@ -122,9 +120,7 @@ class _Composer:
             return self._alias(event.anchor, line)
         tag = str(event.tag or "").replace("tag:yaml.org,2002:", "!!")
         if tag not in ("", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"):
-            raise _Unreadable(
-                line, f"the tag {brief(tag)} is not supported; quote a value that starts with !"
-            )
+            raise _Unreadable(line, f"the tag {brief(tag)} is not supported; quote a value that starts with !")
         if isinstance(event, events.ScalarEvent):
             if UNREADABLE in event.value and UNREADABLE in self._text:
                 raise _Unreadable(line, "holds bytes that are not UTF-8; save the file as UTF-8")
@@ -151,16 +147,11 @@ class _Composer:
 
     def _alias(self, name: str, line: int) -> _Node:
         if name not in self._anchors:
-            raise _Unreadable(
-                line, f"no anchor {brief(name)} ends before this alias; quote a value that starts with *"
-            )
+            raise _Unreadable(line, f"no anchor {brief(name)} ends before this alias; quote a value that starts with *")
         node = self._anchors[name]
         self._aliased_values += node.values
         self._aliased_characters += node.characters
-        if (
-            self._aliased_values > limits.ALIASED_VALUES
-            or self._aliased_characters > limits.ALIASED_CHARACTERS
-        ):
+        if self._aliased_values > limits.ALIASED_VALUES or self._aliased_characters > limits.ALIASED_CHARACTERS:
             limit = f"{limits.ALIASED_VALUES} values or {limits.ALIASED_CHARACTERS} characters"
             raise _Unreadable(line, f"aliases expand past the limit of {limit}")
         return node

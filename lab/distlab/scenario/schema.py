@@ -100,16 +100,12 @@ def json_schema() -> Schema:
     for name, part in (parts | {"Scenario": schema}).items():
         _loosen(name, part)
     # A metric check's options may stand beside `equals`, inside it, or inside its source.
-    formula = {
-        key: fields["Equals"].get(key, {}) for key in ("over", "weight", "divided_by", "window", "gaps")
-    }
+    formula = {key: fields["Equals"].get(key, {}) for key in ("over", "weight", "divided_by", "window", "gaps")}
     for owner in ("MetricCheck", "Source"):
         fields[owner].update(formula)
     for form in parts["Equals"].get("anyOf", [parts["Equals"]]):
         if "properties" in form:
-            form["properties"].update(
-                {k: fields["MetricCheck"][k] for k in ("at", "tolerance", "abs_tolerance")}
-            )
+            form["properties"].update({k: fields["MetricCheck"][k] for k in ("at", "tolerance", "abs_tolerance")})
     for name, bare in _BARE_FORMS.items():
         parts[name] = {"anyOf": [bare, parts[name]]}
     return {

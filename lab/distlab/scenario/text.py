@@ -34,9 +34,7 @@ def without_layout_tabs(text: str) -> str:
     """Replaces the tabs that can only be layout. Indentation that mixes tabs and spaces is ambiguous."""
     if not re.search(r"^ +[^\s#]", text, re.MULTILINE):
         text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
-    return re.sub(
-        r"(?m)(?<=[:,-])[ \t]+|(?<![ \t])[ \t]+(?=#|$)", lambda gap: gap[0].replace("\t", " "), text
-    )
+    return re.sub(r"(?m)(?<=[:,-])[ \t]+|(?<![ \t])[ \t]+(?=#|$)", lambda gap: gap[0].replace("\t", " "), text)
 
 
 def _encoding_of(data: bytes) -> str:

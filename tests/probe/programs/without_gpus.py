@@ -57,9 +57,7 @@ def case_never_asks(rank):
 
 
 def case_compiled_question(rank):
-    double = torch.compile(
-        lambda x: x if torch.cuda.is_available() else 2 * x, backend="eager", fullgraph=True
-    )
+    double = torch.compile(lambda x: x if torch.cuda.is_available() else 2 * x, backend="eager", fullgraph=True)
     assert double(torch.ones(1)).item() == 2
     # This makes the compiler look up torch's functions anew.
     dist.init_process_group("gloo")

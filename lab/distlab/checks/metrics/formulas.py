@@ -13,9 +13,7 @@ from distlab.checks.metrics.values import Series, Value
 from distlab.scenario.metrics import MetricCheck
 
 USUAL_FIX = "Compute the value from all ranks' data, or correct `equals` if it is meant to be something else."
-_REDUCE = (
-    "Reduce over all ranks before publishing: all_reduce the sums and the counts (Lightning: sync_dist=True)."
-)
+_REDUCE = "Reduce over all ranks before publishing: all_reduce the sums and the counts (Lightning: sync_dist=True)."
 _WEIGH = "Reduce the sums and the counts separately, and divide once."
 _OPERATION = "Use the reduction that the metric needs; all_reduce adds unless told otherwise."
 _KEYS = "Reduce the same keys in the same order on every rank, for instance in sorted order."
@@ -33,9 +31,7 @@ def matching_formula(
 ) -> Formula | None:
     """The first formula that gives every one of the wrong values. `others` has other metrics' pairs."""
     function, pairs = function_of(check), pairs[:_PAIRS_TRIED]
-    members = sorted(
-        {s for pair in pairs for s in pair.parts}, key=lambda s: (s.rank != publisher.rank, s.name)
-    )
+    members = sorted({s for pair in pairs for s in pair.parts}, key=lambda s: (s.rank != publisher.rank, s.name))
     several = members if len(members) > 1 else []
     # Formulas can coincide, so the commoner mistakes come first.
     candidates = (
@@ -50,9 +46,7 @@ def matching_formula(
     )
     for formula in candidates:
         if all(
-            agree(
-                check, pair.actual.number, formula.compute(pair), rounding(function, pair.actual, pair.values)
-            )
+            agree(check, pair.actual.number, formula.compute(pair), rounding(function, pair.actual, pair.values))
             for pair in pairs
         ):
             return formula

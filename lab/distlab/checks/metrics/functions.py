@@ -24,18 +24,14 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
     if function == "source":
         right = operand.describe()
     elif equals.divided_by:
-        right = (
-            f"the sum over {over} of {operand.describe()} divided by that of {equals.divided_by.describe()}"
-        )
+        right = f"the sum over {over} of {operand.describe()} divided by that of {equals.divided_by.describe()}"
     members = _members(judge, operand)
     if not _are_usable(judge, published, operand, members):
         return right
     if weights and not _attach_weights(judge, published, members, weights):
         return right
     if function == "weighted_mean" and all(v.weight is None for series in members for v in series.values):
-        message = (
-            f"{operand.describe()} has no weights, so its weighted mean is a plain one; record `weight=`"
-        )
+        message = f"{operand.describe()} has no weights, so its weighted mean is a plain one; record `weight=`"
         judge.outcome.notes.append(Note(kind="metric-unweighted", message=message, job=members[0].job))
     pairing = judge.pair(published, members, operand.describe())
     if function in ("weighted_mean", "ratio"):
@@ -47,9 +43,7 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
     judge.report(published, pairing, right, {} if all_right else _other_metrics(judge, published, members))
     compared = len(pairing.pairs)
     total = 1 if judge.check.at else len(published.values)
-    return right + (
-        f" ({compared} of {total} values)" if compared < total else f" ({total} values)" * (total > 1)
-    )
+    return right + (f" ({compared} of {total} values)" if compared < total else f" ({total} values)" * (total > 1))
 
 
 def _members(judge: Judge, source: Source) -> list[Series]:
@@ -70,9 +64,7 @@ def _left_for_good(history: History, series: Series, members: list[Series]) -> b
         return False
     lives = [(history.roster.actor(process.id), process) for process in history.roster.principals(series.job)]
     resumed = [process.started for actor, process in lives if actor.attempt == latest]
-    return all(
-        process.ended <= max(resumed, default=0) for actor, process in lives if actor.rank == series.rank
-    )
+    return all(process.ended <= max(resumed, default=0) for actor, process in lives if actor.rank == series.rank)
 
 
 def _are_usable(judge: Judge, published: Series, operand: Source, members: list[Series]) -> bool:
@@ -94,9 +86,7 @@ def _attach_weights(judge: Judge, published: Series, members: list[Series], sour
         weights = by_name.get(series.name, all_weights[0] if len(all_weights) == 1 else None)
         weighted = _weigh(series, weights) if weights else None
         if weighted is None:
-            message = (
-                f"{judge.name(published)} cannot be checked: {source.describe()} is cut short or out of step"
-            )
+            message = f"{judge.name(published)} cannot be checked: {source.describe()} is cut short or out of step"
             fix = "Give each value one weight, with the same step."
             judge.outcome.absences.append(judge.finding([published], f"{message} for {series.name}", fix))
             return False
@@ -132,9 +122,7 @@ def _other_metrics(judge: Judge, published: Series, members: list[Series]) -> di
     sources = [source.target for source in judge.check.sources() if source.kind == "recorded"]
     ranks = [series.rank for series in members if series.rank is not None]
     others = {}
-    for name in [name for name in recorded_names(judge.history) if name not in sources][
-        :_OTHER_METRICS_TRIED
-    ]:
+    for name in [name for name in recorded_names(judge.history) if name not in sources][:_OTHER_METRICS_TRIED]:
         twins = load(judge.history, Source(recorded=name), members[0].job, ranks) if ranks else []
         if any(series.values for series in twins):
             others[name] = judge.pair(published, twins, name).pairs

@@ -85,9 +85,7 @@ class Judge:
                 to_blame.append(series)
         if to_blame:
             first = to_blame[0]
-            status = {"ok": "empty", "unknown": "missing", "unread": "missing"}.get(
-                first.status, first.status
-            )
+            status = {"ok": "empty", "unknown": "missing", "unread": "missing"}.get(first.status, first.status)
             who = _who(first) if len(to_blame) == 1 else f"ranks {', '.join(str(s.rank) for s in to_blame)}"
             what = source.describe(first.rank if len(to_blame) == 1 else None)
             message = f"{what} is {_STATUS_WORDS.get(status, status)} for {who}: {_detail(first)}"
@@ -111,9 +109,7 @@ class Judge:
             self.add(finding, wrong[0].actual, settled=bool(wrong[0].place))
         elif pairing.shortfall:
             fix = "Give both sides the same steps and flush the logger; or see `at: last` and `gaps`."
-            self.outcome.absences.append(
-                self.finding([published], f"{self.name(published)} {pairing.shortfall}", fix)
-            )
+            self.outcome.absences.append(self.finding([published], f"{self.name(published)} {pairing.shortfall}", fix))
 
     def add(self, finding: Finding, actual: Value, settled: bool) -> None:
         """A summary from a job that failed half-way differs because of the failure, unless it is NaN."""
@@ -121,22 +117,16 @@ class Judge:
         excused = failed and not settled and not math.isnan(actual.number)
         (self.outcome.absences if excused else self.outcome.findings).append(finding)
 
-    def _mismatch(
-        self, published: Series, wrong: list[Pair], right: str, others: dict[str, list[Pair]]
-    ) -> Finding:
+    def _mismatch(self, published: Series, wrong: list[Pair], right: str, others: dict[str, list[Pair]]) -> Finding:
         pair = wrong[0]
         expected = apply(function_of(self.check), pair.values)
         place = f" {pair.place}" if pair.place else ""
-        message = (
-            f"{self.name(published)} is {show(pair.actual.number)}{place}, but {right} is {show(expected)}"
-        )
+        message = f"{self.name(published)} is {show(pair.actual.number)}{place}, but {right} is {show(expected)}"
         if math.isnan(expected) and math.isnan(pair.actual.number):
             message = f"{self.name(published)} is NaN{place}"
         world = len(self.history.rank_nodes(next(iter(pair.parts), published).job))
         fix = USUAL_FIX
-        if poisoned := [
-            s.name for s, values in pair.parts.items() if any(math.isnan(v.number) for v in values)
-        ]:
+        if poisoned := [s.name for s, values in pair.parts.items() if any(math.isnan(v.number) for v in values)]:
             message += f"; {', '.join(poisoned)} had NaN"
             fix = "One NaN poisons a total: find its cause there, or leave it out and say `skip_nan: true`."
         elif formula := matching_formula(self.check, wrong, published, others, world):
@@ -144,9 +134,7 @@ class Judge:
         finding = self.finding([published], message, fix, pair.actual, expected)
         finding.evidence = [_holds(s, values) for s, values in pair.parts.items()][:_LINES_OF_EVIDENCE]
         if len(groups := {value.group for value in published.values}) > 1:
-            finding.evidence.append(
-                f"the source spans {len(groups)} files or runs; this is {pair.actual.group}"
-            )
+            finding.evidence.append(f"the source spans {len(groups)} files or runs; this is {pair.actual.group}")
         return finding
 
     def finding(

@@ -107,9 +107,7 @@ class Pairer:
         raw_count = max(map(len, tables.values()))
         if len(actuals) != raw_count and not (self.stopped or self.restarted):
             counts = f"it has {_count(len(actuals))}, but {self.subject} has {raw_count}"
-            return Pairing(
-                shortfall=f"is {'cut short' if len(actuals) < raw_count else 'too long'}: {counts}"
-            )
+            return Pairing(shortfall=f"is {'cut short' if len(actuals) < raw_count else 'too long'}: {counts}")
         shared = [place for place in actuals if any(place in table for table in tables.values())]
         return self._line_up(actuals, tables, shared, "position")
 
@@ -138,9 +136,7 @@ class Pairer:
                 if not (self.stopped and pairing.pairs and all(steps[s][-1] < step for s in lacking)):
                     names = ", ".join(series.name for series in lacking)
                     missing = f"{self.subject} is missing there for {names}"
-                    pairing.shortfall = (
-                        pairing.shortfall or f"cannot be checked at {unit} {show(step)}: {missing}"
-                    )
+                    pairing.shortfall = pairing.shortfall or f"cannot be checked at {unit} {show(step)}: {missing}"
                 continue
             repeats = len(actuals[step])
             in_turn = repeats > 1 and all(len(values) == repeats for values in parts.values())

@@ -114,16 +114,13 @@ def load(history: History, source: Source, job: str, ranks: list[int], run: str 
         attempts[actor.rank].add(actor.attempt)
     nodes = history.rank_nodes(job)
     all_series = [
-        Series(job, rank, nodes.get(rank), f"rank {rank}", attempts=frozenset(attempts[rank]))
-        for rank in ranks
+        Series(job, rank, nodes.get(rank), f"rank {rank}", attempts=frozenset(attempts[rank])) for rank in ranks
     ]
     if source.kind == "recorded" and run == "main":
         _fill_recorded(history, source, all_series)
     else:
         identity = source.identity
-        readings = {
-            r.rank: r for r in history.of(Reading) if (r.source, r.job, r.run) == (identity, job, run)
-        }
+        readings = {r.rank: r for r in history.of(Reading) if (r.source, r.job, r.run) == (identity, job, run)}
         for rank, series in zip(ranks, all_series, strict=True):
             _fill_read(series, readings.get(rank), run == "main" and was_restarted(history, job))
     for series in all_series:

@@ -91,9 +91,7 @@ def _report_missing_casts(original: Function) -> Function:
 
 def _refuse_once_imported(module: str, path: str, feature: str) -> None:
     owner, _, name = path.rpartition(".")
-    when_imported(
-        module, lambda loaded: setattr(getattr(loaded, owner) if owner else loaded, name, _refusing(feature))
-    )
+    when_imported(module, lambda loaded: setattr(getattr(loaded, owner) if owner else loaded, name, _refusing(feature)))
 
 
 def install() -> None:

@@ -67,9 +67,7 @@ def _sync_batch_norm(self: Any, input: Any) -> Any:
     self._check_input_dim(input)
     channels, others = input.shape[1], [0, *range(2, input.dim())]
     wide = input.double()
-    local = torch.cat(
-        [wide.sum(others), wide.square().sum(others), wide.new_tensor([wide.numel() / channels])]
-    )
+    local = torch.cat([wide.sum(others), wide.square().sum(others), wide.new_tensor([wide.numel() / channels])])
     sums, squares, count = _SumOverRanks.apply(local, group).split(channels)
     mean = sums / count
     variance = (squares / count - mean.square()).clamp(min=0)

@@ -1,0 +1,106 @@
+"""The node's files: preparing them before a job, and handing them to the lab after it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from distlab.agent import places
+from distlab.agent.loop import Loop
+from distlab.agent.spawning import User
+
+_CHUNK = 1 << 18
+
+
+def install_kit() -> None:
+    for folder in (places.RUN, places.BIN):
+        os.makedirs(folder, exist_ok=True)
+    os.symlink(f"{places.PACKAGE}/probe/sitecustomize.py", f"{places.LIBRARY}/sitecustomize.py")
+
+
+def prepare(settings: dict[str, Any], user: User) -> None:
+    for path, text in settings["files"].items():
+        write_text(path, text)
+    for path, mode in settings["owned"].items():
+        with contextlib.suppress(OSError):
+            os.makedirs(path, exist_ok=True)
+            os.chown(path, user[0], user[1])
+            os.chmod(path, mode)
+    for path in settings["sealed"]:
+        with contextlib.suppress(OSError):
+            os.chmod(path, 0o555)
+
+
+def write_text(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
+        file.write(text)
+    os.chmod(path, 0o755 if text.startswith("#!") else 0o644)
+
+
+def put(request: dict[str, Any], data: bytes, user: User) -> None:
+    """Makes a folder or a link, or writes a piece of a file, of the caller's that could not be mounted."""
+    path, mode = request["path"], request["mode"]
+    if stat.S_ISDIR(mode):
+        os.makedirs(path, exist_ok=True)
+    elif stat.S_ISLNK(mode):
+        os.symlink(request["link"], path)
+    else:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab" if request["offset"] else "wb") as file:
+            file.write(data)
+        os.utime(path, ns=(request["mtime_ns"], request["mtime_ns"]))
+    os.lchown(path, user[0], user[1])
+    if not stat.S_ISLNK(mode):
+        os.chmod(path, stat.S_IMODE(mode))
+
+
+def remove(paths: Iterable[str]) -> None:
+    for path in paths:
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+
+def clear_shared_memory() -> None:
+    remove(glob.glob("/dev/shm/*") + glob.glob("/dev/shm/.*"))
+
+
+def modified_since(folders: list[str], time_ns: int) -> Iterator[str]:
+    """What a run that was not watched wrote, going by the files' times."""
+    for folder in folders:
+        for parent, children, names in os.walk(folder):
+            children[:] = [name for name in children if not os.path.ismount(f"{parent}/{name}")]
+            for name in names if "__pycache__" not in parent else ():
+                with contextlib.suppress(OSError):
+                    if os.lstat(f"{parent}/{name}").st_ctime_ns >= time_ns:
+                        yield f"{parent}/{name}"
+
+
+def send_files(loop: Loop, paths: Iterable[str], request: dict[str, Any]) -> None:
+    """Sends each regular file that matches `stored` and is not too large, and lists the others."""
+    is_stored = re.compile(request["stored"], re.DOTALL).match
+    for path in paths:
+        try:
+            # No link is followed, and a FIFO must not block the agent.
+            fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            continue
+        status = os.fstat(fd)
+        if stat.S_ISREG(status.st_mode) and os.readlink(f"/proc/self/fd/{fd}") == path:
+            has_content = status.st_size <= request["largest"] and is_stored(path) is not None
+            header = {"file": path, "size": status.st_size, "has_content": has_content}
+            data = os.read(fd, _CHUNK) if has_content else b""
+            while len(data) == _CHUNK:
+                loop.send({**header, "more": True}, data)
+                data = os.read(fd, _CHUNK)
+            loop.send(header, data)
+        os.close(fd)

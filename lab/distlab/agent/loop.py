@@ -1,0 +1,67 @@
+"""The agent's event loop. One thread does everything, because ptrace answers only the thread that seized."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import os
+import select
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from distlab.agent import wire
+
+
+class Loop:
+    """Calls back on readable descriptors and timers, and carries messages to the lab."""
+
+    def __init__(self, lab_fd: int) -> None:
+        self._lab_fd = lab_fd
+        self._poller = select.epoll()
+        self._readers: dict[int, Callable[[], None]] = {}
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = itertools.count()
+        self._outbox = bytearray()
+
+    def watch(self, fd: int, on_readable: Callable[[], None]) -> None:
+        """A callback can come with nothing to read, so the descriptor must not block."""
+        self._readers[fd] = on_readable
+        self._poller.register(fd, select.EPOLLIN)
+
+    def forget(self, fd: int) -> None:
+        if self._readers.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def later(self, seconds: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), action))
+
+    def send(self, message: wire.Message, payload: bytes = b"") -> None:
+        self._outbox += wire.encode(message, payload)
+        if len(self._outbox) > 1 << 18:
+            self.flush()
+
+    def emit(self, event: str, /, **fields: Any) -> None:
+        """Adds an event to the run's history."""
+        self.send({"event": event, "time": time.monotonic(), **fields})
+
+    def flush(self) -> None:
+        """Blocks while the lab is behind, which slows a flood of output down instead of losing it."""
+        while self._outbox:
+            try:
+                del self._outbox[: os.write(self._lab_fd, self._outbox)]
+            except BlockingIOError:
+                select.select([], [self._lab_fd], [])
+            except OSError:
+                os._exit(0)
+
+    def run(self) -> NoReturn:
+        while True:
+            self.flush()
+            timeout = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else -1
+            for fd, _ in self._poller.poll(timeout):
+                if reader := self._readers.get(fd):
+                    reader()
+            now = time.monotonic()
+            while self._timers and self._timers[0][0] <= now:
+                heapq.heappop(self._timers)[2]()

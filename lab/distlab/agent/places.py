@@ -1,0 +1,12 @@
+"""Where the lab's own files are in every node."""
+
+LIBRARY = "/.distlab/lib"
+"""On every job's PYTHONPATH. It holds the `distlab` package and the probe's `sitecustomize`."""
+PACKAGE = f"{LIBRARY}/distlab"
+RUN = "/.distlab/run"
+BIN = "/.distlab/bin"
+
+
+def kit_command(python: str, module: str, library: str = LIBRARY) -> list[str]:
+    """Runs `main()` of one of the lab's modules, quickly and untouched by the job's environment."""
+    return [python, "-ISB", "-c", f"import sys; sys.path.append({library!r}); import {module} as m; m.main()"]

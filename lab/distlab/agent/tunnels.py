@@ -1,0 +1,79 @@
+"""Byte streams between the lab and a process in the node, for `srun`, a debugger or a shell."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import os
+import struct
+import termios
+from typing import Any
+
+from distlab.agent.loop import Loop
+from distlab.agent.processes import Process
+
+
+class Tunnels:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._serials = itertools.count(1)
+        self._fds: dict[int, int] = {}
+        self._unsent: dict[int, bytearray] = {}
+        self._closing: set[int] = set()
+
+    def open(self, process: Process, message: dict[str, Any], fds: list[int]) -> None:
+        serial, fd = next(self._serials), fds[0]
+        self._fds[serial] = fd
+        os.set_blocking(fd, False)
+        self._loop.send({"tunnel": serial, "opened": {**message, "process": process.id}})
+        self._loop.watch(fd, lambda: self._read(serial))
+
+    def _read(self, serial: int) -> None:
+        try:
+            data = os.read(self._fds[serial], 1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if data:
+            self._loop.send({"tunnel": serial}, data)
+        else:
+            self._close(serial)
+
+    def write(self, request: dict[str, Any], data: bytes) -> None:
+        serial = request["tunnel"]
+        if serial not in self._fds:
+            return
+        if "size" in request:
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(self._fds[serial], termios.TIOCSWINSZ, struct.pack("4H", *request["size"], 0, 0))
+        if request.get("close"):
+            self._closing.add(serial)
+        is_idle = serial not in self._unsent
+        self._unsent.setdefault(serial, bytearray()).extend(data)
+        if is_idle:
+            self._flush(serial)
+
+    def _flush(self, serial: int) -> None:
+        unsent = self._unsent.get(serial)
+        if unsent is None:
+            return
+        try:
+            while unsent:
+                del unsent[: os.write(self._fds[serial], unsent)]
+        except BlockingIOError:
+            self._loop.later(0.01, lambda: self._flush(serial))
+            return
+        except OSError:
+            pass
+        del self._unsent[serial]
+        if serial in self._closing:
+            self._close(serial)
+
+    def _close(self, serial: int) -> None:
+        fd = self._fds.pop(serial)
+        self._unsent.pop(serial, None)
+        self._loop.forget(fd)
+        os.close(fd)
+        self._loop.send({"tunnel": serial, "closed": True})

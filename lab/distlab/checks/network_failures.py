@@ -1,0 +1,237 @@
+"""Failures that come from one rank not reaching another."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections import defaultdict
+
+from distlab.checks.culprits import at, name_ranks, odd_ones, ranks_of
+from distlab.checks.wreck import Wreck
+from distlab.history.events import Blocked, Dialled, Listened, LookupFailed, ProcessEvent, Rendezvous
+from distlab.history.history import History
+from distlab.history.result import Finding
+
+NETWORK_ERROR = re.compile(
+    r"connect|unreachable|no route|timed? ?out|refused|gaierror|resolve|name or service|getaddrinfo|\bdial"
+    r"|URLError|bootstrap|socket|network|\bpeers?\b|\breach",
+    re.IGNORECASE,
+)
+_PROMPT_FAILURE_S = 1.0
+_OUTCOMES = {
+    "refused": "the connection was refused",
+    "no-answer": "nothing answered",
+    "no-route": "there is no route",
+}
+_FIXES = {
+    "firewall": "open the ports that the job uses between its nodes; gloo and NCCL choose theirs at random",
+    "nat": "put the listener on a node that can be dialled, or relay through one",
+    "partition": "retry until the network heals, or restart from a checkpoint",
+}
+
+
+def is_loopback(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return parsed.is_loopback or parsed.is_unspecified
+
+
+def is_inside(history: History, address: str) -> bool:
+    run = history.run
+    return is_loopback(address) or address in run.addresses.values() or address in run.dead_addresses.values()
+
+
+def is_to_blame(wreck: Wreck, event: ProcessEvent) -> bool:
+    """Whether a failed dial or look-up can be why its rank failed or got stuck."""
+    since = wreck.troubled_since(event)
+    if since is None or event.time > since + _PROMPT_FAILURE_S:
+        return False
+    casualty = next((each for each in wreck.suspects if each.time == since), None)
+    if casualty is None:
+        return since - event.time < wreck.scenario.hang_after + 10 or wreck.ending.how == "timeout"
+    is_silent = casualty.raised is None and since - event.time < _PROMPT_FAILURE_S
+    return casualty.fault is None and (casualty.says(NETWORK_ERROR) or is_silent)
+
+
+def _failed_dials(wreck: Wreck) -> list[Dialled]:
+    """Each rank's last try at each port inside the cluster, if it never got through there afterwards."""
+    history = wreck.history
+    last: dict[tuple[object, str | None, int], Dialled] = {}
+    for dial in history.of(Dialled):
+        if is_inside(history, dial.address) and dial.time <= wreck.ending.time + _PROMPT_FAILURE_S:
+            last[history.actor(dial), _target_node(history, dial), dial.port] = dial
+    # A rank that was offered several addresses for one port needs only one of them to work.
+    reached = {(actor, port): dial.time for (actor, _, port), dial in last.items() if dial.outcome == "connected"}
+    failed = [
+        dial
+        for (actor, _, port), dial in last.items()
+        if dial.outcome != "connected" and reached.get((actor, port), -1) < dial.time and is_to_blame(wreck, dial)
+    ]
+    return [dial for dial in failed if not _listener_had_gone(history, dial) and not _got_past(wreck, dial)]
+
+
+def _got_past(wreck: Wreck, dial: Dialled) -> bool:
+    """A rank that has since joined its group, and waits in a collective, was not stopped by this dial."""
+    joined = wreck.history.roster.processes[dial.process].joined
+    snapshot = next((each for each in wreck.snapshots if each.process == dial.process), None)
+    is_in_collective = snapshot is not None and snapshot.call is not None and "group" not in snapshot.call
+    is_stale = wreck.ending.time - dial.time > 3 and dial.outcome == "refused"
+    has_failed = any(each.process.id == dial.process for each in wreck.suspects)
+    return not has_failed and ((joined is not None and is_in_collective) or (is_stale and joined is not None))
+
+
+def _target_node(history: History, dial: Dialled) -> str | None:
+    return dial.node if is_loopback(dial.address) else history.node_at(dial.address)
+
+
+def _listeners(history: History, dial: Dialled) -> list[Listened]:
+    return [each for each in history.of(Listened) if each.port == dial.port]
+
+
+def _listener_had_gone(history: History, dial: Dialled) -> bool:
+    """Then the question is why that process ended, and the refusal only follows from it."""
+    node = _target_node(history, dial)
+    return dial.outcome == "refused" and any(
+        each.node == node and each.time < dial.time and (is_loopback(dial.address) or not _on_loopback(each))
+        for each in _listeners(history, dial)
+    )
+
+
+def _on_loopback(listener: Listened) -> bool:
+    return ipaddress.ip_address(listener.address).is_loopback
+
+
+def loopback_only(wreck: Wreck) -> Finding | None:
+    history = wreck.history
+    for dial in _failed_dials(wreck):
+        for listener in _listeners(history, dial):
+            was_advertised = is_loopback(dial.address)
+            is_bound_there = _on_loopback(listener) and (
+                was_advertised or listener.node == history.node_at(dial.address)
+            )
+            if listener.node == dial.node or not (is_bound_there or was_advertised):
+                continue
+            binder, dialler, source = (
+                history.actor(listener),
+                history.actor(dial),
+                history.source(listener.stack),
+            )
+            if is_bound_there:
+                message = f"{binder} listens only on {listener.address}:{listener.port}{at(source)}"
+                message += f", where {dialler} cannot reach it"
+                fix = "listen on the node's own address or 0.0.0.0; for gloo, set GLOO_SOCKET_IFNAME"
+            else:
+                message = f"{dialler} looked for {binder} at {dial.address}:{dial.port}, which is its own loopback"
+                fix = "give peers the node's name or address, such as $MASTER_ADDR, and never localhost"
+            evidence = [_describe_dial(history, dial)]
+            details = {
+                "port": dial.port,
+                "source": source,
+                "evidence": evidence,
+                "fix": fix,
+                "time": dial.time,
+            }
+            return wreck.finding("loopback-only", message, [binder], **details)
+    return None
+
+
+def _describe_dial(history: History, dial: Dialled) -> str:
+    node = history.node_at(dial.address)
+    target = f"{node} ({dial.address}) port {dial.port}" if node else f"{dial.address}:{dial.port}"
+    return f"{history.actor(dial)} dialled {target}{at(history.source(dial.stack))}, and {_OUTCOMES[dial.outcome]}"
+
+
+def rendezvous_mismatch(wreck: Wreck) -> Finding | None:
+    history = wreck.history
+    last = {event.process: event for event in history.of(Rendezvous) if wreck.troubled_since(event) is not None}
+    waiting = [event for event in last.values() if not history.roster.processes[event.process].joined]
+    waiting = [event for event in waiting if history.actor(event).role == "rank"] or waiting
+    if wreck.first and wreck.first.cause == "own" and not wreck.first.says(NETWORK_ERROR):
+        return None
+    places: dict[tuple[str, int], list[Rendezvous]] = defaultdict(list)
+    for event in waiting:
+        places[_host_node(history, event), event.port].append(event)
+    if len(places) < 2:
+        return None
+    groups = {place: ranks_of(map(history.actor, events)) for place, events in places.items()}
+    odd = odd_ones(groups)
+    culprits = [event for event in waiting if history.actor(event).rank in odd] or waiting
+    parts = [
+        f"{name_ranks(groups[place]) if groups[place] else history.actor(events[0])} at {events[0].host}:{place[1]}"
+        for place, events in sorted(places.items(), key=lambda item: len(item[1]))
+    ]
+    return wreck.finding(
+        "rendezvous-mismatch",
+        f"the ranks wait for each other in different places: {'; '.join(parts[:6])}",
+        [history.actor(event) for event in culprits],
+        port=culprits[0].port,
+        source=history.source(culprits[0].stack),
+        fix="choose the address and the port once, before the ranks start, and give all of them the same",
+    )
+
+
+def _host_node(history: History, event: Rendezvous) -> str:
+    is_local = event.host in ("localhost", "0.0.0.0", "::1", "") or event.host.startswith("127.")
+    return event.node if is_local else history.node_at(event.host) or event.host
+
+
+def unreachable(wreck: Wreck) -> Finding | None:
+    history = wreck.history
+    lookups = [
+        event
+        for event in history.of(LookupFailed)
+        if (event.name in history.run.addresses or "." not in event.name) and is_to_blame(wreck, event)
+    ]
+    if lookups:
+        dialler, name = history.actor(lookups[0]), lookups[0].name
+        known = "has no entry on that node" if name in history.run.addresses else "is no node of this cluster"
+        fix = "give peers an address instead of a name (for torchrun, --local-addr), or make the names resolve"
+        diallers = [history.actor(each) for each in lookups if each.name == name]
+        return wreck.finding("unreachable", f"{dialler} could not resolve {name}, which {known}", diallers, fix=fix)
+    dials = [dial for dial in _failed_dials(wreck) if not _host_is_absent(wreck, dial)]
+    if not dials:
+        return None
+    dial = min(dials, key=lambda each: _blocked_by(history, each) is None)
+    why, fix = _why_unanswered(history, dial)
+    diallers = [history.actor(each) for each in dials]
+    details = {"port": dial.port, "source": history.source(dial.stack), "fix": fix, "time": dial.time}
+    details["evidence"] = [_describe_dial(history, each) for each in dials if each is not dial][:5]
+    return wreck.finding("unreachable", f"{_describe_dial(history, dial)}: {why}", diallers, **details)
+
+
+def _host_is_absent(wreck: Wreck, dial: Dialled) -> bool:
+    """A refusal only follows from it if the rank that should have listened had ended or was merely slow."""
+    history = wreck.history
+    hosts = [each for each in history.ranks_of(wreck.job) if each.node == _target_node(history, dial)]
+    is_rendezvous = any(each.process == dial.process and each.port == dial.port for each in history.of(Rendezvous))
+    lowest = min(hosts, key=lambda each: history.roster.actor(each.id).rank or 0, default=None)
+    if dial.outcome != "refused" or lowest is None or lowest.id == dial.process:
+        return False
+    has_left = lowest.exit is not None and lowest.exit.status == 0 and is_rendezvous
+    is_slow = is_rendezvous and not any(each.joining for each in hosts) and wreck.ending.how == "timeout"
+    return has_left or is_slow or bool(history.was_killed(lowest))
+
+
+def _blocked_by(history: History, dial: Dialled) -> str | None:
+    blocks = (each for each in history.of(Blocked) if (each.destination, each.port) == (dial.address, dial.port))
+    return next((each.cause for each in blocks), None)
+
+
+def _why_unanswered(history: History, dial: Dialled) -> tuple[str, str]:
+    if cause := _blocked_by(history, dial):
+        return f"the {cause} dropped it", _FIXES[cause]
+    if owner := next((node for node, dead in history.run.dead_addresses.items() if dead == dial.address), None):
+        why = f"that address is on {owner}'s first interface, which reaches no peer"
+        return (
+            why,
+            "advertise the interface that leads to the peers, as with GLOO_SOCKET_IFNAME or --local-addr",
+        )
+    if elsewhere := next(
+        (each for each in _listeners(history, dial) if each.node != _target_node(history, dial)), None
+    ):
+        return (
+            f"{history.actor(elsewhere)} listens on that port instead",
+            "dial the node on which the listener runs",
+        )
+    if any(each.time > dial.time for each in _listeners(history, dial)):
+        return "its listener came up only later", "retry for a while: nodes do not start at the same moment"
+    return "nothing listens there", "check the address and the port, and that the listener starts"

@@ -1,0 +1,142 @@
+"""The `run` check: every job did its work, or the one reason why it did not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from distlab.checks import network_failures, rank_failures
+from distlab.checks.culprits import at, name_ranks, ranks_of
+from distlab.checks.divergence import first_divergence
+from distlab.checks.excuses import excuse, outside_contacts
+from distlab.checks.gpus import idle_for_want_of_gpu
+from distlab.checks.missing_files import missing_on_node
+from distlab.checks.outcome import Outcome
+from distlab.checks.port_failures import port_taken
+from distlab.checks.world import world_mismatch
+from distlab.checks.wreck import Wreck
+from distlab.history.events import Dialled, FaultFired, Joined, Raised
+from distlab.history.history import History
+from distlab.history.result import Finding, Note
+from distlab.scenario.model import Scenario
+
+# In order of precedence.
+_EXPLANATIONS: tuple[Callable[[Wreck], Finding | None], ...] = (
+    port_taken,
+    network_failures.loopback_only,
+    network_failures.rendezvous_mismatch,
+    network_failures.unreachable,
+    missing_on_node,
+    rank_failures.left_early,
+    rank_failures.rank_failed,
+    rank_failures.hang,
+)
+_MAX_CONSEQUENCES = 12
+
+
+def check_run(scenario: Scenario, history: History) -> Outcome:
+    outcome, done = Outcome(), []
+    for job in scenario.jobs:
+        if mismatch := world_mismatch(scenario, history, job):
+            outcome.findings.append(mismatch)
+        ending = history.ending(job)
+        if wreck := Wreck.of(scenario, history, job):
+            if reason := excuse(wreck):
+                outcome.unknown.append(reason)
+            else:
+                outcome.findings.append(_explain(wreck))
+        elif ending is None:
+            outcome.unknown.append(f"the record of the job {job} ends before the job did")
+        elif ending.how != "skipped":
+            outcome.unknown += _why_untested(scenario, history, job)
+            outcome.notes += _internet_notes(history, job)
+            ranks = history.rank_nodes(job)
+            verb = {"finished": "finished", "until": "ran until it was stopped"}.get(ending.how, "served")
+            done.append(
+                f"{job} {verb}, with {_count(len(ranks), 'rank')} on {_count(len(set(ranks.values())), 'node')}"
+            )
+        outcome.notes += _restart_notes(history, job)
+    _account_for_skipped_jobs(scenario, history, outcome)
+    outcome.summary = "; ".join(done)
+    return outcome
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _explain(wreck: Wreck) -> Finding:
+    history = wreck.history
+    finding = next(filter(None, (explain(wreck) for explain in _EXPLANATIONS)), None) or rank_failures.timeout(wreck)
+    if finding.kind in ("hang", "left-early", "rank-failed") and (divergence := first_divergence(history, wreck.job)):
+        finding.evidence.append(divergence)
+    finding.evidence += [
+        f"the fault `{fault.kind}` on {fault.target} had fired: {fault.effect}"
+        for fault in history.of(FaultFired)
+        if fault.target not in finding.message
+    ]
+    effects: dict[str, list[int]] = {}
+    for casualty in wreck.casualties:
+        is_the_finding = finding.kind == "rank-failed" and casualty is wreck.first
+        is_only_a_parent = casualty.cause == "secondary" and casualty.process.role == "starter"
+        if casualty.actor.rank is not None and not is_the_finding and not is_only_a_parent:
+            effects.setdefault(casualty.describe(history), []).append(casualty.actor.rank)
+    finding.consequences = [f"{name_ranks(ranks)} {what}" for what, ranks in effects.items()][:_MAX_CONSEQUENCES]
+    return finding
+
+
+def _why_untested(scenario: Scenario, history: History, job: str) -> list[str]:
+    settings = scenario.jobs[job]
+    if settings.background:
+        return []
+    if history.run.gpus == "none" and (reason := idle_for_want_of_gpu(history, job, independent=settings.independent)):
+        return [reason]
+    planned = sum(map(len, history.planned_ranks(job).values()))
+    connections = [each for each in history.of(Dialled) if each.outcome == "connected"] + history.of(Joined)
+    has_connected = any((actor := history.actor(each)).job == job and actor.role != "launcher" for each in connections)
+    if planned < 2 or settings.independent or has_connected:
+        return []
+    if not history.run.watched:
+        return [f"with the watcher off, the lab cannot tell whether the ranks of {job} ever connected"]
+    return [
+        f"the {planned} ranks of {job} never connected to anything, so nothing distributed was tested. Check that "
+        "the script sets itself up from the launcher's variables, or say `independent: true` if it is meant to"
+    ]
+
+
+def _internet_notes(history: History, job: str) -> list[Note]:
+    notes: dict[str, Note] = {}
+    for event, host in outside_contacts(history):
+        stack = event.stack if isinstance(event, Dialled) else []
+        # Libraries' own probes get no note: only the standard library may lie between the job's line and the dial.
+        is_jobs_own = history.user_frame(stack) and not any("-packages/" in frame[0] for frame in stack)
+        if is_jobs_own and (actor := history.actor(event)).job == job:
+            message = f"{actor} tried to reach {host}{at(history.source(stack))}; nodes have no route out"
+            notes.setdefault(host, Note(kind="no-internet", message=message, job=job, ranks=ranks_of([actor])))
+    return list(notes.values())
+
+
+def _restart_notes(history: History, job: str) -> list[Note]:
+    notes = []
+    for attempt in range(history.roster.last_attempt(job)):
+        ranks = history.ranks_of(job, attempt)
+        faults = [fault for rank in ranks if (fault := history.was_killed(rank))]
+        errors: list[Raised] = sorted((rank.raised for rank in ranks if rank.raised), key=lambda each: each.time)
+        if faults:
+            why = f"after the fault `{faults[0].kind}` on {faults[0].target}"
+        elif errors:
+            why = f"after {history.actor(errors[0])} raised {errors[0].type}{at(history.source(errors[0].stack))}"
+        elif any(rank.exit and rank.exit.status for rank in ranks):
+            why = "after its ranks had failed or were stopped"
+        else:
+            continue
+        notes.append(Note(kind="restart", message=f"attempt {attempt} of {job} was restarted {why}", job=job))
+    return notes
+
+
+def _account_for_skipped_jobs(scenario: Scenario, history: History, outcome: Outcome) -> None:
+    for job, settings in scenario.jobs.items():
+        if (ending := history.ending(job)) and ending.how == "skipped" and not settings.background:
+            if outcome.findings:
+                outcome.findings[-1].consequences.append(f"the job {job} never started")
+            elif not outcome.unknown:
+                outcome.unknown.append(f"the job {job} never started, because {settings.after} did not become ready")

@@ -1,0 +1,7 @@
+"""The `distlab` command."""
+
+
+def main() -> None:
+    from distlab.cli.app import main
+
+    main()

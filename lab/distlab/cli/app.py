@@ -1,0 +1,76 @@
+"""The list of commands, and what they all do with errors and signals."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import signal
+import sys
+
+import typer
+
+from distlab.errors import LabError, ScenarioError
+
+# Each is a function in the module of this package that has its name.
+COMMANDS = ("run", "check")
+
+# Those that take a COMMAND of the user's after `--`.
+_TAKING_A_COMMAND = ("run", "hunt", "shell", "init")
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """With `only`, the other commands' modules are not even imported, which keeps start-up short."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.callback()
+    def distlab(
+        version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
+    ) -> None:
+        """Run a distributed training job on a simulated cluster, and learn what would go wrong on a real one."""
+
+    for name in [only] if only in COMMANDS else COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"distlab.cli.{name}"), f"{name}_command"))
+    return app
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"distlab {version('distlab')}")
+        raise typer.Exit
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    arguments, command = sys.argv[1:], []
+    if "--" in arguments and arguments[0] in _TAKING_A_COMMAND:
+        split = arguments.index("--")
+        arguments, command = arguments[:split], arguments[split + 1 :]
+    try:
+        # The user's COMMAND travels as the context's `obj`, so that no word of it is read as an option.
+        build_app(arguments[0] if arguments else None)(arguments, prog_name="distlab", obj=command)
+    except (ScenarioError, LabError) as error:
+        from distlab.report.text import for_log
+
+        print("\n".join(for_log(line, "utf-8") for line in f"distlab: {error}".splitlines()), file=sys.stderr)
+        sys.exit(2 if isinstance(error, ScenarioError) else 3)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(3)
+    except Exception:
+        # Status 1 would say that the job failed.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(3)

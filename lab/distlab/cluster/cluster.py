@@ -1,0 +1,107 @@
+"""Brings a planned cluster up on a runtime, and takes it down."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from distlab.cluster.connection import Connection
+from distlab.cluster.copying import copy_entry, copy_folder
+from distlab.cluster.node_settings import Wiring, settings_by_node
+from distlab.runtimes.base import ClusterPlan, Disk, Runtime
+from distlab.runtimes.scratch import Scratch
+from distlab.scenario.patterns import is_within
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that goes into making a cluster. Runs with equal blueprints can use one in turn."""
+
+    plan: ClusterPlan
+    wiring: Wiring
+    home: str
+    files: tuple[str, ...] = ()
+    """Single files of the caller's that every node gets a copy of."""
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not leave half a cluster behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    previous = {each: signal.signal(each, lambda n, _: caught.append(n)) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
+class Cluster:
+    def __init__(self, runtime: Runtime, blueprint: Blueprint) -> None:
+        """Raises LabError if the runtime cannot make the nodes, and then leaves nothing behind."""
+        self.runtime = runtime
+        self.blueprint = blueprint
+        self.plan = plan = blueprint.plan
+        self._undo = contextlib.ExitStack()
+        try:
+            scratch = Scratch(outside_of=[disk.seed for disk in plan.disks if disk.seed])
+            self._undo.callback(scratch.remove)
+            nodes = runtime.start(plan, scratch)
+            self._undo.callback(nodes.remove)
+            self.addresses = nodes.addresses
+            self.connection = Connection(nodes.streams)
+            self._undo.callback(self.connection.close)
+            greetings = self.connection.ask_each(
+                "set_up", settings_by_node(plan, nodes, blueprint.wiring, blueprint.home)
+            )
+            empty = {path for greeting in greetings.values() for path in greeting.get("unseeded", [])}
+            self.copied = [disk for disk in plan.disks if disk in nodes.unseeded or disk.path in empty]
+            self._warm_up()
+            self._copy_in()
+        except BaseException:
+            self.close()
+            raise
+
+    def _warm_up(self) -> None:
+        if templates := self.plan.templates:
+            for index, node in enumerate(self.plan.nodes):
+                # Forks of one interpreter hash strings alike, so no cluster has fewer than two.
+                slots = [index % templates.count] if len(self.plan.nodes) > 1 else list(range(templates.count))
+                request = {
+                    "argv": templates.argv,
+                    "env": dict(templates.variables),
+                    "cwd": "/",
+                    "slots": slots,
+                }
+                self.connection.tell(node, "warm_up", **request)  # type: ignore[arg-type]
+
+    def _copy_in(self) -> None:
+        nodes = list(self.plan.nodes)
+        for disk in self.copied:
+            assert disk.seed is not None
+            left_out = {*disk.hidden, *self._mounted_inside(disk)}
+            copy_folder(self.connection, nodes[:1] if disk.shared else nodes, disk.seed, disk.path, left_out)
+        for path in self.blueprint.files:
+            copy_entry(self.connection, nodes, os.path.realpath(path), path)
+
+    def _mounted_inside(self, disk: Disk) -> list[str]:
+        paths = [other.path for other in self.plan.disks] + [path for _, path in self.plan.system.read_only]
+        return [os.path.relpath(path, disk.path) for path in paths if is_within(path, disk.path)]
+
+    def reset(self) -> bool:
+        """Undoes the last run. False if it changed what cannot be put back, and the cluster is spent."""
+        self.connection.on_message = lambda *_: None
+        return all(reply["is_clean"] for reply in self.connection.ask_all(self.plan.nodes, "reset").values())
+
+    def close(self) -> None:
+        with _uninterrupted():
+            self._undo.close()

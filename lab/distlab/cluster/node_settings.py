@@ -1,0 +1,106 @@
+"""What each agent is told at the start: its user, its files under /etc, and its network."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import shlex
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from distlab.agent.names import ADDRESS as NAME_SERVER
+from distlab.agent.places import BIN
+from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses
+from distlab.runtimes.namespaces.advice import read_setting
+from distlab.scenario.patterns import is_within
+
+_DEAD_SUBNET = "10.76.0.0"
+_PID_STRIDE, _PID_SPAN = 211, 6000
+# The kernel's default. The neighbour table is one for all namespaces, and only static entries escape it.
+_NEIGHBOUR_LIMIT = 1024
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """The conditions that are built into nodes, and so tell one cluster from another."""
+
+    relayed: frozenset[str] = frozenset()
+    has_second_nic: bool = False
+    own_name: str = "address"
+    """What a node's own name resolves to: "address", "loopback" or "dead"."""
+    resolves_peers: bool = True
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "user"
+
+
+def dead_addresses(plan: ClusterPlan, wiring: Wiring) -> dict[str, str]:
+    return node_addresses(_DEAD_SUBNET, plan.nodes) if wiring.has_second_nic else {}
+
+
+def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str) -> dict[str, dict[str, Any]]:
+    uid, gid = (0, 0) if nodes.has_own_root else (os.getuid(), os.getgid())
+    owned, sealed = _permissions(plan, home)
+    common = {"uid": uid, "gid": gid, "groups": os.getgroups(), "owned": owned, "sealed": sealed}
+    files = _common_files(plan, uid, gid, home)
+    dead = dead_addresses(plan, wiring)
+    count = len(plan.nodes)
+    is_crowded = count * count > (read_setting("net.ipv4.neigh.default.gc_thresh3") or _NEIGHBOUR_LIMIT) // 2
+    settings = {}
+    for index, node in enumerate(plan.nodes):
+        address = nodes.addresses[node]
+        network = {
+            "address": address,
+            "prefix": PREFIX_LENGTH,
+            "seed": index,
+            "relay": node in wiring.relayed,
+        }
+        network["dead_address"] = dead.get(node)
+        network["neighbours"] = [each for each in nodes.addresses.values() if each != address] if is_crowded else []
+        own_files = {"/etc/hostname": f"{node}\n", "/etc/hosts": _hosts(node, nodes.addresses, dead, wiring)}
+        settings[node] = {**common, "node": node, "network": network, "files": files | own_files}
+        settings[node]["pids_to_skip"] = index * _PID_STRIDE % _PID_SPAN
+    return settings
+
+
+def _hosts(node: str, addresses: dict[str, str], dead: dict[str, str], wiring: Wiring) -> str:
+    known = dict(addresses) if wiring.resolves_peers else {}
+    known[node] = {"address": addresses[node], "loopback": "127.0.1.1", "dead": dead.get(node, "")}[wiring.own_name]
+    lines = ["127.0.0.1 localhost", "::1 ip6-localhost ip6-loopback"]
+    lines += [f"{address} {name}" for name, address in known.items()]
+    # c10d looks its peers up by their IPv6 form, and warns if that fails.
+    lines += [f"::ffff:{address} {name}" for name, address in known.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _common_files(plan: ClusterPlan, uid: int, gid: int, home: str) -> dict[str, str]:
+    name = user_name()
+    files = {
+        "/etc/resolv.conf": f"nameserver {NAME_SERVER}\noptions attempts:1\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "/etc/passwd": f"{name}:x:{uid}:{gid}::{home}:/bin/sh\n" + ("root:x:0:0::/root:/bin/sh\n" if uid else ""),
+        "/etc/group": f"{name}:x:{gid}:\n" + ("root:x:0:\n" if gid else ""),
+    }
+    # For systems on which Python has only the name python3.
+    files[f"{BIN}/python"] = f'#!/bin/sh\nexec {shlex.quote(plan.system.python)} "$@"\n'
+    return files
+
+
+def _permissions(plan: ClusterPlan, home: str) -> tuple[dict[str, int], list[str]]:
+    """The folders that the user owns, and those made only to hold a mount, which the user may not write."""
+    disks = [disk.path for disk in plan.disks]
+    owned = dict.fromkeys(disks, 0o755) | {"/tmp": 0o1777, "/var/tmp": 0o1777}
+    sealed = {"/etc"}
+    seeded = [disk.path for disk in plan.disks if disk.seed]
+    for path in [*disks, *(target for _, target in plan.system.read_only), "/var/tmp"]:
+        for parent in map(str, PurePosixPath(path).parents):
+            if not any(is_within(parent, disk) for disk in disks):
+                sealed.add(parent)
+            elif not any(is_within(parent, disk) and os.path.exists(parent) for disk in seeded):
+                owned.setdefault(parent, 0o755)
+    return owned, [] if plan.system.image else sorted(sealed)

@@ -1,0 +1,1 @@
+"""Conditions and faults, written once above both runtimes."""

@@ -1,0 +1,114 @@
+"""What a launcher is told, and what it may ask for."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from distlab.cluster.connection import Connection
+from distlab.history.history import History
+from distlab.history.roster import Process
+from distlab.jobs.tunnel import Tunnel
+from distlab.scenario.model import Job, Scenario
+
+DEFAULT_MASTER_PORT = 29500
+
+
+@dataclass
+class Start:
+    """A process for the lab to start. It is started again if its node restarts."""
+
+    node: str
+    argv: list[str]
+    identity: dict[str, Any]
+    """The fields of its `Identified` event."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The launcher's variables. The job's own `env` wins over them."""
+    is_command: bool = True
+    """It is the job's command, and so has `$NAME` replaced and may start warm."""
+    cwd: str | None = None
+    is_whole_env: bool = False
+    """`env` is all that it gets, as when it inherits from a process in the cluster."""
+    process: Process | None = None
+    """Set by the lab once it runs."""
+
+
+@dataclass
+class Wait:
+    """Holds back the starts that follow it."""
+
+    what: str
+    is_over: Callable[[], bool]
+
+
+@dataclass
+class Layout:
+    """Where a job runs, and what its launcher may use."""
+
+    name: str
+    scenario: Scenario
+    ranks: dict[str, list[int]]
+    """Each node's ranks, with rank 0's node first."""
+    addresses: dict[str, str]
+    hosts: dict[str, str]
+    """How peers are told to reach each node: by its name, or by its address where names do not resolve."""
+    gpus: dict[str, int]
+    """How many GPUs, real or simulated, each node has."""
+    python: str
+    is_warm: bool
+    history: History
+    connection: Connection
+    start: Callable[[Start], None]
+    """Starts a process outside the order of `Launcher.launch`."""
+
+    @property
+    def job(self) -> Job:
+        return self.scenario.jobs[self.name]
+
+    @property
+    def world(self) -> int:
+        return sum(map(len, self.ranks.values()))
+
+    @property
+    def first_node(self) -> str:
+        return next(iter(self.ranks))
+
+    @property
+    def master(self) -> dict[str, str]:
+        defaults = {"MASTER_ADDR": self.hosts[self.first_node], "MASTER_PORT": str(DEFAULT_MASTER_PORT)}
+        return {name: self.job.env.get(name, default) for name, default in defaults.items()}
+
+    def each_rank(self) -> Iterator[tuple[int, str, int, int]]:
+        """Every rank's node number, node, local rank and rank."""
+        for node_rank, (node, ranks) in enumerate(self.ranks.items()):
+            for local_rank, rank in enumerate(ranks):
+                yield node_rank, node, local_rank, rank
+
+
+class Launcher(ABC):
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    @abstractmethod
+    def launch(self) -> Iterator[Start | Wait]:
+        """The processes to start, in order."""
+
+    def on_output(self, process: Process, lines: list[str]) -> None:  # noqa: B027
+        """One of the job's processes printed these lines."""
+
+    def on_tunnel(self, tunnel: Tunnel) -> bool:
+        """One of the job's processes called the lab. True if the call was for this launcher."""
+        return False
+
+    def is_finished(self, starts: list[Start]) -> bool:
+        """Whether the job's ranks have ended. The launcher's own processes are not waited for."""
+        ranks = [start.process for start in starts if start.identity["role"] in ("rank", "starter")]
+        ranks += self.layout.history.ranks_of(self.layout.name)
+        return all(process is not None and process.exit for process in ranks)
+
+    def is_failing(self, starts: list[Start]) -> bool:
+        """Whether something has gone wrong that nothing will put right."""
+        history = self.layout.history
+        return any(start.process and history.has_failed(start.process) for start in starts)

@@ -1,0 +1,16 @@
+"""The command once per node, for scripts that start their own ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from distlab.launchers.base import Launcher, Start
+
+
+class PerNodeLauncher(Launcher):
+    def launch(self) -> Iterator[Start]:
+        layout = self.layout
+        for node_rank, (node, ranks) in enumerate(layout.ranks.items()):
+            numbers = {"NODE_RANK": node_rank, "NNODES": len(layout.ranks), "NPROC_PER_NODE": len(ranks)}
+            env = {name: str(number) for name, number in numbers.items()} | layout.master
+            yield Start(node, layout.job.argv, {"role": "starter", "rank": ranks[0]}, env)

@@ -1,0 +1,69 @@
+"""Reads a rank's collectives from torch's flight recorder, which also sees those of DDP's backward pass."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import threading
+import time
+from typing import Any
+
+from distlab.probe import channel
+
+# Reading the recorder may take this share of a job's time. It keeps the last 2000 calls in between.
+_TIME_SHARE = 0.003
+_BATCH = 100
+
+
+class Collectives:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._reported: dict[str, int] = {}
+        self._next_due = time.monotonic() + 5
+        self.unfinished: str | None = None
+        """The oldest operation that had not completed at the last reading."""
+
+    def report_if_due(self) -> None:
+        if time.monotonic() >= self._next_due:
+            self.report()
+
+    def report(self) -> None:
+        """Sends the calls made since the last report."""
+        with self._lock:
+            began = time.thread_time()
+            self.unfinished = None
+            calls = [call for dump in ("_dump_fr_trace", "_dump_nccl_trace") for call in self._new_calls(dump)]
+            for start in range(0, len(calls), _BATCH):
+                channel.send("collectives", calls=calls[start : start + _BATCH])
+            self._next_due = time.monotonic() + max(5, (time.thread_time() - began) / _TIME_SHARE)
+
+    def _new_calls(self, dump_name: str) -> list[dict[str, Any]]:
+        # These are private functions, so a torch without them, or with others, costs only this evidence.
+        try:
+            dump = getattr(sys.modules["torch"]._C._distributed_c10d, dump_name)
+            entries = pickle.loads(dump()).get("entries", [])
+            waiting = [_operation(entry) for entry in entries if not entry.get("retired", True)]
+            self.unfinished = self.unfinished or next(iter(waiting), None)
+            fresh = [entry for entry in entries if entry["record_id"] > self._reported.get(dump_name, -1)]
+            if fresh:
+                self._reported[dump_name] = max(entry["record_id"] for entry in fresh)
+            return [_describe(entry) for entry in fresh if not entry.get("is_p2p")]
+        except Exception:
+            return []
+
+
+def _operation(entry: dict[str, Any]) -> str:
+    return str(entry["profiling_name"]).rpartition(":")[2]
+
+
+def _describe(entry: dict[str, Any]) -> dict[str, Any]:
+    frames = [[frame["filename"], frame["line"], frame["name"]] for frame in reversed(entry.get("frames", []))]
+    return {
+        "time": time.monotonic() - (time.time_ns() - entry["time_created_ns"]) / 1e9,
+        "group": str(entry["process_group"][0]),
+        "sequence": entry["collective_seq_id"],
+        "operation": _operation(entry),
+        "shapes": [list(shape) for shape in entry["input_sizes"][:4]],
+        "dtypes": list(entry["input_dtypes"][:4]),
+        "stack": channel.trim_stack(frames),
+    }

@@ -1,0 +1,1 @@
+"""Warm starts: ranks forked from an interpreter that has imported torch already."""

@@ -1,0 +1,118 @@
+"""The warm interpreter. It imports libraries once, and then forks a process for each request on its stdin."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import importlib.util
+import marshal
+import os
+import signal
+import socket
+import sys
+import sysconfig
+from typing import Any, NoReturn
+
+from distlab.agent import kernel, syscalls
+from distlab.probe import channel, startup
+from distlab.probe.warm import fresh, program
+from distlab.probe.warm.likeness import Likeness
+
+_DEFAULT_MODULES = (
+    "numpy.random",
+    "torch",
+    "torch.distributed.run",
+    "torch._dynamo",
+    "distlab.probe.observer",
+    "distlab.probe.gpu_demand",
+    "distlab.probe.replicas",
+    *(f"distlab.probe.gpus.{part}" for part in ("limits", "models", "queries", "streams", "tensors")),
+)
+_NODE_NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC | kernel.NEW_NET
+
+
+def main() -> NoReturn:
+    del sys.path[0]
+    requests = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    likeness = Likeness()
+    with likeness.watching_imports():
+        for name in _DEFAULT_MODULES:
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+        before = dict(os.environ)
+        remarks = [problem for name in sys.argv[1:] if (problem := _import_library(name))]
+    set_by_imports = {name: value for name, value in os.environ.items() if name not in before}
+    # Frozen objects are never visited by the collector, so their pages stay shared between forks.
+    gc.freeze()
+    request, output, gate = _serve(requests, likeness, remarks)
+    requests.close()
+    _become_rank({**request, "env": {**set_by_imports, **request["env"]}}, output, gate)
+
+
+def _import_library(name: str) -> str | None:
+    """Imports an installed library, or says why not. The job's own code must be read afresh each run."""
+    try:
+        spec = importlib.util.find_spec(name.partition(".")[0])
+        place = spec and (spec.origin or next(iter(spec.submodule_search_locations or []), ""))
+        installed = ("-packages/", sysconfig.get_path("stdlib") + "/", "/.distlab/", "built-in", "frozen")
+        if not place or not any(mark in place for mark in installed):
+            return f"{name} was not imported ahead: it is not an installed library"
+        importlib.import_module(name)
+    except Exception as error:
+        return f"{name} was not imported ahead: {type(error).__name__}: {error}"
+    return None
+
+
+def _serve(requests: socket.socket, likeness: Likeness, remarks: list[str]) -> tuple[dict[str, Any], int, int]:
+    """Returns only in a fork that is to run a command."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        data, fds, _, _ = socket.recv_fds(requests, 1 << 20, 2)
+        if not data:
+            os._exit(0)
+        request = marshal.loads(data)
+        if "enter" in request:
+            if _fork_into_node(fds[1], request["enter"]):
+                requests.close()
+                requests.__init__(fileno=fds.pop(0))  # type: ignore[misc]
+        else:
+            reason = likeness.why_not(request["argv"], request["env"], request["cwd"])
+            pid = None if reason else os.fork()
+            if pid == 0:
+                return request, fds[0], fds[1]
+            reply = {"cold": reason} if reason else {"pid": pid}
+            requests.send(marshal.dumps({**reply, "remarks": remarks}, channel.MARSHAL_VERSION))
+        for fd in fds:
+            os.close(fd)
+
+
+def _fork_into_node(node: int, user: tuple[int, int, list[int]]) -> bool:
+    """True in the fork, which is that node's own warm interpreter from then on."""
+    try:
+        kernel.setns(node, kernel.NEW_PID)
+        if os.fork():
+            return False
+    except OSError:
+        # The node has gone already.
+        return False
+    kernel.setns(node, _NODE_NAMESPACES)
+    kernel.become_user(*user)
+    return True
+
+
+def _become_rank(request: dict[str, Any], output: int, gate: int) -> NoReturn:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if not os.read(gate, 1):
+        os._exit(0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    os.close(gate)
+    os.chdir(request["cwd"])
+    fresh.reset_process(request["env"])
+    syscalls.install_filter(request["filter"])
+    startup.install()
+    program.run(request["argv"])

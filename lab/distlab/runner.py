@@ -1,0 +1,281 @@
+"""The one place that joins the parts: scenario, cluster, jobs, history, checks, report."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import secrets
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from distlab.checks.judging import judge
+from distlab.cluster.cluster import Cluster
+from distlab.cluster.disks import callers_home, require_mounts
+from distlab.cluster.gpus import Gpus
+from distlab.cluster.node_settings import dead_addresses
+from distlab.cluster.supply import Supply
+from distlab.cluster.survey import survey_project
+from distlab.disturb.conditions import Surroundings
+from distlab.errors import LabError
+from distlab.history.events import LabTrouble, Reading, Remark, RunStarted
+from distlab.history.folder import RunFolder
+from distlab.history.history import History
+from distlab.history.result import Result, worst
+from distlab.jobs.collecting import collect_files, collect_reads, note_unmounted_paths
+from distlab.jobs.recorder import Recorder
+from distlab.jobs.secrets import Secrets
+from distlab.jobs.stage import Stage
+from distlab.report.progress_base import Progress
+from distlab.runtimes.registry import candidates
+from distlab.scenario.dumping import dump_scenario
+from distlab.scenario.matrix import cells
+from distlab.scenario.model import Scenario
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How to run a scenario, as opposed to what to run."""
+
+    runtime: str | None = None
+    """None means DISTLAB_RUNTIME, or else `auto`."""
+    seed: int | None = None
+    out: Path | None = None
+    watched: bool = True
+    progress: Progress = field(default_factory=Progress)
+    writes_report: bool = True
+    reuses_cluster: bool = False
+    """Allows a warm Docker cluster that an earlier run has used, once that run is undone."""
+    before_jobs: Callable[[Stage], None] | None = None
+    after_jobs: Callable[[Stage], None] | None = None
+    """Called while the cluster is still up, with all but the single-process readings recorded."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, raised again once the cluster is gone and the run folder is complete."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+
+def new_run_path() -> Path:
+    home = Path(".distlab").resolve()
+    with contextlib.suppress(OSError):
+        home.mkdir(exist_ok=True)
+        if not (home / ".gitignore").exists():
+            (home / ".gitignore").write_text("*\n")
+    return home / "runs" / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+class Lab:
+    """Runs scenarios, from any number of threads. Warm interpreters last until it is closed."""
+
+    def __init__(self) -> None:
+        self.supply = Supply()
+
+    def __enter__(self) -> Lab:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.supply.close()
+
+    def run(self, scenario: Scenario, options: RunOptions | None = None) -> Result:
+        """Runs a scenario or each cell of its matrix. Raises ScenarioError only before anything starts."""
+        options = options or RunOptions()
+        candidates(options.runtime)
+        all_cells = cells(scenario)
+        for cell in all_cells:
+            require_mounts(cell.scenario, callers_home())
+        folder = RunFolder.create(options.out or new_run_path())
+        options = dataclasses.replace(
+            options, seed=secrets.randbelow(1_000_000) if options.seed is None else options.seed
+        )
+        if not scenario.matrix:
+            return _Run(self.supply, scenario, options, folder, folder.path).to_result()
+        folder.scenario_file.write_text(dump_scenario(scenario), encoding="utf-8")
+        results: list[Result] = []
+        try:
+            for cell in all_cells:
+                options.progress.stage(f"cell {cell.name}")
+                run = _Run(
+                    self.supply,
+                    cell.scenario,
+                    options,
+                    RunFolder.create(folder.cells / cell.name),
+                    folder.path,
+                )
+                results.append(run.to_result(cell.name))
+        except Interrupted as interruption:
+            raise Interrupted(finish_matrix(folder, [*results, interruption.result])) from None
+        return finish_matrix(folder, results)
+
+
+def finish_matrix(folder: RunFolder, results: list[Result]) -> Result:
+    from distlab.report.html import write_matrix_report
+
+    first = results[0]
+    result = Result(
+        verdict=worst(each.verdict for each in results), runtime=first.runtime, seed=first.seed, cells=results
+    )
+    result.folder, result.seconds = str(folder.path), sum(each.seconds or 0 for each in results)
+    result.warm, result.gpus, result.interrupted = first.warm, first.gpus, results[-1].interrupted
+    folder.write_result(result)
+    write_matrix_report(folder, result)
+    return result
+
+
+class _Run:
+    def __init__(self, supply: Supply, scenario: Scenario, options: RunOptions, folder: RunFolder, top: Path) -> None:
+        self._supply = supply
+        self._scenario = scenario
+        self._options = options
+        self._folder = folder
+        self._top_folder = top
+        self._recorder = Recorder(folder, Secrets(scenario), options.progress)
+        self.history = self._recorder.history
+
+    def to_result(self, cell: str | None = None) -> Result:
+        folder, was_interrupted = self._folder, False
+        folder.scenario_file.write_text(dump_scenario(self._scenario), encoding="utf-8")
+        try:
+            self._perform("main")
+            self._run_references()
+        except KeyboardInterrupt:
+            was_interrupted = True
+            self._note_trouble("the run was interrupted")
+        except LabError as error:
+            self._note_trouble(str(error))
+        except OSError as error:
+            self._note_trouble(f"the lab could not go on: {error}")
+        except Exception:
+            self._note_trouble(f"the lab crashed; please report this.\n{traceback.format_exc()}")
+        try:
+            self._recorder.close()
+        except OSError as error:
+            self.history.add(LabTrouble(reason=f"the run folder could not be written: {error.strerror}"))
+        result = judge(self._scenario, self.history)
+        result.folder, result.cell, result.interrupted = str(folder.path), cell, was_interrupted
+        result.seed, result.seconds = self._options.seed, round(self._recorder.now(), 3)
+        self._store(result)
+        if was_interrupted:
+            raise Interrupted(result)
+        return result
+
+    def _note_trouble(self, reason: str) -> None:
+        # The history in memory has it even if the disk is full.
+        with contextlib.suppress(OSError):
+            self._recorder.add(LabTrouble(reason=reason))
+
+    def _store(self, result: Result) -> None:
+        try:
+            self._folder.write_result(result)
+            if self._options.writes_report:
+                from distlab.report.html import write_report
+
+                write_report(self._folder, self._scenario, self.history, result)
+        except OSError as error:
+            run = result.check("run")
+            run.verdict, result.verdict = worst([run.verdict, "unknown"]), worst([result.verdict, "unknown"])
+            run.reason = run.reason or f"the run folder could not be written: {error.strerror}"
+
+    def _perform(self, run_name: str) -> None:
+        scenario, options, recorder = self._scenario, self._options, self._recorder
+        if scenario.warm and not options.watched:
+            recorder.add(Remark(kind="cold-start", message="started cold: a warm start needs the watcher"))
+            scenario = scenario.model_copy(update={"warm": False})
+        surroundings = Surroundings(scenario, options.seed or 0)
+        survey = survey_project(scenario.project)
+        options.progress.stage(f"starting {scenario.cluster.nodes} node{'s' * (scenario.cluster.nodes > 1)}")
+        run_folders = [*survey.run_folders, str(self._top_folder)]
+        cluster, gpus = self._supply.acquire(
+            scenario, options.runtime, surroundings.wiring, run_folders, survey.fingerprint
+        )
+        is_reusable = False
+        try:
+            recorder.add(self._describe(cluster, gpus, survey.fingerprint))
+            if gpus.remark:
+                recorder.add(Remark(kind="gpus", message=gpus.remark))
+            stage = Stage(scenario, cluster, surroundings, gpus, recorder)
+            if options.before_jobs:
+                options.before_jobs(stage)
+            stage.run_jobs()
+            self._collect(stage, run_name)
+            if options.after_jobs:
+                options.after_jobs(stage)
+            is_reusable = options.reuses_cluster and not scenario.checks.metrics and not scenario.faults
+        finally:
+            self._supply.release(cluster, survey.fingerprint, is_reusable)
+
+    def _describe(self, cluster: Cluster, gpus: Gpus, fingerprint: str) -> RunStarted:
+        plan = cluster.plan
+        return RunStarted(
+            started_at=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+            runtime=cluster.runtime.name,
+            seed=self._options.seed or 0,
+            project=self._scenario.project,
+            home=cluster.blueprint.home,
+            addresses=cluster.addresses,
+            dead_addresses=dead_addresses(plan, cluster.blueprint.wiring),
+            shared=[disk.path for disk in plan.disks if disk.shared],
+            private=[disk.path for disk in plan.disks if not disk.shared],
+            gpus=gpus.mode,
+            warm=plan.templates is not None,
+            watched=self._options.watched,
+            libraries=list(plan.system.libraries),
+            fingerprint=fingerprint,
+        )
+
+    def _collect(self, stage: Stage, run_name: str) -> None:
+        scenario, cluster, recorder = self._scenario, stage.cluster, self._recorder
+        collect_reads(cluster, recorder)
+        collect_files(scenario, cluster, recorder, self._folder)
+        note_unmounted_paths(cluster, recorder)
+        if not scenario.checks.metrics:
+            return
+        from distlab.readers.gather import gather_readings
+
+        def ask_node(node: str, module: str, request: dict[str, Any]) -> dict[str, Any]:
+            environment = stage.node_environment(node) | {"DISTLAB_PROBE": "off"}
+            command = {"argv": [cluster.plan.system.python, "-m", module], "env": environment, "cwd": "/"}
+            reply = cluster.connection.ask(node, "run", json.dumps(request).encode(), **command)
+            try:
+                return dict(json.loads(reply["out"]))
+            except ValueError:
+                raise LabError(f"the metric reader on {node} failed: {reply['err'].strip()[-500:]}") from None
+
+        recorder.logs.close()
+        for reading in gather_readings(scenario, self.history, recorder.logs.lines, ask_node, run_name):
+            recorder.add(reading)
+
+    def _run_references(self) -> None:
+        """The one-rank runs that `single_process` compares with."""
+        if not self._scenario.checks.metrics or not _has_succeeded(self._scenario, self.history):
+            return
+        from distlab.readers.reference import reference_runs
+
+        quiet = dataclasses.replace(self._options, progress=Progress(), before_jobs=None, after_jobs=None)
+        while wanted := reference_runs(self._scenario, self.history):
+            for name, scenario in wanted.items():
+                self._options.progress.stage("running the job as one process, to compare")
+                folder = RunFolder.create(self._folder.path / "references" / name)
+                reference = _Run(self._supply, scenario, quiet, folder, self._top_folder)
+                with contextlib.closing(reference._recorder):
+                    reference._perform(name)
+                if not _has_succeeded(scenario, reference.history):
+                    reason = f"the job failed as one process, so there is nothing to compare with; see {folder.logs}"
+                    self._recorder.add(LabTrouble(check="metrics", reason=reason))
+                    return
+                for reading in reference.history.of(Reading):
+                    self._recorder.add(dataclasses.replace(reading))
+
+
+def _has_succeeded(scenario: Scenario, history: History) -> bool:
+    endings = [history.ending(job) for job in scenario.jobs]
+    return all(ending and ending.how in ("finished", "until", "stopped") for ending in endings)

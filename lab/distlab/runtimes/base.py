@@ -1,0 +1,117 @@
+"""What a runtime is asked for, and what it hands back."""
+
+from __future__ import annotations
+
+import ipaddress
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from distlab.runtimes.scratch import Scratch
+
+PACKAGE_FOLDER = Path(__file__).resolve().parent.parent
+PREFIX_LENGTH = 21
+SHARED_MEMORY_BYTES = 16 << 30
+
+
+@dataclass(frozen=True)
+class System:
+    """The programs that a node sees: the caller's own, or an image's."""
+
+    python: str
+    read_only: tuple[tuple[str, str], ...] = ()
+    """Pairs of a path of the caller's and its place in the node."""
+    links: tuple[tuple[str, str], ...] = ()
+    """Pairs of a place in the node and the link's target, such as /bin and usr/bin."""
+    import_path: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Disk:
+    """A writable folder: one for each node, or one for them all."""
+
+    path: str
+    seed: str | None = None
+    """The caller's folder that it starts as, copy-on-write."""
+    shared: bool = False
+    hidden: tuple[str, ...] = ()
+    """Paths in the seed, relative to it, that the disk starts without."""
+
+
+@dataclass(frozen=True)
+class Templates:
+    """The warm interpreters that ranks are to be forked from."""
+
+    argv: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+    count: int
+
+
+@dataclass(frozen=True)
+class ClusterPlan:
+    nodes: tuple[str, ...]
+    system: System
+    disks: tuple[Disk, ...]
+    gpus: tuple[tuple[str, ...], ...] = ()
+    """The machine's GPUs that each node gets, if any node gets one."""
+    templates: Templates | None = None
+
+
+class Stream(Protocol):
+    def read(self) -> bytes:
+        """Blocks for the next bytes. Empty once the agent is gone."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class Nodes:
+    streams: dict[str, Stream]
+    addresses: dict[str, str]
+    remove: Callable[[], None]
+    """Ends every process and removes all that was made."""
+    unseeded: list[Disk] = field(default_factory=list)
+    """Disks that start empty, and need a copy of their seed. Agents may name more in their greeting."""
+    has_own_root: bool = False
+    """The engine maps the nodes' root to the caller, so jobs run as root."""
+
+
+class Runtime(ABC):
+    name: ClassVar[str]
+    is_worth_reusing: ClassVar[bool] = False
+    """Whether warm clusters cost so much to make that a lab keeps them for its next run."""
+
+    @abstractmethod
+    def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
+        """Raises LabError, with the cause and the cure, and then leaves nothing behind."""
+
+    def image_system(self, image: str | None, build: str | None) -> System:
+        """What the nodes see of an image, which is built first if `build` names a Dockerfile."""
+        from distlab.errors import LabError
+
+        raise LabError("an image needs the docker runtime")
+
+    def remove_leftovers(self) -> list[str]:
+        """Removes what this user's dead runs left in the runtime, and names it."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        """Ends whatever the runtime keeps between clusters."""
+
+
+def node_addresses(subnet: str, nodes: tuple[str, ...]) -> dict[str, str]:
+    first = ipaddress.IPv4Address(subnet) + 10
+    return {node: str(first + index) for index, node in enumerate(nodes)}
+
+
+def mount_order(plan: ClusterPlan) -> list[Disk | tuple[str, str]]:
+    """Disks and read-only paths, each after whatever holds it."""
+    mounts: list[Disk | tuple[str, str]] = [*plan.system.read_only, *plan.disks]
+    return sorted(mounts, key=lambda mount: (mount.path if isinstance(mount, Disk) else mount[1]).count("/"))

@@ -1,0 +1,1 @@
+"""Nodes that are Docker containers. Nothing is pulled, and no container is privileged."""

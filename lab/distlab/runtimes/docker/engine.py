@@ -1,0 +1,91 @@
+"""Reaching the Docker engine, and the labels that mark what a run made in it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+
+from distlab.errors import LabError
+from distlab.runtimes.scratch import Scratch, is_alive
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+ENGINE_ERRORS = (DockerException, OSError)
+_WORKERS = 16
+_RUN_LABEL, _OWNER_LABEL, _SCRATCH_LABEL = "distlab.run", "distlab.owner", "distlab.scratch"
+
+
+def connect() -> Any:
+    """The SDK's low-level client, which makes one request where the high-level one makes several."""
+    try:
+        return docker.from_env(max_pool_size=_WORKERS).api
+    except ENGINE_ERRORS as error:
+        where = os.environ.get("DOCKER_HOST", "the default socket")
+        if "Permission denied" in str(error):
+            raise LabError(f"this user may not use the engine at {where}; join the `docker` group") from None
+        raise LabError(f"no engine answers at {where}; install Docker and start it, or set DOCKER_HOST") from None
+
+
+def explain(error: Exception) -> str:
+    return str(error.explanation) if isinstance(error, APIError) else f"the engine stopped answering ({error})"
+
+
+def in_parallel(action: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Returns or raises only when no call is under way, so that what follows can clean up after them all."""
+    pool = ThreadPoolExecutor(_WORKERS)
+    try:
+        return list(pool.map(action, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _owner() -> str:
+    return f"{os.getuid()}@{socket.gethostname()}"
+
+
+def labels_of(scratch: Scratch) -> dict[str, str]:
+    return {_RUN_LABEL: scratch.id, _OWNER_LABEL: _owner(), _SCRATCH_LABEL: str(scratch.path)}
+
+
+def remove_run(api: Any, scratch: Scratch) -> None:
+    _remove_labelled(api, f"{_RUN_LABEL}={scratch.id}", lambda _: True)
+
+
+def remove_dead_runs(api: Any) -> list[str]:
+    return _remove_labelled(
+        api, f"{_OWNER_LABEL}={_owner()}", lambda labels: not is_alive(Path(labels[_SCRATCH_LABEL]))
+    )
+
+
+def _remove_labelled(api: Any, label: str, is_chosen: Callable[[dict[str, str]], bool]) -> list[str]:
+    def chosen(found: list[dict[str, Any]] | None) -> list[dict[str, Any]]:
+        return [each for each in found or [] if is_chosen(each["Labels"])]
+
+    def remove_container(container: dict[str, Any]) -> str:
+        try:
+            api.remove_container(container["Id"], v=True, force=True)
+        except APIError:
+            # The engine is removing it already, because its agent has exited.
+            with contextlib.suppress(NotFound):
+                api.wait(container["Id"], timeout=60, condition="removed")
+        return f"container {container['Names'][0].lstrip('/')}"
+
+    def remove_named(kind_and_name: tuple[str, str]) -> str:
+        kind, name = kind_and_name
+        with contextlib.suppress(NotFound):
+            getattr(api, f"remove_{kind}")(name)
+        return f"{kind} {name}"
+
+    filters = {"label": label}
+    removed = in_parallel(remove_container, chosen(api.containers(all=True, filters=filters)))
+    networks = [("network", each["Name"]) for each in chosen(api.networks(filters=filters))]
+    volumes = [("volume", each["Name"]) for each in chosen(api.volumes(filters=filters)["Volumes"])]
+    return removed + in_parallel(remove_named, networks + volumes)

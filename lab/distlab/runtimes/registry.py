@@ -1,0 +1,31 @@
+"""The runtimes by name. Each is imported only when it is tried."""
+
+from __future__ import annotations
+
+import importlib
+import os
+
+from distlab.errors import ScenarioError
+from distlab.runtimes.base import Runtime
+
+RUNTIMES = {
+    "docker": "distlab.runtimes.docker.runtime:DockerRuntime",
+    "namespaces": "distlab.runtimes.namespaces.runtime:NamespacesRuntime",
+}
+
+
+def make_runtime(name: str) -> Runtime:
+    module, _, kind = RUNTIMES[name].partition(":")
+    runtime: Runtime = getattr(importlib.import_module(module), kind)()
+    return runtime
+
+
+def candidates(choice: str | None, is_warm: bool = False) -> list[str]:
+    """The runtimes to try, in order."""
+    name = choice or os.environ.get("DISTLAB_RUNTIME") or "auto"
+    if name == "auto":
+        return list(reversed(RUNTIMES) if is_warm else RUNTIMES)
+    if name not in RUNTIMES:
+        where = "" if choice else " in DISTLAB_RUNTIME"
+        raise ScenarioError(f"unknown runtime {name!r}{where}; choose auto, {' or '.join(RUNTIMES)}")
+    return [name]
