@@ -49,7 +49,7 @@ def excuse(wreck: Wreck) -> str | None:
         for each in history.of(NotMounted):
             if each.path == named or (named is None and any(each.path in error for error in first.errors)):
                 mount = each.mount if each.mount.startswith("~") and " " not in each.mount else shlex.quote(each.mount)
-                return f"{first.actor} wanted {each.path}, which this machine has and the nodes do not; pass --mount {mount}"
+                return f"{first.actor} wanted {each.path}, which you have and the nodes lack; pass --mount {mount}"
     for event, host in outside_contacts(history):
         is_current = not wreck.is_stuck or wreck.ending.time - event.time < _STILL_TRYING_S
         if is_current and wreck.ending.how != "stalled" and _is_internet(host) and is_to_blame(wreck, event):

@@ -46,7 +46,7 @@ def _cure(history: History, path: str) -> str:
         folder = "~" + folder[len(history.run.home) :] if is_within(folder, history.run.home) else folder
     else:
         folder = short.partition("/")[0] if "/" in short else "."
-    return f"if the real cluster shares that folder, pass --shared {shlex.quote(folder)}; else send the data through a collective"
+    return f"pass --shared {shlex.quote(folder)} if the real cluster shares it; else send the data in a collective"
 
 
 def missing_on_node(wreck: Wreck) -> Finding | None:

@@ -194,8 +194,8 @@ def unreachable(wreck: Wreck) -> Finding | None:
     why, fix = _why_unanswered(history, dial)
     diallers = [history.actor(each) for each in dials]
     details = {"port": dial.port, "source": history.source(dial.stack), "fix": fix, "time": dial.time}
-    details["evidence"] = [_describe_dial(history, each) for each in dials if each is not dial][:5]
-    return wreck.finding("unreachable", f"{_describe_dial(history, dial)}: {why}", diallers, **details)
+    others = [_describe_dial(history, each) for each in dials if each is not dial][:5]
+    return wreck.finding("unreachable", f"{_describe_dial(history, dial)}: {why}", diallers, evidence=others, **details)
 
 
 def _host_is_absent(wreck: Wreck, dial: Dialled) -> bool:

@@ -13,7 +13,7 @@ import typer
 from distlab.errors import LabError, ScenarioError
 
 # Each is a function in the module of this package that has its name.
-COMMANDS = ("run", "check")
+COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "init", "list", "schema", "doctor", "clean")
 
 # Those that take a COMMAND of the user's after `--`.
 _TAKING_A_COMMAND = ("run", "hunt", "shell", "init")

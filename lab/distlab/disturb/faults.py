@@ -153,7 +153,7 @@ class Faults:
         self._stage.recorder.add(FaultHealed(index=pending.index, kind=fault.kind, effect=effect))
 
     def _fill_disk(self, fault: Fault, is_full: bool) -> str:
-        node = self._stage.surroundings.node_or_last(fault.disk_full and fault.disk_full.node)
+        node = self._stage.surroundings.node_or_last(fault.disk_full.node if fault.disk_full else None)
         self._stage.connection.ask(node, "fill_disk", full=is_full)
         return node
 

@@ -95,20 +95,21 @@ class JobRun:
     def has_starts_to_come(self) -> bool:
         return bool(self._deferred)
 
-    def environment(self, node: str, launchers: dict[str, str]) -> dict[str, str]:
-        return job_environment(self.job, self._stage.node_environment(node) | launchers)
+    def _environment(self, node: str, launchers: dict[str, str]) -> dict[str, str]:
+        variables = self._stage.node_environment(node) | launchers
+        variables["DISTLAB_PROBES"] = " ".join([variables["DISTLAB_PROBES"], *self.launcher.probes])
+        return job_environment(self.job, variables)
 
     def _spawn(self, start: Start) -> None:
         stage = self._stage
-        is_torchrun = "DISTLAB_OWN_TORCHRUN" in start.env
         request: dict[str, Any] = {
             "job": self.name,
             "argv": start.argv,
-            "env": start.env if start.is_whole_env else self.environment(start.node, start.env),
+            "env": start.env if start.is_whole_env else self._environment(start.node, start.env),
             "cwd": start.cwd or stage.scenario.project,
             "identity": start.identity,
             "expand": start.is_command and not start.is_whole_env,
-            "warm": stage.is_warm and (start.is_command or is_torchrun),
+            "warm": stage.is_warm and start.may_be_warm,
         }
         processes = self._recorder.history.roster.processes
         stage.connection.tell(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from distlab.cluster.connection import Connection
 from distlab.history.history import History
@@ -27,7 +27,8 @@ class Start:
     env: dict[str, str] = field(default_factory=dict)
     """The launcher's variables. The job's own `env` wins over them."""
     is_command: bool = True
-    """It is the job's command, and so has `$NAME` replaced and may start warm."""
+    """It is the job's command, and so has `$NAME` replaced."""
+    may_be_warm: bool = True
     cwd: str | None = None
     is_whole_env: bool = False
     """`env` is all that it gets, as when it inherits from a process in the cluster."""
@@ -88,6 +89,9 @@ class Layout:
 
 
 class Launcher(ABC):
+    probes: ClassVar[tuple[str, ...]] = ()
+    """Modules whose `install()` runs at the start of each of the job's Python processes."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
 

@@ -18,8 +18,8 @@ def when_imported(name: str, patch: Callable[[Any], None]) -> None:
         patch(sys.modules[name])
         return
     _waiting.setdefault(name, []).append(patch)
-    if _Finder not in sys.meta_path:  # type: ignore[comparison-overlap]
-        sys.meta_path.insert(0, _Finder)  # type: ignore[arg-type]
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
 
 
 class _Finder:
@@ -28,7 +28,7 @@ class _Finder:
         if name not in _waiting:
             return None
         for finder in sys.meta_path:
-            find = None if finder is _Finder else getattr(finder, "find_spec", None)  # type: ignore[comparison-overlap]
+            find = None if finder is _Finder else getattr(finder, "find_spec", None)
             spec = find(name, path, target) if find else None
             if spec is not None:
                 if spec.loader is not None:

@@ -112,7 +112,7 @@ class Observer:
 
     def _report_wait(self) -> None:
         calls = _distributed_calls(self._frame())
-        token = None
+        token: object = None
         if calls and any(frame.f_code.co_name in _RENDEZVOUS for frame in calls):
             # A rendezvous polls, so it moves bytes and changes lines while it gets nowhere.
             token = ("rendezvous", _place(calls[-1].f_back))

@@ -112,7 +112,8 @@ def _start_cluster(scratch: str, line: socket.socket, templates: dict[str, list[
     fds: list[int] = []
     if wanted := plan.get("templates"):
         count = wanted.pop("count")
-        running = templates[key] = templates.pop(key := json.dumps(wanted), [])
+        key = json.dumps(wanted)
+        running = templates[key] = templates.pop(key, [])
         running += [_start_template(wanted) for _ in range(count - len(running))]
         fds = [template.fileno() for _, template in running]
         if len(templates) > _TEMPLATE_SETS_KEPT:

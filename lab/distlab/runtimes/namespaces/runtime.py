@@ -69,7 +69,7 @@ class NamespacesRuntime(Runtime):
                 # No variable of the caller's may be in the memory of what becomes the nodes' process 1.
                 # In a session of its own, Ctrl-C reaches only the lab, which then takes things down in order.
                 process = subprocess.Popen(
-                    command, stdin=theirs, stdout=subprocess.DEVNULL, env={}, cwd="/", start_new_session=True
+                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env={}, cwd="/", start_new_session=True
                 )
             self._keeper = process, ours
             if (greeting := ours.recv(1 << 16)) != b"ready":
