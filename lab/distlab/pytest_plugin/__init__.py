@@ -1,1 +1,102 @@
-"""Scenario files as tests, the `lab` fixture, and tests that run on every rank."""
+"""The pytest plugin. Every pytest run loads this module, so it imports the rest only when that is used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from distlab.pytest_plugin.fixture import LabFixture
+    from distlab.pytest_plugin.runs import Runs
+
+RUNS: pytest.StashKey[Runs] = pytest.StashKey()
+CURRENT_ITEM: pytest.StashKey[pytest.Item] = pytest.StashKey()
+RECORDS: pytest.StashKey[list[dict[str, Any]]] = pytest.StashKey()
+"""An item's runs that are in no report yet."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("distlab", "distributed tests on a simulated cluster")
+    group.addoption(
+        "--distlab-runtime", choices=("auto", "docker", "namespaces"), help="default: DISTLAB_RUNTIME, or else auto"
+    )
+    group.addoption("--distlab-out", metavar="DIR", help="where run folders go; default: .distlab/runs")
+    group.addoption("--distlab-warm", action="store_true", help="fork ranks from an interpreter that has torch loaded")
+    group.addoption("--distlab-seed", type=int, metavar="N", help="fix the lab's own choices")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "distlab(nodes=2, ranks_per_node=1, **options): run the test on every rank")
+    config.addinivalue_line("markers", "distlab_scenario: a test that was collected from a scenario file")
+    config.pluginmanager.register(_Reports(config), "distlab-reports")
+
+
+def _is_run_folder(folder: Path) -> bool:
+    if not os.path.isfile(folder / "scenario.yaml"):
+        return False
+    is_matrix = os.path.isdir(folder / "cells") and any(folder.glob("cells/*/history.jsonl"))
+    return is_matrix or os.path.isfile(folder / "history.jsonl")
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """A run folder holds a scenario, and may hold copies of tests."""
+    return _is_run_folder(collection_path) or None
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not f".{file_path.name}".endswith(".scenario.yaml"):
+        return None
+    if _is_run_folder(file_path.parent) and not parent.session.isinitpath(file_path):
+        return None
+    from distlab.pytest_plugin.scenario_files import ScenarioFile
+
+    return ScenarioFile.from_parent(parent, path=file_path)
+
+
+@pytest.fixture(scope="session")
+def lab(pytestconfig: pytest.Config) -> LabFixture:
+    """Runs scenarios: `lab.run(scenario, **overrides)` returns the result, and does not raise on a fail."""
+    from distlab.pytest_plugin.fixture import LabFixture
+
+    return LabFixture(pytestconfig)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    item.config.stash[CURRENT_ITEM] = item
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if records := item.stash.get(RECORDS, None):
+        from distlab.pytest_plugin.reports import attach_runs
+
+        del item.stash[RECORDS]
+        attach_runs(item, report, records)
+    return report
+
+
+class _Reports:
+    """Gathers the reports that hold runs. Under pytest-xdist, those of all workers reach the controller."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._reports: list[pytest.TestReport] = []
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "distlab_runs") and not hasattr(self._config, "workerinput"):
+            self._reports.append(report)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._reports:
+            from distlab.pytest_plugin.summary import write_summary
+
+            write_summary(terminalreporter, self._reports)

@@ -1,0 +1,72 @@
+"""A scenario file as tests, one for each cell of its matrix."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from distlab.errors import LabError, ScenarioError
+from distlab.history.result import Result
+from distlab.pytest_plugin.runs import Runs, shown
+from distlab.report.text import for_log
+from distlab.report.verdict import verdict_text
+from distlab.report.wording import gist
+from distlab.runner import RunOptions
+from distlab.scenario.matrix import Cell, cells
+
+
+class ScenarioFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            all_cells = cells(Runs.of(self.config).load(self.path))
+        except ScenarioError as error:
+            raise self.CollectError(str(error)) from None
+        name = self.path.name.removesuffix("scenario.yaml").rstrip(".") or self.path.parent.name
+        for cell in all_cells:
+            yield ScenarioTest.from_parent(self, name=f"{name}[{cell.name}]" if cell.name else name, cell=cell)
+
+
+class ScenarioTest(pytest.Item):
+    def __init__(self, *, cell: Cell, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.cell = cell
+        self.add_marker("distlab_scenario")
+
+    def runtest(self) -> None:
+        runs, scenario = Runs.of(self.config), self.cell.scenario
+        try:
+            result = runs.run(scenario, RunOptions(), self.nodeid)
+        except (ScenarioError, LabError) as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        result.cell = self.cell.name or None
+        runs.record(self, scenario, result, is_the_test=True)
+        if result.verdict != "pass":
+            raise NotPassed(result, self._command_for(result))
+
+    def _command_for(self, result: Result) -> str:
+        words = ["distlab", "run", shown(self.path, self.config)]
+        for flag, value in (("--cell", result.cell), ("--runtime", result.runtime), ("--seed", result.seed)):
+            words += [flag, str(value)] if value is not None else []
+        if self.config.getoption("distlab_warm") and self.cell.scenario.warm is True:
+            words.append("--warm")
+        return shlex.join(words)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, NotPassed):
+            return excinfo.value.text
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"scenario {self.name}"
+
+
+class NotPassed(Exception):
+    """A run failed or is unknown, which under pytest is a failure too."""
+
+    def __init__(self, result: Result, reproduce: str) -> None:
+        super().__init__(for_log(gist(result).split("\n")[0]))
+        self.text = verdict_text(result, reproduce=reproduce)

@@ -1,0 +1,72 @@
+"""What is said of the runs once the tests are over, in the terminal and on GitHub."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from distlab.history.result import Result
+from distlab.report.ci import annotations, job_summary
+from distlab.report.text import for_log
+from distlab.report.verdict import verdict_text
+from distlab.report.wording import gist
+
+_PASSES_IN_FULL = 4
+
+
+@dataclass(frozen=True)
+class _Run:
+    nodeid: str
+    result: Result
+    project: Path
+
+
+def write_summary(terminal: Any, reports: list[pytest.TestReport]) -> None:
+    # A test that passes may have run a job that was meant to fail, and that is no news.
+    runs = [
+        _Run(report.nodeid, Result.model_validate(record["result"]), Path(record["project"]))
+        for report in reports
+        for record in vars(report)["distlab_runs"]
+        if report.failed or (record["is_the_test"] and report.passed)
+    ]
+    if runs:
+        _write_verdicts(terminal, runs)
+    if runs and os.environ.get("GITHUB_ACTIONS") == "true":
+        _tell_github(terminal, runs)
+
+
+def _write_verdicts(terminal: Any, runs: list[_Run]) -> None:
+    terminal.section("distlab")
+    is_in_full = len(runs) <= _PASSES_IN_FULL or terminal.verbosity > 0
+    for run in runs:
+        result = run.result
+        colour = {"pass": "green", "fail": "red", "unknown": "yellow"}[result.verdict]
+        terminal.write(f"{result.verdict.upper()}  ", bold=True, **{colour: True})
+        about = gist(result).split("\n")[0]
+        if result.verdict == "pass" and not is_in_full:
+            about += f"; checked {', '.join(check.name for check in result.checks if check.summary)}"
+        terminal.line(for_log(f"{run.nodeid}: {about}"))
+        if result.verdict == "pass" and is_in_full:
+            for line in filter(None, verdict_text(result).splitlines()[1:]):
+                terminal.line(f"  {line}")
+
+
+def _tell_github(terminal: Any, runs: list[_Run]) -> None:
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE") or ".")
+    for command in dict.fromkeys(each for run in runs for each in annotations(run.result, run.project, workspace)):
+        terminal.line(command)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        results: dict[str, Result] = {}
+        for number, run in enumerate(runs, 1):
+            name = f"{run.nodeid} (run {number})" if run.nodeid in results else run.nodeid
+            # The test's name holds the cell's already.
+            results[name] = run.result.model_copy(update={"cell": None})
+        try:
+            with open(path, "a", encoding="utf-8") as summary:
+                summary.write(job_summary(results))
+        except OSError as error:
+            terminal.line(f"the job summary could not be written to {path}: {error.strerror}", yellow=True)
