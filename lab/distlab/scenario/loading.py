@@ -20,10 +20,11 @@ from distlab.scenario.problems import Origins, Problem, brief, nearest
 from distlab.scenario.reading import read_document
 from distlab.scenario.references import check_references
 from distlab.scenario.resolving import resolve
+from distlab.scenario.sbatch import settings_from_scripts
 from distlab.scenario.text import read_text
 
 Preprocessor = Callable[[Document, Path], Overrides | None]
-PREPROCESSORS: list[Preprocessor] = []
+PREPROCESSORS: list[Preprocessor] = [settings_from_scripts]
 """Each one derives settings from the project's files, such as the shape that a batch script asks for.
 
 It gets the project and a copy of the document, not yet validated, as the user's overrides leave it (they
@@ -77,7 +78,11 @@ def load_scenario(
             document = document_of(source)
         elif not isinstance(source, str | Path):
             document = _require_map(plain(source))
-        _preprocess(document, overrides, origins, folder)
+        # A loaded scenario has its derived settings already, and its document omits those that equal a default.
+        if not isinstance(source, Scenario) or any(
+            key.endswith((".command", ".launcher")) for key in overrides.replace
+        ):
+            _preprocess(document, overrides, origins, folder)
         overrides.apply(document, origins)
         if source is None and _lacks_command(document):
             raise Problem("nothing to run: name a scenario, or give a command after --")

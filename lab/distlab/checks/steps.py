@@ -1,0 +1,63 @@
+"""How a batch script and the steps that it starts with `srun` answer for each other."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from distlab.history.history import History
+from distlab.history.roster import Process
+
+_CANNOT_RUN = 126
+_REFUSAL = re.compile(r"distlab: (the lab's Slurm does not support .+)")
+
+
+def is_python(process: Process) -> bool:
+    name = posixpath.basename(process.argv[0]) if process.argv else ""
+    return name.startswith("python") or name.endswith(".py") or name in ("torchrun", "accelerate", "deepspeed")
+
+
+def is_slurms(process: Process) -> bool:
+    """Whether it is one of the lab's own Slurm programs."""
+    return any("import distlab.probe.slurm." in word for word in process.argv[:4])
+
+
+def step_of(history: History, process: Process) -> int:
+    """0 for the batch script, and for every process of a job that has none."""
+    return history.roster.actor(process.id).step
+
+
+def is_chore(history: History, task: Process) -> bool:
+    """Whether a step's task ran no Python, as `srun hostname` and `srun test -d data` do not."""
+    family = (each for each in history.roster.processes.values() if task in each.lineage())
+    return not any(each.joining or each.raised or (is_python(each) and not is_slurms(each)) for each in family)
+
+
+def is_handled(history: History, process: Process) -> bool:
+    """Whether a failure is only a chore's status, which is the script's to act on unless the script ends with it."""
+    status, step = process.exit and process.exit.status, step_of(history, process)
+    if not step or not status or not 0 < status < _CANNOT_RUN or not is_chore(history, process):
+        return False
+    principals = history.roster.principals(process.job)
+    scripts = [each for each in principals if each.role == "starter" and step_of(history, each) == 0]
+    is_last = step == max(step_of(history, each) for each in principals)
+    return not (is_last and any(script.exit and script.exit.status == status for script in scripts))
+
+
+def is_started_by(history: History, task: Process, script: Process) -> bool:
+    return step_of(history, script) == 0 < step_of(history, task) and script.role == "starter"
+
+
+def only_waits_for_steps(history: History, script: Process, live: list[Process]) -> bool:
+    """A script that sleeps or computes may yet start the step that the others are waiting for."""
+    if not any(is_started_by(history, task, script) for task in live):
+        return False
+    return not any(
+        not each.exit and script in each.lineage() and (is_python(each) or each.argv[:1] == ["sleep"])
+        for each in history.roster.processes.values()
+        if not is_slurms(each)
+    )
+
+
+def slurm_excuse(errors: list[str]) -> str | None:
+    return next((match[1] for line in errors[-6:] if (match := _REFUSAL.search(line))), None)
