@@ -8,6 +8,7 @@ from pathlib import Path
 import distlab
 import torch
 import torch.distributed as dist
+from interface import choose_interface
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -25,7 +26,9 @@ def join_group() -> torch.device:
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    store, rank, world = next(dist.rendezvous("env://"))
+    choose_interface(store)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=world)
     return device
 
 

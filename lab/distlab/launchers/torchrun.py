@@ -12,35 +12,73 @@ from distlab.launchers.base import Launcher, Layout, Start
 class TorchrunLauncher(Launcher):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._options = {name.lstrip("-").replace("_", "-"): value for name, value in layout.job.options.items()}
+        self._options = {_flag_name(name): value for name, value in layout.job.options.items() if value is not None}
+        # torchrun also takes each flag from a variable, which a default on its command line would overrule.
+        variables = {name[4:]: value for name, value in layout.job.env.items() if name.startswith("PET_")}
+        self._chosen = {_flag_name(name.lower()): value for name, value in variables.items()} | self._options
+        self._may_restart = _is_on(self._chosen.get("max-restarts"))
+        self._is_standalone = _is_on(self._chosen.get("standalone"))
+        self._is_elastic = self._may_restart or ":" in str(self._chosen.get("nnodes"))
 
     def launch(self) -> Iterator[Start]:
         layout = self.layout
         # Where the lab forks the rank itself, or cannot trace it, torchrun's child only stands in for it.
         mode = "warm" if layout.is_warm else "exec" if layout.history.run.watched else "cold"
         shim = [*kit_command(layout.python, "distlab.probe.rank_shim"), mode, *layout.job.argv]
+        env = {"DISTLAB_OWN_TORCHRUN": "1"}
+        if self._is_elastic:
+            # A store that outlives an attempt hands the next one the addresses of ranks that are dead.
+            env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
         for node_rank, node in enumerate(layout.ranks):
-            flags = _as_flags(self._defaults(node_rank, node) | self._options)
+            flags = _as_flags(self._flags(node_rank, node))
             argv = [layout.python, "-m", "distlab.probe.torchrun", *flags, "--no-python", *shim]
-            yield Start(node, argv, {"role": "launcher"}, {"DISTLAB_OWN_TORCHRUN": "1"}, is_command=False)
+            yield Start(node, argv, {"role": "launcher"}, env, is_command=False)
+
+    def _flags(self, node_rank: int, node: str) -> dict[str, Any]:
+        defaults = self._defaults(node_rank, node)
+        flags = {name: value for name, value in defaults.items() if name not in self._chosen} | self._options
+        if "rdzv-conf" in defaults and "rdzv-conf" in self._chosen:
+            # Of two values for one setting, torchrun keeps the later.
+            flags["rdzv-conf"] = ",".join(filter(None, map(_spell, (defaults["rdzv-conf"], self._chosen["rdzv-conf"]))))
+        return flags
 
     def _defaults(self, node_rank: int, node: str) -> dict[str, Any]:
         layout = self.layout
-        host, port = layout.master["MASTER_ADDR"], layout.master["MASTER_PORT"]
-        flags: dict[str, Any] = {"nnodes": len(layout.ranks), "nproc-per-node": len(layout.ranks[node])}
-        if self._options.get("rdzv-backend", "static") == "static":
-            return flags | {"node-rank": node_rank, "master-addr": host, "master-port": port}
-        lowest = min(layout.ranks, key=lambda name: (len(name), name))
-        if node == layout.first_node != lowest:
-            # c10d ranks nodes by what they call themselves, and an address sorts before any name.
-            flags["local-addr"] = layout.addresses[node]
-        host = layout.job.env.get("MASTER_ADDR", layout.hosts[lowest])
-        return flags | {"rdzv-endpoint": f"{host}:{port}", "rdzv-id": layout.name}
+        flags: dict[str, Any] = {"nproc-per-node": len(layout.ranks[node])}
+        if self._is_standalone:
+            return flags
+        flags["nnodes"] = len(layout.ranks)
+        # The static rendezvous has one store for all attempts, and never tells a node that the others restart.
+        backend = self._chosen.get("rdzv-backend", "c10d" if self._is_elastic else "static")
+        port = self._chosen.get("master-port", layout.master["MASTER_PORT"])
+        if backend == "static":
+            return flags | {"node-rank": node_rank, "master-addr": layout.master["MASTER_ADDR"], "master-port": port}
+        meeting_node = min(layout.ranks, key=lambda name: (len(name), name))
+        host = self._chosen.get("master-addr", layout.job.env.get("MASTER_ADDR"))
+        if backend == "c10d" and host is None and "rdzv-endpoint" not in self._chosen:
+            # Left to guess from its own name, a node with an odd hosts file does not know that it is meant.
+            flags["rdzv-conf"] = {"is_host": int(node == meeting_node)}
+        endpoint = f"{host or layout.hosts[meeting_node]}:{port}"
+        rendezvous = {"rdzv-backend": backend, "rdzv-endpoint": endpoint, "rdzv-id": layout.name}
+        return flags | rendezvous | {"local-addr": self._own_address(node)}
+
+    def _own_address(self, node: str) -> str:
+        """c10d gives rank 0 to the node whose address sorts first: digits before a colon, and that before names."""
+        layout = self.layout
+        first, host = layout.first_node, layout.hosts[node]
+        if min(layout.ranks, key=layout.hosts.__getitem__) == first:
+            return host
+        if node == first:
+            return layout.addresses[node]
+        return f"::ffff:{host}" if host == layout.addresses[node] else host
 
     def is_finished(self, starts: list[Start]) -> bool:
         history, name = self.layout.history, self.layout.name
         if all(start.process and start.process.exit for start in starts):
             return True
+        if self._is_standalone:
+            # Each node has a world of its own, and its torchrun ends with it.
+            return False
         ranks = history.ranks_of(name, attempt=history.roster.last_attempt(name))
         world = next((rank.identity.world for rank in ranks if rank.identity and rank.identity.world), None)
         launched = [rank for rank in ranks if rank.role == "rank"]
@@ -54,17 +92,22 @@ class TorchrunLauncher(Launcher):
 
     def is_failing(self, starts: list[Start]) -> bool:
         history, name = self.layout.history, self.layout.name
-        may_restart = int(self._options.get("max-restarts", 0)) > 0
-        return super().is_failing(starts) or (not may_restart and any(map(history.has_failed, history.ranks_of(name))))
+        has_lost_a_rank = not self._may_restart and any(map(history.has_failed, history.ranks_of(name)))
+        return super().is_failing(starts) or has_lost_a_rank
+
+
+def _flag_name(name: str) -> str:
+    return name.lstrip("-").replace("_", "-")
+
+
+def _is_on(value: Any) -> bool:
+    return str(value) not in ("None", "False", "0")
+
+
+def _spell(value: Any) -> str:
+    return ",".join(f"{key}={each}" for key, each in value.items()) if isinstance(value, dict) else str(value)
 
 
 def _as_flags(options: dict[str, Any]) -> list[str]:
-    flags = []
-    for name, value in options.items():
-        if isinstance(value, dict):
-            value = ",".join(f"{key}={each}" for key, each in value.items())
-        if value is True:
-            flags.append(f"--{name}")
-        elif value is not False and value is not None:
-            flags.append(f"--{name}={value}")
-    return flags
+    given = {name: value for name, value in options.items() if value is not False}
+    return [f"--{name}" if value is True else f"--{name}={_spell(value)}" for name, value in given.items()]

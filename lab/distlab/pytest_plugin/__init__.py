@@ -11,12 +11,15 @@ import pytest
 
 if TYPE_CHECKING:
     from distlab.pytest_plugin.fixture import LabFixture
+    from distlab.pytest_plugin.remote import Homecoming
     from distlab.pytest_plugin.runs import Runs
 
 RUNS: pytest.StashKey[Runs] = pytest.StashKey()
 CURRENT_ITEM: pytest.StashKey[pytest.Item] = pytest.StashKey()
 RECORDS: pytest.StashKey[list[dict[str, Any]]] = pytest.StashKey()
 """An item's runs that are in no report yet."""
+FAILURE: pytest.StashKey[Any] = pytest.StashKey()
+"""How to show a marked test's failure, whose traceback is a rank's."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -70,11 +73,32 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     item.config.stash[CURRENT_ITEM] = item
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    # These never reach the hook below, and would pass without having run on any rank.
+    if item.get_closest_marker("distlab") and type(item).__name__ == "TestCaseFunction":
+        pytest.fail("@pytest.mark.distlab cannot run a unittest.TestCase; use a plain class", pytrace=False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    __tracebackhide__ = True
+    if pyfuncitem.get_closest_marker("distlab") is None:
+        return None
+    from distlab.pytest_plugin.marked.running import run_on_every_rank
+
+    run_on_every_rank(pyfuncitem)
+    return True
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
+    if (failure := item.stash.get(FAILURE, None)) is not None:
+        del item.stash[FAILURE]
+        report.longrepr = failure
     if records := item.stash.get(RECORDS, None):
         from distlab.pytest_plugin.reports import attach_runs
 
@@ -89,9 +113,21 @@ class _Reports:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._reports: list[pytest.TestReport] = []
+        self._homecoming: Homecoming | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        spec = node.gateway.spec
+        if not spec.popen or spec.via:
+            from distlab.pytest_plugin.remote import Homecoming
+
+            node.workerinput["distlab_is_remote"] = True
+            self._homecoming = self._homecoming or Homecoming(self._config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._homecoming:
+            self._homecoming.take(report)
         if hasattr(report, "distlab_runs") and not hasattr(self._config, "workerinput"):
             self._reports.append(report)
 

@@ -38,7 +38,7 @@ class LabFixture:
         source = Path(scenario) if isinstance(scenario, os.PathLike) else scenario
         loaded = self._load(source, overrides, item.path.parent)
         result = self._runs.run(loaded, RunOptions(runtime, seed, Path(out) if out else None), item.nodeid)
-        self._runs.record(item, loaded, result)
+        self._runs.record(item, loaded, result, "fixture")
         return result
 
     def _load(self, source: Any, overrides: dict[str, Any], beside_test: Path) -> Scenario:

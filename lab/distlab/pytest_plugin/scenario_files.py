@@ -11,7 +11,8 @@ import pytest
 
 from distlab.errors import LabError, ScenarioError
 from distlab.history.result import Result
-from distlab.pytest_plugin.runs import Runs, shown
+from distlab.pytest_plugin.reports import plain_traceback
+from distlab.pytest_plugin.runs import Runs
 from distlab.report.text import for_log
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist
@@ -43,12 +44,13 @@ class ScenarioTest(pytest.Item):
         except (ScenarioError, LabError) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         result.cell = self.cell.name or None
-        runs.record(self, scenario, result, is_the_test=True)
+        runs.record(self, scenario, result, "scenario")
         if result.verdict != "pass":
             raise NotPassed(result, self._command_for(result))
 
     def _command_for(self, result: Result) -> str:
-        words = ["distlab", "run", shown(self.path, self.config)]
+        start = self.config.invocation_params.dir
+        words = ["distlab", "run", str(self.path.relative_to(start) if self.path.is_relative_to(start) else self.path)]
         for flag, value in (("--cell", result.cell), ("--runtime", result.runtime), ("--seed", result.seed)):
             words += [flag, str(value)] if value is not None else []
         if self.config.getoption("distlab_warm") and self.cell.scenario.warm is True:
@@ -57,7 +59,7 @@ class ScenarioTest(pytest.Item):
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, NotPassed):
-            return excinfo.value.text
+            return plain_traceback(excinfo.value.text, str(excinfo.value))
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:

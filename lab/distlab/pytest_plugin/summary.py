@@ -26,17 +26,21 @@ class _Run:
 
 
 def write_summary(terminal: Any, reports: list[pytest.TestReport]) -> None:
-    # A test that passes may have run a job that was meant to fail, and that is no news.
     runs = [
         _Run(report.nodeid, Result.model_validate(record["result"]), Path(record["project"]))
         for report in reports
         for record in vars(report)["distlab_runs"]
-        if report.failed or (record["is_the_test"] and report.passed)
+        if report.failed or (report.passed and _is_news(record))
     ]
     if runs:
         _write_verdicts(terminal, runs)
     if runs and os.environ.get("GITHUB_ACTIONS") == "true":
         _tell_github(terminal, runs)
+
+
+def _is_news(record: dict[str, Any]) -> bool:
+    """Of a test that passed. What it ran through the fixture may have been meant to fail."""
+    return bool(record["source"] == "scenario" or (record["source"] == "mark" and record["result"]["notes"]))
 
 
 def _write_verdicts(terminal: Any, runs: list[_Run]) -> None:

@@ -13,6 +13,9 @@ from distlab.scenario.model import Scenario
 
 __all__ = ["check_metrics"]
 
+_CLAIMS_SPELLED_OUT = 2
+_NAMES_LISTED = 6
+
 
 def check_metrics(scenario: Scenario, history: History) -> Outcome:
     outcome, claims = Outcome(), []
@@ -24,8 +27,19 @@ def check_metrics(scenario: Scenario, history: History) -> Outcome:
         outcome.absences += [each for each in judge.outcome.absences if each not in outcome.absences]
         outcome.notes += [each for each in judge.outcome.notes if each not in outcome.notes]
         outcome.unknown += [each for each in judge.outcome.unknown if each not in outcome.unknown]
-    outcome.summary = "; ".join(claims) or None
+        outcome.comparisons += judge.outcome.comparisons
+    outcome.summary = _summarize(scenario, claims)
     return outcome
+
+
+def _summarize(scenario: Scenario, claims: list[str]) -> str | None:
+    """Spells a few claims out. Of many it names only the metrics, since the report plots each with its claim."""
+    if len(claims) <= _CLAIMS_SPELLED_OUT:
+        return "; ".join(claims) or None
+    sources = [check.published for check in scenario.checks.metrics]
+    names = list(dict.fromkeys(source.key or source.describe() for source in sources))
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return f"{len(claims)} comparisons held, for {', '.join(names[:_NAMES_LISTED])}{more}"
 
 
 def _judge(judge: Judge) -> str | None:

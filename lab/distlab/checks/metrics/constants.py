@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from distlab.checks.metrics.arithmetic import agree, show
 from distlab.checks.metrics.judge import Judge
+from distlab.checks.metrics.plots import Point
 from distlab.checks.metrics.values import Series, Value
 from distlab.scenario.metrics import MetricCheck
 
@@ -13,7 +14,11 @@ def judge_constant(judge: Judge, published: Series) -> str:
     terms = {"": equals.number, "at least ": equals.at_least, "at most ": equals.at_most}
     right = " and ".join(words + show(number) for words, number in terms.items() if number is not None)
     values = published.last() if judge.check.at else published.values
-    wrong = [(value, limit) for value in values if (limit := _missed(judge.check, value)) is not None]
+    missed = [(value, _missed(judge.check, value)) for value in values]
+    limits = [number for number in terms.values() if number is not None]
+    points = [Point(value, _nearest(limits, value) if limit is None else limit, limit is None) for value, limit in missed]
+    judge.plot(published, points, right)
+    wrong = [(value, limit) for value, limit in missed if limit is not None]
     if wrong:
         value, limit = wrong[0]
         place = "" if value.step is None else f" at step {show(value.step)}"
@@ -25,6 +30,10 @@ def judge_constant(judge: Judge, published: Series) -> str:
         finding.evidence = [f"{len(wrong)} of {len(values)} values are out"] * (len(values) > 1)
         judge.add(finding, value, settled=False)
     return right
+
+
+def _nearest(limits: list[float], value: Value) -> float:
+    return min(limits, key=lambda limit: abs(limit - value.number))
 
 
 def _missed(check: MetricCheck, value: Value) -> float | None:

@@ -22,6 +22,8 @@ def judge_every_rank(judge: Judge, all_series: list[Series]) -> str:
     usual = camps[0][0]
     if len(camps) > 1 or _has_nan(judge, usual):
         _report(judge, all_series, camps)
+    else:
+        judge.plot_pairs(all_series[-1], judge.pair(all_series[-1], [usual], usual.name), f"{usual.name}'s")
     return f"the same on {len(all_series)} rank{'s' * (len(all_series) > 1)}"
 
 

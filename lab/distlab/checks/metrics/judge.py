@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from distlab.checks.metrics.arithmetic import agree, apply, function_of, rounding, show
 from distlab.checks.metrics.formulas import USUAL_FIX, matching_formula
 from distlab.checks.metrics.pairing import Pair, Pairer, Pairing
+from distlab.checks.metrics.plots import Point, comparison, finite
 from distlab.checks.metrics.values import (
     Series,
     Value,
@@ -71,6 +72,16 @@ class Judge:
         pairing = self.pair(series, [other], other.name)
         return not pairing.shortfall and all(map(self.is_right, pairing.pairs))
 
+    def plot(self, published: Series, points: list[Point], right: str) -> None:
+        if points:
+            label = f"{self.check.published.describe(published.rank)}, against {right}"
+            self.outcome.comparisons.append(comparison(label, points))
+
+    def plot_pairs(self, published: Series, pairing: Pairing, right: str) -> None:
+        function = function_of(self.check)
+        points = [Point(pair.actual, apply(function, pair.values), self.is_right(pair)) for pair in pairing.pairs]
+        self.plot(published, points, right)
+
     def name(self, published: Series) -> str:
         return f"{self.check.published.describe(published.rank)}, from {_who(published)},"
 
@@ -100,6 +111,7 @@ class Judge:
         self, published: Series, pairing: Pairing, right: str, others: dict[str, list[Pair]] | None = None
     ) -> None:
         """Adds what is wrong with a pairing to the outcome. `right` names the right answer."""
+        self.plot_pairs(published, pairing, right)
         if wrong := [pair for pair in pairing.pairs if not self.is_right(pair)]:
             finding = self._mismatch(published, wrong, right, others or {})
             if len(pairing.pairs) > 1:
@@ -155,8 +167,8 @@ class Judge:
             ranks=[series.rank for series in publishers if series.rank is not None],
             nodes=sorted({series.node for series in publishers if series.node}),
             path=first.path and self.history.shorten(first.path),
-            expected=_finite(expected),
-            actual=_finite(actual.number if actual else None),
+            expected=finite(expected),
+            actual=finite(actual.number if actual else None),
             source=self.history.source(stack),
             fix=fix,
             time=actual.time if actual and actual.time is not None else write.time if write else None,
@@ -171,10 +183,6 @@ class Judge:
                 if len(disks) == 1:
                     return change
         return None
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None
 
 
 def _who(series: Series) -> str:

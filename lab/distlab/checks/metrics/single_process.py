@@ -46,6 +46,7 @@ def judge_single_process(judge: Judge, published: Series) -> str:
             )
             return _RIGHT
         if reference is first and judge.are_alike(published, first):
+            judge.plot_pairs(published, judge.pair(published, [first], first.name), _RIGHT)
             return _RIGHT
     if judge.are_alike(second, first) or any(math.isnan(value.number) for value in published.values):
         judge.report(published, judge.pair(published, [first], first.name), _RIGHT)

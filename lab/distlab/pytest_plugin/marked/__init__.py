@@ -1,0 +1,1 @@
+"""`@pytest.mark.distlab`: a test function that runs on every rank."""

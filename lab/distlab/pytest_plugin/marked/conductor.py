@@ -1,0 +1,85 @@
+"""The lab's side of a marked test: it hands each rank the call, takes its outcome, and says when it may leave."""
+
+from __future__ import annotations
+
+import json
+import pickle
+from pathlib import Path
+
+from distlab.cluster.copying import copy_entry, copy_folder
+from distlab.history.history import History
+from distlab.jobs.stage import Stage
+from distlab.jobs.tunnel import Tunnel
+from distlab.pytest_plugin.marked.messages import PURPOSE, Call, Outcome
+
+# How long the other ranks get to reach their own end once one has failed or skipped.
+_GRACE_S = 1.0
+
+
+class Conductor:
+    def __init__(self, call: Call, folders_to_copy: list[Path]) -> None:
+        self.outcomes: dict[int, Outcome] = {}
+        self.history = History()
+        self._request = pickle.dumps(call, 5)
+        self._folders_to_copy = folders_to_copy
+        self._processes: dict[int, str] = {}
+        self._lingering: list[Tunnel] = []
+        self._waits: dict[str, tuple[str | None, float, float]] = {}
+        """For each process: what it waits in, and when it first and last said so."""
+        self._upset_at: float | None = None
+
+    def attach(self, stage: Stage) -> None:
+        self._stage, recorder = stage, stage.recorder
+        self.history = recorder.history
+        self._world = sum(stage.scenario.ranks_by_node(stage.scenario.main_job).values())
+        self._tell_stage_of_wait, recorder.on_waiting = recorder.on_waiting, self._on_waiting
+        recorder.on_tunnel.append(self._on_tunnel)
+        stage.on_tick.append(self._let_ranks_leave)
+        first = stage.cluster.plan.nodes[0]
+        for folder in self._folders_to_copy:
+            copy_entry(stage.connection, [first], str(folder), str(folder))
+            copy_folder(stage.connection, [first], str(folder), str(folder), ())
+        if self._folders_to_copy:
+            # An agent answers in order, so any answer shows that the files are there.
+            stage.connection.ask(first, "listeners", job=stage.scenario.main_job)
+
+    def _on_tunnel(self, tunnel: Tunnel) -> bool:
+        if tunnel.request["purpose"] != PURPOSE:
+            return False
+        rank, received = tunnel.request["rank"], bytearray()
+
+        def on_data(data: bytes) -> None:
+            received.extend(data)
+            if received.endswith(b"\n"):
+                outcome = self.outcomes[rank] = Outcome(**json.loads(received))
+                self._lingering.append(tunnel)
+                if outcome.kind != "passed" and self._upset_at is None:
+                    self._upset_at = self._stage.recorder.now()
+                self._let_ranks_leave()
+
+        # A rank that torchrun has restarted begins afresh.
+        self.outcomes.pop(rank, None)
+        self._processes[rank] = tunnel.request["process"]
+        tunnel.on_data = on_data
+        tunnel.send(self._request)
+        return True
+
+    def _on_waiting(self, process: str, token: str | None) -> None:
+        self._tell_stage_of_wait(process, token)
+        now, earlier = self._stage.recorder.now(), self._waits.get(process)
+        self._waits[process] = (token, earlier[1] if token and earlier and earlier[0] == token else now, now)
+
+    def _let_ranks_leave(self) -> None:
+        if self._lingering and not self._stage.is_paused and self._is_no_use_waiting():
+            while self._lingering:
+                self._lingering.pop().close()
+
+    def _is_no_use_waiting(self) -> bool:
+        if self._upset_at is not None and self._stage.recorder.now() - self._upset_at > _GRACE_S:
+            return True
+        if any(rank.exit for rank in self.history.ranks_of(self._stage.scenario.main_job)):
+            return True
+        # Ranks that are stuck may be waiting for those that have returned, which only their leaving shows.
+        busy = [self._processes.get(rank, "") for rank in range(self._world) if rank not in self.outcomes]
+        waits = [self._waits.get(process, (None, 0, 0)) for process in busy]
+        return all(last - first >= self._stage.scenario.hang_after for _, first, last in waits)

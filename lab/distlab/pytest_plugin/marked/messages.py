@@ -1,0 +1,45 @@
+"""What pytest's process and a rank tell each other. They may run different Pythons, so values are plain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+PURPOSE = "pytest"
+
+
+@dataclass(frozen=True)
+class Module:
+    """Where pytest found a module, which may be somewhere that `import` would not look."""
+
+    file: str | None
+    folders: list[str] | None
+    is_rewritten: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    module: str
+    classes: list[str]
+    function: str
+    values: bytes
+    """The pickled arguments and attributes of `self`. They can be loaded only once the modules can."""
+    modules: dict[str, Module]
+    import_path: list[str]
+    cwd: str
+    folders_to_make: list[str]
+    backend: str | None
+    pytest_arguments: list[str]
+    """The options that decide how a failure is shown."""
+    explainers: list[str]
+    """The modules that have a `pytest_assertrepr_compare` hook."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Literal["passed", "failed", "skipped", "xfailed"]
+    message: str = ""
+    types: list[list[str]] = field(default_factory=list)
+    """The module and the name of the exception's class, and of each of its bases."""
+    report: dict[str, Any] | None = None
+    """A serialised pytest report that holds the traceback."""

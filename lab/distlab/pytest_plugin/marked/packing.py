@@ -1,0 +1,131 @@
+"""Packs a test's function, arguments and modules for the journey to its ranks."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import os
+import pickle
+import sys
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from distlab.pytest_plugin.marked.messages import Call, Module
+
+_PROTOCOL = 5
+_DISPLAY_SETTINGS = ("verbosity_assertions", "truncation_limit_lines", "truncation_limit_chars")
+
+
+class _Pickler(pickle.Pickler):
+    """Notes which of pytest's temporary folders the values name."""
+
+    def __init__(self, file: io.BytesIO, temporary: Path | None) -> None:
+        super().__init__(file, _PROTOCOL)
+        self._prefix = f"{temporary}{os.sep}" if temporary else None
+        self.folders: set[Path] = set()
+
+    def persistent_id(self, value: Any) -> None:
+        if self._prefix and isinstance(value, str | PurePath) and str(value).startswith(self._prefix):
+            if os.path.isdir(folder := self._prefix + str(value).removeprefix(self._prefix).partition(os.sep)[0]):
+                self.folders.add(Path(folder))
+
+    def reducer_override(self, value: Any) -> Any:
+        # What it has patched here is not patched there, so each rank gets a new one.
+        return (pytest.MonkeyPatch, ()) if isinstance(value, pytest.MonkeyPatch) else NotImplemented
+
+
+def temporary_root(item: pytest.Function) -> Path | None:
+    """The folder that holds `tmp_path` and its like, if the test or one of its fixtures uses them."""
+    factory = item.funcargs.get("tmp_path_factory")
+    return factory.getbasetemp() if isinstance(factory, pytest.TempPathFactory) else None
+
+
+def pack(item: pytest.Function, project: Path, backend: str | None) -> Call:
+    """Fails the test if one of its values cannot travel."""
+    arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
+    attributes = getattr(item.instance, "__dict__", {})
+    pickler = _Pickler(values := io.BytesIO(), temporary_root(item))
+    try:
+        pickler.dump((arguments, attributes))
+    except Exception as error:
+        named = arguments | {f"self.{name}": value for name, value in attributes.items()}
+        raise pytest.fail.Exception(_why_it_cannot_travel(named, error), pytrace=False) from None
+    conftests = _conftests(item)
+    return Call(
+        module=item.module.__name__,
+        classes=[node.name for node in item.listchain() if isinstance(node, pytest.Class)],
+        function=item.originalname,
+        values=values.getvalue(),
+        modules=_modules([*conftests, item.module]),
+        import_path=[path for path in map(os.path.abspath, sys.path) if _is_source(path, project)],
+        cwd=os.getcwd(),
+        folders_to_make=sorted(map(str, pickler.folders)),
+        backend=backend,
+        pytest_arguments=_display_options(item.config),
+        explainers=[each.__name__ for each in conftests if hasattr(each, "pytest_assertrepr_compare")],
+    )
+
+
+def _why_it_cannot_travel(values: dict[str, Any], error: Exception) -> str:
+    subject = "the test's arguments"
+    for name, value in values.items():
+        try:
+            _Pickler(io.BytesIO(), None).dump(value)
+        except Exception as own_error:
+            subject, error = f"`{name}`, a {type(value).__name__},", own_error
+            break
+    return (
+        f"{subject} cannot be sent to the ranks: {error}\n"
+        "Fixtures run in pytest's process, and each rank gets a pickled copy of their values. "
+        "Pass plain values, and make this one inside the test."
+    )
+
+
+def _is_source(path: str, project: Path) -> bool:
+    """Installed libraries are left to the node's own Python, which may be an image's."""
+    return Path(path).is_relative_to(project) and not path.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
+
+
+def _conftests(item: pytest.Function) -> list[ModuleType]:
+    """Those that apply to the test. Several may have one name, so the nearest comes last, and wins."""
+    found = {
+        Path(plugin.__file__): plugin
+        for plugin in item.config.pluginmanager.get_plugins()
+        if inspect.ismodule(plugin) and plugin.__file__ and os.path.basename(plugin.__file__) == "conftest.py"
+    }
+    return [found[file] for folder in reversed(item.path.parents) if (file := folder / "conftest.py") in found]
+
+
+def _modules(own: list[ModuleType]) -> dict[str, Module]:
+    """The modules that pytest imported in its own way, and the packages above them."""
+    hook = next((each for each in sys.meta_path if type(each).__name__ == "AssertionRewritingHook"), None)
+    rewritten = [sys.modules[name] for name in getattr(hook, "_rewritten_names", ()) if name in sys.modules]
+    helpers = [module for module in rewritten if module.__name__.partition(".")[0] != "distlab"]
+    modules = {}
+    for module in [*(each for each in helpers if "-packages" not in (each.__file__ or "")), *own]:
+        parts = module.__name__.split(".")
+        for name in (".".join(parts[:length]) for length in range(1, len(parts))):
+            modules[name] = _place_of(sys.modules.get(name), hook)
+        modules[module.__name__] = _place_of(module, hook)
+    return modules
+
+
+def _place_of(module: ModuleType | None, hook: object) -> Module:
+    folders = getattr(module, "__path__", None)
+    is_rewritten = hook is not None and getattr(module, "__loader__", None) is hook
+    return Module(getattr(module, "__file__", None), None if folders is None else list(folders), is_rewritten)
+
+
+def _display_options(config: pytest.Config) -> list[str]:
+    options = [f"--tb={config.getoption('tbstyle', 'auto')}", f"--verbosity={config.getoption('verbose', 0)}"]
+    options += ["--showlocals"] if config.getoption("showlocals", False) else []
+    options += ["--full-trace"] if config.getoption("fulltrace", False) else []
+    for name in _DISPLAY_SETTINGS:
+        try:
+            options += [] if (value := config.getini(name)) is None else ["-o", f"{name}={value}"]
+        except ValueError:
+            continue  # An older pytest does not have this setting.
+    return options
