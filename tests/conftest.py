@@ -21,3 +21,15 @@ def project(shared_lab, tmp_path):
 @pytest.fixture(params=RUNTIMES)
 def project_on_each_runtime(request, shared_lab, tmp_path):
     return Project(shared_lab, tmp_path, request.param)
+
+
+@pytest.fixture(params=["cold", "warm"])
+def cold_and_warm(request, shared_lab, tmp_path):
+    """For planted bugs, which must give the same finding however the ranks start."""
+    return Project(shared_lab, tmp_path, "namespaces", warm=request.param == "warm")
+
+
+@pytest.fixture(params=[pytest.param("cold", marks=pytest.mark.sweep), "warm"])
+def warm_and_cold(request, shared_lab, tmp_path):
+    """The same for jobs that import torch, whose cold starts are left to `make sweeps`."""
+    return Project(shared_lab, tmp_path, "namespaces", warm=request.param == "warm")

@@ -110,8 +110,11 @@ class Run:
 
 
 class Project:
-    def __init__(self, lab, tmp_path, runtime):
+    def __init__(self, lab, tmp_path, runtime, **defaults):
         self.lab = lab
+        self.defaults = defaults
+        self.after_jobs = None
+        """Is called while the cluster is still up."""
         self.runtime = runtime
         self.path = tmp_path / "project"
         self.path.mkdir()
@@ -130,8 +133,9 @@ class Project:
 
     def run(self, source=None, *, seed=1, watched=True, **options):
         """Runs a scenario (a dict, a path or a bundled name), or with none, `command=` in this project."""
-        scenario = load_scenario(source, Overrides.from_options(**options), base=self.path)
-        return Run(self.lab.run(scenario, RunOptions(self.runtime, seed, next(self._outs), watched)))
+        scenario = load_scenario(source, Overrides.from_options(**self.defaults | options), base=self.path)
+        settings = RunOptions(self.runtime, seed, next(self._outs), watched, after_jobs=self.after_jobs)
+        return Run(self.lab.run(scenario, settings))
 
     def job(self, body, prelude=PLAIN, **options):
         """Runs a script that has the names of PEERS, by default on two nodes of one rank under `env`."""
@@ -141,4 +145,4 @@ class Project:
 
     def torch_job(self, body, **options):
         """The same with `torch` and `dist` imported, and started warm unless told otherwise."""
-        return self.job(body, TORCH, **{"warm": True, **options})
+        return self.job(body, TORCH, **{"warm": True, **self.defaults, **options})

@@ -1,0 +1,61 @@
+# Every target does its own set-up. RUNTIME=docker|namespaces chooses where scenarios run.
+PYTHON ?= python3
+VENV ?= .venv
+RUNTIME ?=
+JOBS ?= 2
+COUNT ?= 50
+
+BIN := $(VENV)/bin
+PYTEST := $(if $(RUNTIME),DISTLAB_RUNTIME=$(RUNTIME) )$(BIN)/python -m pytest
+EXTRAS := $(shell sed -n '/^\[project.optional-dependencies\]/,/^$$/s/^\([a-z]*\) = .*/\1/p' pyproject.toml)
+CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/end_to_end/test_files.py \
+	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py
+
+.PHONY: install lint test test-core test-gpu sweeps gallery soak benchmark
+.PRECIOUS: $(VENV)/.has-%
+.SECONDEXPANSION:
+
+install: $(VENV)/.has-all
+
+# A scenario installs the extra that has its name, or else torch.
+scenario-%: $(VENV)/.has-$$(or $$(filter $$*,$(EXTRAS)),torch)
+	$(PYTEST) $(or $(wildcard scenarios/$*/scenario.yaml),scenarios/$*)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: install
+	$(PYTEST) -n $(JOBS) --dist worksteal $(ARGS)
+
+# What needs no torch, for other Pythons: make test-core PYTHON=python3.13 VENV=.venv-3.13
+test-core: $(VENV)/.has-test
+	$(PYTEST) -n $(JOBS) $(CORE_TESTS) $(ARGS)
+
+test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
+	$(PYTEST) -m gpu tests/gpu $(ARGS)
+
+sweeps: install
+	$(PYTEST) -m sweep --ignore tests/soak $(ARGS)
+
+gallery: install
+	$(PYTEST) scenarios/gallery $(ARGS)
+
+soak: install
+	SOAK_COUNT=$(COUNT) $(PYTEST) -m sweep tests/soak $(ARGS)
+
+benchmark: $(VENV)/.has-torch
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+
+# Nodes see the environment read-only, so what is not compiled here is compiled at every start.
+# pip is the fallback because uv does not read pip's settings, such as a mirror.
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '.[$*]' \
+		|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
+	$(BIN)/python -m compileall -q lab
+	@touch $@
