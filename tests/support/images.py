@@ -55,11 +55,11 @@ def _image(name, *packages):
         try:
             api.inspect_image(tag)
         except NotFound:
-            roots = [_cached("debian", _bootstrap)]
+            folders = ["-C", _cached("debian", _bootstrap), "."]
             if packages:
                 place = ("--relocate-prefix", "/opt/conda")
-                roots.append(_cached(name, lambda folder: _conda(folder / "opt/conda", *place, *packages)))
-            folders = [word for root in roots for word in ("-C", root, ".")]
+                root = _cached(name, lambda folder: _conda(folder / "opt/conda", *place, *packages))
+                folders += ["-C", root, "./opt/conda"]
             argv = ["tar", "-c", *(f"--exclude={each}" for each in _NEEDLESS), *folders]
             with subprocess.Popen(argv, stdout=subprocess.PIPE) as tar:
                 subprocess.run(["docker", "import", "-c", f"ENV {_PATH}", "-", tag], stdin=tar.stdout, check=True)

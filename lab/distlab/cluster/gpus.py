@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from dataclasses import dataclass, field
 
 from distlab.errors import LabError
-from distlab.runtimes.base import Runtime
+from distlab.runtimes.base import Runtime, System
+from distlab.runtimes.nvidia import Gpu
 from distlab.scenario.model import Scenario
+
+_CURE = "--gpus simulated runs CUDA code without them"
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,59 @@ class Gpus:
         return ["distlab.probe.gpu_demand"] if self.mode == "none" else []
 
     def variables(self, node: str) -> dict[str, str]:
-        return {}
+        # Nodes share a boot id. If NCCL took them for one host, it would pass the network by.
+        return {"NCCL_HOSTID": node} if self.mode == "real" else {}
 
 
-def choose_gpus(scenario: Scenario, runtime: Runtime) -> Gpus:
+def choose_gpus(scenario: Scenario, runtime: Runtime, system: System) -> Gpus:
+    """Raises LabError if the scenario asks for a count that is not there."""
     nodes, wanted = scenario.cluster.node_names, scenario.cluster.gpus
+    shapes = [scenario.ranks_by_node(job) for job in scenario.jobs]
+    ranks = {node: max(shape.get(node, 0) for shape in shapes) for node in nodes}
+    none = dict.fromkeys(nodes, 0)
     if wanted == "simulated":
-        shapes = [scenario.ranks_by_node(job) for job in scenario.jobs]
-        return Gpus("simulated", {node: max(1, *(shape.get(node, 0) for shape in shapes)) for node in nodes})
-    if isinstance(wanted, int) and wanted > 0:
-        raise LabError(f"each node is to have {wanted} GPUs and this machine has none; use --gpus simulated")
-    return Gpus("none", dict.fromkeys(nodes, 0))
+        return Gpus("simulated", {node: max(1, count) for node, count in ranks.items()})
+    if wanted in ("none", 0):
+        return Gpus("none", none)
+    is_required = isinstance(wanted, int)
+    counts = dict.fromkeys(nodes, wanted) if isinstance(wanted, int) else ranks
+    needed = sum(counts.values())
+    try:
+        present = runtime.gpus(system, is_required)
+    except LabError as error:
+        supply = f"none can be used: {error}"
+    else:
+        allowed = _allowed(present)
+        if len(allowed) >= needed:
+            return _deal(allowed, counts)
+        if not present and not is_required:
+            return Gpus("none", none)
+        supply = f"the machine has {len(present) or 'none'}"
+        if len(allowed) < len(present):
+            supply += f", of which CUDA_VISIBLE_DEVICES allows {len(allowed) or 'none'}"
+    demand = f"{needed} GPU{'s' * (needed > 1)}"
+    if is_required:
+        raise LabError(f"`gpus: {wanted}` on each node makes {demand}, and {supply}; {_CURE}")
+    return Gpus("none", none, remark=f"ran without GPUs: one for each rank makes {demand}, and {supply}; {_CURE}")
+
+
+def _allowed(gpus: list[Gpu]) -> list[Gpu]:
+    """Those that the caller may use. As for CUDA, the list ends at the first entry that names no GPU."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return gpus
+    allowed: list[Gpu] = []
+    for entry in map(str.strip, listed.split(",")):
+        named = [gpu for gpu in gpus if entry == str(gpu.index) or (entry[:4] == "GPU-" and gpu.uuid.startswith(entry))]
+        if len(named) != 1 or named[0] in allowed:
+            break
+        allowed += named
+    return allowed
+
+
+def _deal(gpus: list[Gpu], counts: dict[str, int]) -> Gpus:
+    deck = iter(gpus)
+    hands = {node: list(itertools.islice(deck, count)) for node, count in counts.items()}
+    devices = tuple(tuple(dict.fromkeys(each for gpu in hand for each in gpu.handles)) for hand in hands.values())
+    models = " and ".join(dict.fromkeys(gpu.model for hand in hands.values() for gpu in hand))
+    shares = [f"{node} has GPU {', '.join(str(gpu.index) for gpu in hand)}" for node, hand in hands.items() if hand]
+    return Gpus("real", counts, devices, f"ran on real GPUs ({models}): {'; '.join(shares)}")

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.cluster import Blueprint, Cluster
 from distlab.cluster.disks import callers_home, mounted_files, plan_disks
 from distlab.cluster.gpus import Gpus, choose_gpus
+from distlab.cluster.images import bundled_build, fit_to_image, image_source
 from distlab.cluster.node_settings import Wiring
 from distlab.errors import LabError
 from distlab.jobs.environment import base_environment
-from distlab.runtimes.base import ClusterPlan, Runtime, System, Templates
+from distlab.runtimes.base import ClusterPlan, NeedsImage, Runtime, System, Templates
 from distlab.runtimes.registry import candidates, make_runtime
 from distlab.runtimes.scratch import dead_folders, remove_tree
 from distlab.scenario.model import Scenario
@@ -46,17 +48,26 @@ class Supply:
         wiring: Wiring,
         run_folders: Iterable[str],
         fingerprint: str,
+        tell: Callable[[str], None] = lambda _: None,
     ) -> tuple[Cluster, Gpus]:
         """Takes the first runtime on which the cluster comes up. Raises LabError with each one's reason."""
+        run_folders = tuple(run_folders)
+        source = image_source(scenario, run_folders)
+        tries = [(name, source) for name in candidates(choice, bool(scenario.warm), has_image=source is not None)]
         reasons = []
-        for name in candidates(choice, bool(scenario.warm)):
+        while tries:
+            name, source = tries.pop(0)
             try:
                 runtime = self.runtime(name)
-                gpus = choose_gpus(scenario, runtime)
-                blueprint = _blueprint(scenario, runtime, wiring, gpus, run_folders)
+                system = runtime.image_system(source, tell) if source else _callers_system(scenario)
+                gpus = choose_gpus(scenario, runtime, system)
+                blueprint = _blueprint(scenario, system, wiring, gpus, run_folders)
                 return self._reuse(runtime, blueprint, fingerprint) or Cluster(runtime, blueprint), gpus
             except LabError as error:
-                reasons.append(f"{name}: {error}")
+                if isinstance(error, NeedsImage) and source is None and (build := bundled_build(scenario)):
+                    tries.append((name, build))
+                else:
+                    reasons.append(f"{name}: {error}")
         raise LabError(f"no runtime could make the cluster. {'. '.join(reasons)}. See `distlab doctor`")
 
     def _reuse(self, runtime: Runtime, blueprint: Blueprint, fingerprint: str) -> Cluster | None:
@@ -87,14 +98,18 @@ class Supply:
                 undo.callback(self._idle.pop()[0].close)
 
 
-def _blueprint(
-    scenario: Scenario, runtime: Runtime, wiring: Wiring, gpus: Gpus, run_folders: Iterable[str]
-) -> Blueprint:
-    cluster, home = scenario.cluster, callers_home()
-    has_image = cluster.image or cluster.build
-    system = runtime.image_system(cluster.image, cluster.build) if has_image else caller_system(scenario.project, home)
+def _callers_system(scenario: Scenario) -> System:
+    if sys.platform != "linux":
+        raise NeedsImage("nodes can use the caller's own system only on Linux; give them an `image`")
+    return caller_system(scenario.project, callers_home())
+
+
+def _blueprint(scenario: Scenario, system: System, wiring: Wiring, gpus: Gpus, run_folders: Iterable[str]) -> Blueprint:
+    home, nodes = callers_home(), tuple(scenario.cluster.node_names)
     disks = plan_disks(scenario, home, run_folders)
-    plan = ClusterPlan(tuple(cluster.node_names), system, disks, gpus.devices, _templates(scenario, system, home))
+    if system.image:
+        disks = fit_to_image(scenario, system, disks, home)
+    plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home))
     return Blueprint(plan, wiring, home, tuple(mounted_files(scenario, home)))
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ipaddress
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from distlab.errors import LabError
+from distlab.runtimes.nvidia import Gpu, local_gpus
 from distlab.runtimes.scratch import Scratch
 
 PACKAGE_FOLDER = Path(__file__).resolve().parent.parent
@@ -29,6 +32,23 @@ class System:
     libraries: tuple[str, ...] = ()
     variables: tuple[tuple[str, str], ...] = ()
     image: str | None = None
+    user: tuple[int, int] | None = None
+    """The user and group that an image runs as."""
+    faketime: str | None = None
+    """Where an image has libfaketime, if it does."""
+
+
+@dataclass(frozen=True)
+class Build:
+    dockerfile: str
+    context: str
+    arguments: tuple[tuple[str, str], ...] = ()
+    left_out: tuple[str, ...] = ()
+    """Folders that are no part of the context, whatever it ignores."""
+
+
+class NeedsImage(LabError):
+    """Nodes cannot run on the caller's own system here."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +78,7 @@ class ClusterPlan:
     system: System
     disks: tuple[Disk, ...]
     gpus: tuple[tuple[str, ...], ...] = ()
-    """The machine's GPUs that each node gets, if any node gets one."""
+    """The handles of each node's GPUs, if any node gets one."""
     templates: Templates | None = None
 
 
@@ -92,11 +112,13 @@ class Runtime(ABC):
     def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
         """Raises LabError, with the cause and the cure, and then leaves nothing behind."""
 
-    def image_system(self, image: str | None, build: str | None) -> System:
-        """What the nodes see of an image, which is built first if `build` names a Dockerfile."""
-        from distlab.errors import LabError
-
+    def image_system(self, source: str | Build, tell: Callable[[str], None] = lambda _: None) -> System:
+        """What the nodes see of an image. `tell` hears of it if that must be pulled or built first."""
         raise LabError("an image needs the docker runtime")
+
+    def gpus(self, system: System, is_required: bool = False) -> list[Gpu]:
+        """The GPUs that nodes can get. Raises LabError if there is a sign of some, but none can be used."""
+        return local_gpus()
 
     def remove_leftovers(self) -> list[str]:
         """Removes what this user's dead runs left in the runtime, and names it."""
@@ -104,6 +126,11 @@ class Runtime(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Ends whatever the runtime keeps between clusters."""
+
+
+def is_environment(path: str) -> bool:
+    """Whether a folder is a virtual or conda environment, which is large and of no use in an image."""
+    return os.path.isfile(f"{path}/pyvenv.cfg") or os.path.isdir(f"{path}/conda-meta")
 
 
 def node_addresses(subnet: str, nodes: tuple[str, ...]) -> dict[str, str]:

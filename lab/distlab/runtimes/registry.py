@@ -20,11 +20,11 @@ def make_runtime(name: str) -> Runtime:
     return runtime
 
 
-def candidates(choice: str | None, is_warm: bool = False) -> list[str]:
+def candidates(choice: str | None, is_warm: bool = False, has_image: bool = False) -> list[str]:
     """The runtimes to try, in order."""
     name = choice or os.environ.get("DISTLAB_RUNTIME") or "auto"
     if name == "auto":
-        return list(reversed(RUNTIMES) if is_warm else RUNTIMES)
+        return ["docker"] if has_image else list(reversed(RUNTIMES) if is_warm else RUNTIMES)
     if name not in RUNTIMES:
         where = "" if choice else " in DISTLAB_RUNTIME"
         raise ScenarioError(f"unknown runtime {name!r}{where}; choose auto, {' or '.join(RUNTIMES)}")

@@ -1,0 +1,103 @@
+"""A user's image as a system for nodes. It needs only a Python: the lab's own files are copied in."""
+
+from __future__ import annotations
+
+import io
+import json
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+
+from distlab.agent.places import PACKAGE
+from distlab.errors import LabError
+from distlab.runtimes.base import PACKAGE_FOLDER, System
+from distlab.runtimes.docker.errand import errand
+
+_OLDEST_PYTHON = [3, 10]
+_TOP = "/.distlab"
+_DESCRIBE = f"{PACKAGE}/runtimes/docker/describe_image.py"
+_COMPILED = [f"{PACKAGE}/agent", f"{PACKAGE}/probe"]
+
+
+@dataclass(frozen=True)
+class Image:
+    system: System
+    kit: bytes
+    """A tar archive of the lab's own files, compiled by the image's Python."""
+
+
+def examine(api: Any, name: str, details: dict[str, Any]) -> Image:
+    """Raises LabError if nodes cannot run in the image."""
+    engine_arch = api.version()["Arch"]
+    if details.get("Architecture", engine_arch) != engine_arch:
+        raise LabError(
+            f"{name} is for {details['Architecture']} and the engine is on {engine_arch}. "
+            f"Emulated processes cannot be watched; use an image for linux/{engine_arch}"
+        )
+    refusals = []
+    for python in ("python", "python3"):
+        try:
+            with errand(api, details["Id"], [python, "-B", _DESCRIBE, *_COMPILED], _sources()) as done:
+                _, mark, described = done.output.rpartition("\nDESCRIPTION ")
+                if not mark:
+                    refusals.append(f"{python} failed: {done.output.strip()[-300:]}")
+                    continue
+                found = json.loads(described.splitlines()[0])
+                if found["version"] < _OLDEST_PYTHON:
+                    refusals.append("{} is {}.{}".format(python, *found["version"]))
+                elif found["lacking"]:
+                    refusals.append(f"{python} cannot import {', '.join(found['lacking'])}")
+                else:
+                    kit = b"".join(api.get_archive(done.container, _TOP)[0])
+                    return Image(_system(details, found), _roots_own(kit))
+        except APIError as error:
+            if "executable file not found" not in str(error):
+                raise
+    why = "; ".join(refusals) or "it has neither `python` nor `python3`"
+    raise LabError(f"{name} needs Python 3.10 or later on the PATH that its ENV sets, and {why}")
+
+
+def _system(details: dict[str, Any], found: dict[str, Any]) -> System:
+    variables = dict(entry.partition("=")[::2] for entry in (details.get("Config") or {}).get("Env") or [])
+    if found["user_base"]:
+        # The nodes' home folder is at the caller's path, and what `pip install --user` left is not.
+        variables["PYTHONUSERBASE"] = found["user_base"]
+    return System(
+        python=found["executable"],
+        import_path=tuple(found["path"]),
+        libraries=tuple(dict.fromkeys(f"{prefix}/{lib}" for prefix in found["prefixes"] for lib in ("lib", "bin"))),
+        variables=tuple(variables.items()),
+        image=details["Id"],
+        user=tuple(found["user"]),
+        faketime=next(iter(found["faketime"]), None),
+    )
+
+
+def _sources() -> bytes:
+    """Folders are open to all, so that an image's user who is not root can compile in them."""
+    files = [path.relative_to(PACKAGE_FOLDER) for path in PACKAGE_FOLDER.rglob("*.py")]
+    places = {Path(PACKAGE.lstrip("/"), file): PACKAGE_FOLDER / file for file in files if file.parts[0] != "bundled"}
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for folder in sorted({parent for place in places for parent in place.parents if parent.name}):
+            entry = tarfile.TarInfo(str(folder))
+            entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+            tar.addfile(entry)
+        for place, source in places.items():
+            entry, content = tarfile.TarInfo(str(place)), source.read_bytes()
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
+    return archive.getvalue()
+
+
+def _roots_own(kit: bytes) -> bytes:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=io.BytesIO(kit)) as given, tarfile.open(fileobj=archive, mode="w") as tar:
+        for entry in given:
+            entry.uid = entry.gid = 0
+            entry.mode = 0o755 if entry.isdir() else 0o644
+            tar.addfile(entry, given.extractfile(entry))
+    return archive.getvalue()
