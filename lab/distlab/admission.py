@@ -17,13 +17,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from distlab.capacity import cluster_bytes, memory_limit, rank_limit, ranks_at_once
+from distlab.capacity import cluster_bytes, cluster_tasks, memory_limit, rank_limit, ranks_at_once, task_limit
 from distlab.errors import LabError
 from distlab.report.text import counted
 from distlab.scenario.matrix import cells
 from distlab.scenario.model import Scenario
 
 _POLL_S = 0.1
+_BRIDGE_PORTS = 1023
 _thread = threading.local()
 
 
@@ -37,20 +38,37 @@ class _Ticket:
 
 
 def require_memory(scenario: Scenario, runtime: str | None = None) -> None:
-    """Raises LabError if a cell of the scenario clearly cannot fit. What might fit is let through."""
+    """Raises LabError if a cell clearly cannot fit in memory or the kernel's limits. What might fit is let through."""
     for cell in cells(scenario):
-        limit, needed = memory_limit(cell.scenario, runtime), cluster_bytes(cell.scenario, at_least=True)
-        if limit and needed > limit.bytes:
+        if lack := _lack(cell.scenario, runtime):
             shape = f"{counted(ranks_at_once(cell.scenario), 'rank')} on {counted(cell.scenario.cluster.nodes, 'node')}"
-            warm = "" if cell.scenario.warm else ", or --warm, under which ranks share the memory of their imports"
-            raise LabError(
-                f"a cluster of {shape} needs at least {needed / 2**30:.1f} GiB of memory, and {limit.what} is "
-                f"{limit.bytes / 2**30:.1f} GiB. Use fewer ranks{warm}, or {limit.how_to_raise}"
-            )
+            raise LabError(f"a cluster of {shape} needs {lack}")
+
+
+def _lack(scenario: Scenario, runtime: str | None) -> str | None:
+    memory, needed = memory_limit(scenario, runtime), cluster_bytes(scenario, runtime, at_least=True)
+    if memory and needed > memory.bytes:
+        warm = scenario.model_copy(update={"warm": True})
+        would_warm_help = not scenario.warm and cluster_bytes(warm, runtime, at_least=True) <= memory.bytes
+        return (
+            f"at least {needed / 2**30:.1f} GiB of memory, and {memory.what} is {memory.bytes / 2**30:.1f} GiB. "
+            f"Use fewer ranks, {'or --warm, under which ranks share their imports, ' * would_warm_help}"
+            f"or {memory.how_to_raise}"
+        )
+    if (limit := task_limit(scenario, runtime)) and (tasks := cluster_tasks(scenario)) > limit.tasks:
+        return (
+            f"at least {tasks} processes and threads, and {limit.what} is {limit.tasks}. "
+            f"Use fewer ranks, or {limit.how_to_raise}"
+        )
+    if scenario.cluster.nodes > _BRIDGE_PORTS:
+        return f"more than the {_BRIDGE_PORTS} ports of a Linux bridge, which no setting raises. Use fewer nodes"
+    return None
 
 
 @contextlib.contextmanager
-def admit(scenario: Scenario, on_wait: Callable[[str], None] | None = None) -> Iterator[None]:
+def admit(
+    scenario: Scenario, on_wait: Callable[[str], None] | None = None, runtime: str | None = None
+) -> Iterator[None]:
     """Waits until the scenario's largest cell fits, or has the machine to itself, and holds its place meanwhile.
 
     `on_wait` gets a sentence whenever the reason for waiting changes. A run inside an admitted one does not wait.
@@ -61,7 +79,7 @@ def admit(scenario: Scenario, on_wait: Callable[[str], None] | None = None) -> I
     tell = on_wait or (lambda _: None)
     with contextlib.ExitStack() as held:
         try:
-            _wait_for_turn(scenario, held, tell)
+            _wait_for_turn(scenario, runtime, held, tell)
         except OSError as error:
             tell(f"starting without waiting for other runs: {error}; set DISTLAB_QUEUE to a folder of your own")
         _thread.is_admitted = True
@@ -69,15 +87,18 @@ def admit(scenario: Scenario, on_wait: Callable[[str], None] | None = None) -> I
         yield
 
 
-def _wait_for_turn(scenario: Scenario, held: contextlib.ExitStack, tell: Callable[[str], None]) -> None:
+def _wait_for_turn(
+    scenario: Scenario, runtime: str | None, held: contextlib.ExitStack, tell: Callable[[str], None]
+) -> None:
     scenarios = [cell.scenario for cell in cells(scenario)]
-    most_ranks, memory = rank_limit(), memory_limit(scenario)
+    most_ranks, memory = rank_limit(), memory_limit(scenario, runtime)
+    own_bytes = max(cluster_bytes(each, runtime) for each in scenarios)
     folder = _queue_folder()
     with _locked(folder):
         others = _live_tickets(folder)
         owners = {ticket.pid for ticket in others.values()}
         under = next((pid for pid in _ancestors() if pid in owners), None) if owners else None
-        own = _Ticket(max(map(ranks_at_once, scenarios)), max(map(cluster_bytes, scenarios)), os.getpid(), under)
+        own = _Ticket(max(map(ranks_at_once, scenarios)), own_bytes, os.getpid(), under)
         # A number that is never used again keeps a newcomer from taking the place of one who has left.
         number = max([time.time_ns(), *others]) + 1
         path = folder / f"{number}.ticket"

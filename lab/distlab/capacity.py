@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import math
 import os
+import resource
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,12 @@ PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _RANKS_PER_CORE = 2
 _SHARE_TO_PLAN_WITH = 0.75
 # Megabytes that no other process shares: the least that is plausible, and what is usual.
-_AGENT, _ANY_RANK, _WITH_TORCH, _WARM_RANK, _RAY_NODE = (3, 15), (1, 400), (100, 400), (3, 80), (200, 900)
+_AGENT, _ANY_RANK, _PYTHON_RANK, _WARM_RANK, _RAY_NODE = (3, 15), (0, 400), (4, 400), (8, 80), (200, 900)
+_WITH_TORCH, _WITH_CUDA_TORCH = (100, 400), (250, 500)
+# Only these launchers are sure to mean torch; under the others a rank may be any small program.
+_TORCH_LAUNCHERS = ("torchrun", "hivemind")
+# A rank's own, gloo's, and the probe's.
+_THREADS_WITH_TORCH = 4
 
 
 @dataclass(frozen=True)
@@ -34,31 +41,93 @@ class MemoryLimit:
         return (self.bytes - self.swap_bytes) * _SHARE_TO_PLAN_WITH
 
 
+@dataclass(frozen=True)
+class TaskLimit:
+    """The kernel counts processes and threads alike."""
+
+    tasks: int
+    what: str
+    how_to_raise: str
+
+
 def ranks_at_once(scenario: Scenario) -> int:
     return _peak(scenario, lambda job: sum(scenario.ranks_by_node(job).values()))
 
 
-def cluster_bytes(scenario: Scenario, at_least: bool = False) -> int:
+def cluster_bytes(scenario: Scenario, runtime: str | None = None, at_least: bool = False) -> int:
     """The memory that a cluster usually takes or, with `at_least`, surely does."""
     which = 0 if at_least else 1
+    with_torch = (_WITH_CUDA_TORCH if not _has_image(scenario) and _has_cuda_torch() else _WITH_TORCH)[which]
 
     def job_megabytes(name: str) -> int:
-        launcher, ranks = scenario.jobs[name].launcher, scenario.ranks_by_node(name)
-        if launcher == "ray":
+        job, ranks = scenario.jobs[name], scenario.ranks_by_node(name)
+        if job.launcher == "ray":
             return len(ranks) * _RAY_NODE[which]
-        # Only these launchers are sure to mean torch; under the others a rank may be any small program.
-        cold = _WITH_TORCH if launcher in ("torchrun", "hivemind") else _ANY_RANK
-        processes = sum(ranks.values()) + (len(ranks) if launcher == "torchrun" else 0)
-        return processes * min(cold[which], _WARM_RANK[which] if scenario.warm else cold[which])
+        is_python = os.path.basename(job.argv[0]).startswith("python")
+        if scenario.warm and is_python:
+            each = _WARM_RANK[which]
+        elif job.launcher in _TORCH_LAUNCHERS:
+            each = with_torch
+        else:
+            each = (_PYTHON_RANK if is_python else _ANY_RANK)[which]
+        return each * _processes(scenario, name)
 
-    templates = _WITH_TORCH[which] * (1 if at_least else 2) if scenario.warm else 0
-    return (scenario.cluster.nodes * _AGENT[which] + templates + _peak(scenario, job_megabytes)) << 20
+    # Containers cannot share a warm interpreter.
+    templates = scenario.cluster.nodes if _is_on_docker(scenario, runtime) else 1 if at_least else 2
+    fixed = scenario.cluster.nodes * _AGENT[which] + (templates * with_torch if scenario.warm else 0)
+    return (fixed + _peak(scenario, job_megabytes)) << 20
+
+
+def cluster_tasks(scenario: Scenario) -> int:
+    """The processes and threads that a cluster surely has at once."""
+
+    def job_tasks(name: str) -> int:
+        threads = _THREADS_WITH_TORCH if scenario.jobs[name].launcher in _TORCH_LAUNCHERS else 1
+        return threads * _processes(scenario, name)
+
+    return scenario.cluster.nodes * (2 if scenario.warm else 1) + _peak(scenario, job_tasks)
+
+
+def _processes(scenario: Scenario, job: str) -> int:
+    ranks = scenario.ranks_by_node(job)
+    return sum(ranks.values()) + (len(ranks) if scenario.jobs[job].launcher == "torchrun" else 0)
+
+
+def _has_image(scenario: Scenario) -> bool:
+    return bool(scenario.cluster.image or scenario.cluster.build)
+
+
+def _is_on_docker(scenario: Scenario, runtime: str | None) -> bool:
+    """Whether that is certain. Containers are the engine's children, so the caller's own limits do not bind them."""
+    return _has_image(scenario) or (runtime or os.environ.get("DISTLAB_RUNTIME")) == "docker"
+
+
+def _is_elsewhere(scenario: Scenario) -> bool:
+    return _has_image(scenario) and os.environ.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:", "http"))
+
+
+def _has_cuda_torch() -> bool:
+    """That build takes far more memory to import, even with no GPU."""
+    with contextlib.suppress(ValueError):
+        if (spec := importlib.util.find_spec("torch")) and spec.origin:
+            return Path(spec.origin).with_name("lib").joinpath("libtorch_cuda.so").exists()
+    return False
 
 
 def _peak(scenario: Scenario, need: Callable[[str], int]) -> int:
-    """Jobs that wait for no other run together; one that waits may have the machine to itself."""
-    together = sum(need(name) for name, job in scenario.jobs.items() if job.after is None)
-    return max(together, *map(need, scenario.jobs))
+    """Jobs that wait for the same job run together, and beside the servers that have started before them."""
+
+    def servers_before(after: str | None) -> int:
+        if after is None:
+            return 0
+        earlier = scenario.jobs[after].after
+        servers = [name for name, job in scenario.jobs.items() if job.background and job.after == earlier]
+        return sum(map(need, servers)) + servers_before(earlier)
+
+    return max(
+        servers_before(after) + sum(need(name) for name, job in scenario.jobs.items() if job.after == after)
+        for after in {job.after for job in scenario.jobs.values()}
+    )
 
 
 def rank_limit() -> float:
@@ -79,21 +148,35 @@ def memory_limit(scenario: Scenario, runtime: str | None = None) -> MemoryLimit 
     """The tightest limit on the scenario's nodes. None if they run on another machine."""
     if (chosen := _setting("DISTLAB_MEMORY_GB")) is not None:
         return MemoryLimit(int(chosen * 2**30), "DISTLAB_MEMORY_GB", "raise that variable")
-    has_image = scenario.cluster.image or scenario.cluster.build
-    if has_image and os.environ.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:", "http")):
+    if _is_elsewhere(scenario):
         return None
     swap = _swap_bytes()
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") + swap
     override = "DISTLAB_MEMORY_GB overrides this limit"
     limits = [MemoryLimit(total, "this machine's memory", f"add memory or swap; {override}", swap)]
-    # Containers are the engine's children, and the caller's cgroup does not bind them.
-    is_docker = has_image or (runtime or os.environ.get("DISTLAB_RUNTIME")) == "docker"
-    for group in () if is_docker else _cgroups("memory"):
+    for group in () if _is_on_docker(scenario, runtime) else _cgroups("memory"):
         own_swap = min([swap, *_numbers(group / "memory.swap.max")])
         for file in (group / "memory.max", group / "memory.limit_in_bytes"):
             advice = f"raise it (a container's --memory, systemd's MemoryMax); {override}"
             limits += [MemoryLimit(n + own_swap, f"the limit in {file}", advice, own_swap) for n in _numbers(file)]
     return min(limits, key=lambda limit: limit.bytes)
+
+
+def task_limit(scenario: Scenario, runtime: str | None = None) -> TaskLimit | None:
+    """The tightest limit on the scenario's processes and threads. None if none is known."""
+    limits = [
+        TaskLimit(number, f"kernel.{name}", f"raise it with `sudo sysctl -w kernel.{name}=N`")
+        for name in (() if _is_elsewhere(scenario) else ("pid_max", "threads-max"))
+        for number in _numbers(PROC / "sys/kernel" / name)
+    ]
+    if not _is_on_docker(scenario, runtime):
+        advice = "raise it (a container's --pids-limit, systemd's TasksMax)"
+        for file in (group / "pids.max" for group in _cgroups("pids")):
+            limits += [TaskLimit(number, f"the limit in {file}", advice) for number in _numbers(file)]
+        own = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        if own != resource.RLIM_INFINITY and os.getuid() != 0:
+            limits.append(TaskLimit(own, "this user's limit", "raise it with `ulimit -u`"))
+    return min(limits, key=lambda limit: limit.tasks, default=None)
 
 
 def _setting(name: str) -> float | None:

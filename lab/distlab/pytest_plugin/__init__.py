@@ -14,12 +14,19 @@ if TYPE_CHECKING:
     from distlab.pytest_plugin.remote import Homecoming
     from distlab.pytest_plugin.runs import Runs
 
+_FIRST_ENVIRONMENT = dict(os.environ)
+
 RUNS: pytest.StashKey[Runs] = pytest.StashKey()
 CURRENT_ITEM: pytest.StashKey[pytest.Item] = pytest.StashKey()
 RECORDS: pytest.StashKey[list[dict[str, Any]]] = pytest.StashKey()
 """An item's runs that are in no report yet."""
 FAILURE: pytest.StashKey[Any] = pytest.StashKey()
-"""How to show a marked test's failure, whose traceback is a rank's."""
+"""How to show a marked test's failure or skip, which happened in a rank."""
+
+
+def changed_variables() -> list[str]:
+    """The variables that have been set since before any conftest was read."""
+    return [name for name, value in os.environ.items() if _FIRST_ENVIRONMENT.get(name) != value]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -98,7 +105,9 @@ def pytest_runtest_makereport(
     report = yield
     if (failure := item.stash.get(FAILURE, None)) is not None:
         del item.stash[FAILURE]
-        report.longrepr = failure
+        # A skip is a tuple, which an xfail or another plugin may have overruled.
+        if isinstance(failure, tuple) == isinstance(report.longrepr, tuple):
+            report.longrepr = failure
     if records := item.stash.get(RECORDS, None):
         from distlab.pytest_plugin.reports import attach_runs
 
@@ -118,7 +127,9 @@ class _Reports:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
-        if not spec.popen or spec.via:
+        if spec.popen and not spec.via:
+            node.workerinput["distlab_variables"] = changed_variables()
+        else:
             from distlab.pytest_plugin.remote import Homecoming
 
             node.workerinput["distlab_is_remote"] = True

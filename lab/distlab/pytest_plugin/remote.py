@@ -26,7 +26,8 @@ def pack_folder(folder: str) -> bytes:
             with contextlib.suppress(OSError):
                 sizes[file] = file.stat().st_size
     room, left_behind = MOST_BYTES, []
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
         for file in sorted(sizes, key=sizes.__getitem__):
             try:
                 if sizes[file] > room:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import pytest
 
-from distlab.admission import admit
+from distlab.admission import admit, require_memory
 from distlab.history.result import Result
 from distlab.pytest_plugin import RECORDS, RUNS
 from distlab.pytest_plugin.folders import new_folder
@@ -46,7 +49,8 @@ class Runs:
         """Waits for room on the machine first. What `options` leaves open comes from pytest's command line."""
         runtime = options.runtime or self.config.getoption("distlab_runtime")
         seed = self.config.getoption("distlab_seed") if options.seed is None else options.seed
-        with admit(scenario, self._say):
+        require_memory(scenario, runtime)
+        with admit(scenario, self._say, runtime):
             out = options.out or new_folder(self.config, nodeid)
             try:
                 return self._lab.run(scenario, dataclasses.replace(options, runtime=runtime, seed=seed, out=out))
@@ -54,11 +58,18 @@ class Runs:
                 if not options.out and not any(out.iterdir()):
                     out.rmdir()
 
-    def _say(self, text: str) -> None:
+    @contextlib.contextmanager
+    def terminal(self) -> Iterator[Any]:
+        """pytest's terminal, with nothing captured meanwhile. None where there is none to write to."""
         terminal = self.config.pluginmanager.get_plugin("terminalreporter")
         capture = self.config.pluginmanager.get_plugin("capturemanager")
-        if terminal and capture and threading.current_thread() is threading.main_thread():
-            with capture.global_and_fixture_disabled():
+        is_ours = threading.current_thread() is threading.main_thread() and not hasattr(self.config, "workerinput")
+        with capture.global_and_fixture_disabled() if capture and is_ours else contextlib.nullcontext():
+            yield terminal if is_ours else None
+
+    def _say(self, text: str) -> None:
+        with self.terminal() as terminal:
+            if terminal:
                 terminal.write(f"\ndistlab: {text}\n", flush=True, yellow=True)
 
     def record(self, item: pytest.Item, scenario: Scenario, result: Result, source: Source) -> None:
@@ -67,7 +78,9 @@ class Runs:
         properties = [(key, str(value)) for key, value in facts.items() if value is not None]
         properties += [("finding", f"{finding.kind}: {finding.message}") for finding in result.findings]
         properties += [("reason", reason) for reason in result.reasons]
-        record = {"result": result.model_dump(mode="json"), "project": scenario.project, "source": source}
+        # Relative, since a remote worker has the checkout at another path.
+        project = os.path.relpath(scenario.project, self.config.rootpath.resolve())
+        record = {"result": result.model_dump(mode="json"), "project": project, "source": source}
         with self._lock:
             item.user_properties += [(f"distlab.{key}", printable(value)) for key, value in properties]
             item.stash.setdefault(RECORDS, []).append(record)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from distlab.errors import LabError, ScenarioError
 from distlab.history.result import Result
 from distlab.pytest_plugin.reports import plain_traceback
 from distlab.pytest_plugin.runs import Runs
+from distlab.report.progress import Progress, make_progress
 from distlab.report.text import for_log
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist
@@ -40,13 +42,30 @@ class ScenarioTest(pytest.Item):
     def runtest(self) -> None:
         runs, scenario = Runs.of(self.config), self.cell.scenario
         try:
-            result = runs.run(scenario, RunOptions(), self.nodeid)
+            with self._progress(runs) as progress:
+                result = runs.run(scenario, RunOptions(progress=progress), self.nodeid)
         except (ScenarioError, LabError) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         result.cell = self.cell.name or None
         runs.record(self, scenario, result, "scenario")
         if result.verdict != "pass":
             raise NotPassed(result, self._command_for(result))
+
+    @contextlib.contextmanager
+    def _progress(self, runs: Runs) -> Iterator[Progress]:
+        """Whoever runs one scenario file is waiting for it, and sees it run, as anyone does under `-s`."""
+        is_alone = all(item.path == self.path for item in self.session.items) and self.config.get_verbosity() >= 0
+        is_wanted = is_alone or self.config.getoption("capture", None) == "no"
+        with runs.terminal() if is_wanted else contextlib.nullcontext() as terminal:
+            if not terminal:
+                yield Progress()
+                return
+            from rich.console import Console
+
+            terminal.write("\n", flush=True)
+            console = Console(no_color=not terminal.hasmarkup)
+            with make_progress(console, verbose=self.config.get_verbosity() > 1) as progress:
+                yield progress
 
     def _command_for(self, result: Result) -> str:
         start = self.config.invocation_params.dir

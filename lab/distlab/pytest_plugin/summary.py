@@ -23,28 +23,42 @@ class _Run:
     nodeid: str
     result: Result
     project: Path
+    source: str
+    has_failed: bool
 
 
 def write_summary(terminal: Any, reports: list[pytest.TestReport]) -> None:
+    root = terminal.config.rootpath.resolve()
     runs = [
-        _Run(report.nodeid, Result.model_validate(record["result"]), Path(record["project"]))
+        _Run(
+            report.nodeid, Result.model_validate(each["result"]), root / each["project"], each["source"], report.failed
+        )
         for report in reports
-        for record in vars(report)["distlab_runs"]
-        if report.failed or (report.passed and _is_news(record))
+        if not report.skipped
+        for each in vars(report)["distlab_runs"]
     ]
-    if runs:
-        _write_verdicts(terminal, runs)
-    if runs and os.environ.get("GITHUB_ACTIONS") == "true":
-        _tell_github(terminal, runs)
+    # Other tests have told their own failures, and what one that passed has run may have been meant to fail.
+    scenarios = [run for run in runs if run.source == "scenario"]
+    notes: dict[str, list[str]] = {}
+    for run in runs:
+        for note in run.result.notes if run.source == "mark" and not run.has_failed else ():
+            notes.setdefault(note.message, []).append(run.nodeid)
+    if scenarios or notes:
+        terminal.section("distlab")
+        _write_verdicts(terminal, scenarios)
+        _write_notes(terminal, notes)
+    news = [run for run in runs if run.source == "scenario" or run.has_failed]
+    if news and os.environ.get("GITHUB_ACTIONS") == "true":
+        _tell_github(terminal, news)
 
 
-def _is_news(record: dict[str, Any]) -> bool:
-    """Of a test that passed. What it ran through the fixture may have been meant to fail."""
-    return bool(record["source"] == "scenario" or (record["source"] == "mark" and record["result"]["notes"]))
+def _write_notes(terminal: Any, notes: dict[str, list[str]]) -> None:
+    for message, (first, *others) in notes.items():
+        terminal.write("NOTE  ", bold=True, yellow=True)
+        terminal.line(for_log(f"{first}{f' and {len(others)} more' if others else ''}: {message}"))
 
 
 def _write_verdicts(terminal: Any, runs: list[_Run]) -> None:
-    terminal.section("distlab")
     is_in_full = len(runs) <= _PASSES_IN_FULL or terminal.verbosity > 0
     for run in runs:
         result = run.result

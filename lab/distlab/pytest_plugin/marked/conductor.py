@@ -7,20 +7,24 @@ import pickle
 from pathlib import Path
 
 from distlab.cluster.copying import copy_entry, copy_folder
+from distlab.history.events import Event, Listened
 from distlab.history.history import History
 from distlab.jobs.stage import Stage
 from distlab.jobs.tunnel import Tunnel
-from distlab.pytest_plugin.marked.messages import PURPOSE, Call, Outcome
+from distlab.pytest_plugin.marked.messages import GO, PURPOSE, Call, Group, Outcome
 
 # How long the other ranks get to reach their own end once one has failed or skipped.
 _GRACE_S = 1.0
 
 
 class Conductor:
-    def __init__(self, call: Call, folders_to_copy: list[Path]) -> None:
+    def __init__(self, call: Call, folders_to_copy: list[Path], joins: bool, backend: str | None) -> None:
         self.outcomes: dict[int, Outcome] = {}
         self.history = History()
-        self._request = pickle.dumps(call, 5)
+        self._call, self._joins, self._backend = call, joins, backend
+        self._ports: set[int] = set()
+        self._held: list[Tunnel] = []
+        """Ranks that have yet to hear GO. One that dialled too soon would sleep half a second before its next try."""
         self._folders_to_copy = folders_to_copy
         self._processes: dict[int, str] = {}
         self._lingering: list[Tunnel] = []
@@ -33,8 +37,12 @@ class Conductor:
         self.history = recorder.history
         self._world = sum(stage.scenario.ranks_by_node(stage.scenario.main_job).values())
         self._tell_stage_of_wait, recorder.on_waiting = recorder.on_waiting, self._on_waiting
+        has_gpus = stage.gpus.mode != "none"
+        group = Group(self._backend or ("cpu:gloo,cuda:nccl" if has_gpus else "gloo"), has_gpus)
+        self._request = pickle.dumps((self._call, group if self._joins else None), 5)
         recorder.on_tunnel.append(self._on_tunnel)
-        stage.on_tick.append(self._let_ranks_leave)
+        recorder.on_event.append(self._on_event)
+        stage.on_tick += [self._let_ranks_join, self._let_ranks_leave]
         first = stage.cluster.plan.nodes[0]
         for folder in self._folders_to_copy:
             copy_entry(stage.connection, [first], str(folder), str(folder))
@@ -62,7 +70,22 @@ class Conductor:
         self._processes[rank] = tunnel.request["process"]
         tunnel.on_data = on_data
         tunnel.send(self._request)
+        if self._joins and tunnel.request["port"]:
+            self._held.append(tunnel)
+            self._let_ranks_join()
         return True
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, Listened):
+            self._ports.add(event.port)
+            self._let_ranks_join()
+
+    def _let_ranks_join(self) -> None:
+        # If rank 0 will never listen, the others must wait where the lab can tell that they are stuck.
+        is_hopeless = self._held and (0 in self.outcomes or self._has_lost_rank())
+        for tunnel in [each for each in self._held if is_hopeless or each.request["port"] in self._ports]:
+            self._held.remove(tunnel)
+            tunnel.send(GO)
 
     def _on_waiting(self, process: str, token: str | None) -> None:
         self._tell_stage_of_wait(process, token)
@@ -74,10 +97,13 @@ class Conductor:
             while self._lingering:
                 self._lingering.pop().close()
 
+    def _has_lost_rank(self) -> bool:
+        return any(rank.exit for rank in self.history.ranks_of(self._stage.scenario.main_job))
+
     def _is_no_use_waiting(self) -> bool:
         if self._upset_at is not None and self._stage.recorder.now() - self._upset_at > _GRACE_S:
             return True
-        if any(rank.exit for rank in self.history.ranks_of(self._stage.scenario.main_job)):
+        if self._has_lost_rank():
             return True
         # Ranks that are stuck may be waiting for those that have returned, which only their leaving shows.
         busy = [self._processes.get(rank, "") for rank in range(self._world) if rank not in self.outcomes]

@@ -2,41 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
+import io
 import json
 import os
 import pickle
+import pkgutil
 import socket
 import sys
 import unittest
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import pytest
 
 from distlab.probe import channel
-from distlab.pytest_plugin.marked.like_pytest import LikePytest
-from distlab.pytest_plugin.marked.messages import PURPOSE, Call, Outcome
+from distlab.pytest_plugin.marked.like_pytest import LikePytest, place_of
+from distlab.pytest_plugin.marked.messages import PURPOSE, Call, Group, Outcome
+from distlab.pytest_plugin.marked.parameters import listed_values
 
 
 def main() -> None:
-    tunnel = socket.socket(fileno=channel.open_tunnel(PURPOSE, rank=int(os.environ["RANK"])).detach())
+    rank = int(os.environ["RANK"])
+    # Under torchrun the store is there before any rank is.
+    awaited = None if rank == 0 or "TORCHELASTIC_RUN_ID" in os.environ else int(os.environ["MASTER_PORT"])
+    tunnel = socket.socket(fileno=channel.open_tunnel(PURPOSE, rank=rank, port=awaited).detach())
     tunnel.settimeout(None)
-    with tunnel.makefile("rb") as incoming:
-        call: Call = pickle.load(incoming)
+    incoming = tunnel.makefile("rb")
+    call, group = pickle.load(incoming)
     like_pytest, function, pid = LikePytest(call), None, os.getpid()
     outcome, failure = Outcome("passed"), None
     try:
         _prepare(call, like_pytest)
         function, arguments = _find_function(call)
-        _join_group(call.backend)
-        if inspect.iscoroutine(returned := function(**arguments)):
-            importlib.import_module("asyncio").run(returned)
+        if group:
+            _join(group, (lambda: incoming.read(1)) if awaited else lambda: None)
+        _call(function, arguments, call)
     except pytest.xfail.Exception as error:
         outcome = Outcome("xfailed", error.msg or "")
     except (pytest.skip.Exception, unittest.SkipTest) as error:
-        outcome = Outcome("skipped", str(error))
+        outcome = Outcome("skipped", str(error), place=place_of(error))
     except BaseException as error:
         if os.getpid() != pid:
             raise
@@ -44,7 +53,7 @@ def main() -> None:
     if os.getpid() == pid:
         tunnel.sendall(json.dumps(dataclasses.asdict(outcome)).encode() + b"\n")
         # To leave now would break the connections of ranks that are a moment behind, so the lab says when.
-        tunnel.recv(1)
+        incoming.read()
     if failure:
         # The lab must see the exception, and pytest shows it.
         sys.excepthook = lambda *_: None
@@ -58,6 +67,8 @@ def _prepare(call: Call, like_pytest: LikePytest) -> None:
     # Replacing a stale cache file would count as a change to the project, and cost Docker its cluster.
     sys.dont_write_bytecode = True
     sys.path[:] = dict.fromkeys([*call.import_path, *filter(None, sys.path)])
+    for name, value in call.variables.items():
+        os.environ.setdefault(name, value)
     for folder in call.folders_to_make:
         os.makedirs(folder, exist_ok=True)
     if os.path.isdir(call.cwd):
@@ -65,23 +76,44 @@ def _prepare(call: Call, like_pytest: LikePytest) -> None:
     like_pytest.install()
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, holders: list[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._holders = holders
+
+    def persistent_load(self, index: int) -> Any:
+        return list(listed_values(self._holders))[index]
+
+
 def _find_function(call: Call) -> tuple[Any, dict[str, Any]]:
-    owner: Any = importlib.import_module(call.module)
-    arguments, attributes = pickle.loads(call.values)
-    for name in call.classes:
-        owner = getattr(owner, name)
-    if call.classes:
-        owner = owner()
-        vars(owner).update(attributes)
-    return getattr(owner, call.function), arguments
+    holders: list[Any] = [importlib.import_module(call.module)]
+    for name in [*call.classes, call.function]:
+        holders.append(getattr(holders[-1], name))
+    arguments, attributes = _Unpickler(call.values, holders).load()
+    if not call.classes:
+        return holders[-1], arguments
+    instance = holders[-2]()
+    vars(instance).update(attributes)
+    return getattr(instance, call.function), arguments
 
 
-def _join_group(backend: str | None) -> None:
+def _join(group: Group, wait_for_rank_zero: Callable[[], object]) -> None:
     import torch
     import torch.distributed as dist
 
-    has_gpus = torch.cuda.is_available()
-    if has_gpus:
+    if group.has_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     if not dist.is_initialized():
-        dist.init_process_group(backend or ("cpu:gloo,cuda:nccl" if has_gpus else "gloo"))
+        wait_for_rank_zero()
+        dist.init_process_group(group.backend)
+
+
+def _call(function: Any, arguments: dict[str, Any], call: Call) -> None:
+    with warnings.catch_warnings():
+        for action, message, category, module, line in call.warning_filters:
+            # To import a library only for its warning's class could take seconds.
+            if action == "error" or category.partition(":")[0] in sys.modules:
+                with contextlib.suppress(ImportError, AttributeError, ValueError):
+                    warnings.filterwarnings(action, message, pkgutil.resolve_name(category), module, line)  # type: ignore[arg-type]
+        if inspect.iscoroutine(returned := function(**arguments)):
+            importlib.import_module("asyncio").run(returned)

@@ -33,6 +33,12 @@ class _RewritingLoader(SourceFileLoader):
         return cached or rewrite._rewrite_test(path, None)[1]  # type: ignore[arg-type]
 
 
+def place_of(skip: BaseException) -> tuple[str, int] | None:
+    """The line that pytest would name for a skip."""
+    crash = pytest.ExceptionInfo.from_exception(skip)._getreprcrash()
+    return crash and (crash.path, crash.lineno)
+
+
 class LikePytest:
     def __init__(self, call: Call) -> None:
         self._call = call

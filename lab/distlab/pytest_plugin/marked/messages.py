@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 PURPOSE = "pytest"
+GO = b"g"
+"""The lab's word that rank 0 listens."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,22 @@ class Call:
     import_path: list[str]
     cwd: str
     folders_to_make: list[str]
-    backend: str | None
+    variables: dict[str, str]
+    """What conftests and fixtures have added to the environment."""
+    warning_filters: list[tuple[str, str, str, str, int]]
+    """As `warnings.filterwarnings` takes them, weakest first, with each category as "module:name"."""
     pytest_arguments: list[str]
     """The options that decide how a failure is shown."""
     explainers: list[str]
     """The modules that have a `pytest_assertrepr_compare` hook."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """How a rank joins the process group."""
+
+    backend: str
+    has_gpus: bool
 
 
 @dataclass(frozen=True)
@@ -43,3 +56,5 @@ class Outcome:
     """The module and the name of the exception's class, and of each of its bases."""
     report: dict[str, Any] | None = None
     """A serialised pytest report that holds the traceback."""
+    place: tuple[str, int] | None = None
+    """The file and the line of a skip."""

@@ -6,35 +6,63 @@ import inspect
 import io
 import os
 import pickle
+import re
 import sys
+import warnings
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
 import pytest
 
+from distlab.pytest_plugin import changed_variables
 from distlab.pytest_plugin.marked.messages import Call, Module
+from distlab.pytest_plugin.marked.parameters import listed_values
 
 _PROTOCOL = 5
 _DISPLAY_SETTINGS = ("verbosity_assertions", "truncation_limit_lines", "truncation_limit_chars")
+# Suites that run their ranks on one host often set the interface to `lo`.
+_THE_NODES_OWN = re.compile(r"^DISTLAB_|_SOCKET_IFNAME$")
+# Some of these can be pickled, and the copy would see nothing.
+_BOUND_TO_PYTEST = (
+    pytest.CaptureFixture,
+    pytest.LogCaptureFixture,
+    pytest.WarningsRecorder,
+    pytest.FixtureRequest,
+    pytest.Config,
+    pytest.TempPathFactory,
+)
 
 
 class _Pickler(pickle.Pickler):
-    """Notes which of pytest's temporary folders the values name."""
+    """Notes which of pytest's temporary folders the values name, and sends a listed lambda as its place in the list."""
 
-    def __init__(self, file: io.BytesIO, temporary: Path | None) -> None:
+    def __init__(self, file: io.BytesIO, temporary: Path | None, listed: Iterable[Any]) -> None:
         super().__init__(file, _PROTOCOL)
+        self._listed = {id(value): index for index, value in enumerate(listed)}
         self._prefix = f"{temporary}{os.sep}" if temporary else None
         self.folders: set[Path] = set()
 
-    def persistent_id(self, value: Any) -> None:
+    def persistent_id(self, value: Any) -> int | None:
         if self._prefix and isinstance(value, str | PurePath) and str(value).startswith(self._prefix):
             if os.path.isdir(folder := self._prefix + str(value).removeprefix(self._prefix).partition(os.sep)[0]):
                 self.folders.add(Path(folder))
+        return self._listed[id(value)] if id(value) in self._listed and not _can_be_pickled(value) else None
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, _BOUND_TO_PYTEST):
+            raise TypeError("it works only in pytest's own process")
         # What it has patched here is not patched there, so each rank gets a new one.
         return (pytest.MonkeyPatch, ()) if isinstance(value, pytest.MonkeyPatch) else NotImplemented
+
+
+def _can_be_pickled(value: Any) -> bool:
+    try:
+        pickle.dumps(value, _PROTOCOL)
+    except Exception:
+        return False
+    return True
 
 
 def temporary_root(item: pytest.Function) -> Path | None:
@@ -43,37 +71,43 @@ def temporary_root(item: pytest.Function) -> Path | None:
     return factory.getbasetemp() if isinstance(factory, pytest.TempPathFactory) else None
 
 
-def pack(item: pytest.Function, project: Path, backend: str | None) -> Call:
+def pack(item: pytest.Function, project: Path) -> Call:
     """Fails the test if one of its values cannot travel."""
     arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
     attributes = getattr(item.instance, "__dict__", {})
-    pickler = _Pickler(values := io.BytesIO(), temporary_root(item))
+    classes = [node for node in item.listchain() if isinstance(node, pytest.Class)]
+    listed = list(listed_values([item.module, *(node.obj for node in classes), item.obj]))
+    variables = _variables(item.config)
+    pickler = _Pickler(values := io.BytesIO(), temporary_root(item), listed)
+    for value in variables.values():
+        pickler.persistent_id(value)
     try:
         pickler.dump((arguments, attributes))
     except Exception as error:
         named = arguments | {f"self.{name}": value for name, value in attributes.items()}
-        raise pytest.fail.Exception(_why_it_cannot_travel(named, error), pytrace=False) from None
+        raise pytest.fail.Exception(_why_it_cannot_travel(named, listed, error), pytrace=False) from None
     conftests = _conftests(item)
     return Call(
         module=item.module.__name__,
-        classes=[node.name for node in item.listchain() if isinstance(node, pytest.Class)],
+        classes=[node.name for node in classes],
         function=item.originalname,
         values=values.getvalue(),
         modules=_modules([*conftests, item.module]),
         import_path=[path for path in map(os.path.abspath, sys.path) if _is_source(path, project)],
         cwd=os.getcwd(),
         folders_to_make=sorted(map(str, pickler.folders)),
-        backend=backend,
+        variables=variables,
+        warning_filters=_warning_filters(),
         pytest_arguments=_display_options(item.config),
         explainers=[each.__name__ for each in conftests if hasattr(each, "pytest_assertrepr_compare")],
     )
 
 
-def _why_it_cannot_travel(values: dict[str, Any], error: Exception) -> str:
+def _why_it_cannot_travel(values: dict[str, Any], listed: list[Any], error: Exception) -> str:
     subject = "the test's arguments"
     for name, value in values.items():
         try:
-            _Pickler(io.BytesIO(), None).dump(value)
+            _Pickler(io.BytesIO(), None, listed).dump(value)
         except Exception as own_error:
             subject, error = f"`{name}`, a {type(value).__name__},", own_error
             break
@@ -82,6 +116,25 @@ def _why_it_cannot_travel(values: dict[str, Any], error: Exception) -> str:
         "Fixtures run in pytest's process, and each rank gets a pickled copy of their values. "
         "Pass plain values, and make this one inside the test."
     )
+
+
+def _variables(config: pytest.Config) -> dict[str, str]:
+    # A worker of pytest-xdist was born with what the controller's conftests had set.
+    names = {*changed_variables(), *getattr(config, "workerinput", {}).get("distlab_variables", ())}
+    return {name: os.environ[name] for name in names if name in os.environ and not _THE_NODES_OWN.search(name)}
+
+
+def _warning_filters() -> list[tuple[str, str, str, str, int]]:
+    """During a test's call these hold `-W`, the `filterwarnings` setting and the test's own marks."""
+
+    def pattern(part: re.Pattern[str] | str | None) -> str:
+        return part.pattern if isinstance(part, re.Pattern) else re.escape(part) + r"\Z" if part else ""
+
+    filters: list[Any] = list(reversed(warnings.filters))
+    return [
+        (action, pattern(message), f"{kind.__module__}:{kind.__qualname__}", pattern(module), line)
+        for action, message, kind, module, line in filters
+    ]
 
 
 def _is_source(path: str, project: Path) -> bool:

@@ -6,7 +6,6 @@ import itertools
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -48,11 +47,12 @@ def run_on_every_rank(item: pytest.Function) -> None:
     __tracebackhide__ = True
     runs, options = Runs.of(item.config), _options(item)
     runtime, seed, backend = (options.pop(name, None) for name in ("runtime", "seed", "backend"))
+    joins = options.pop("process_group", True)
     try:
-        scenario = _scenario(item, runs, options)
-        call = packing.pack(item, Path(scenario.project), backend)
+        scenario = _scenario(item, runs, options, joins)
+        call = packing.pack(item, Path(scenario.project))
         filled = [folder for folder in map(Path, call.folders_to_make) if any(folder.iterdir())]
-        conductor = Conductor(call, filled)
+        conductor = Conductor(call, filled, joins, backend)
         # Outside the project, the run folder neither has to be hidden from the nodes nor outlives a pass.
         with tempfile.TemporaryDirectory(prefix="distlab-test-") as draft:
             progress = _Echo() if item.config.getoption("capture", None) == "no" else Progress()
@@ -85,7 +85,7 @@ def _options(item: pytest.Function) -> dict[str, Any]:
     return options
 
 
-def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any]) -> Scenario:
+def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any], joins: bool) -> Scenario:
     project = item.config.rootpath if item.path.is_relative_to(item.config.rootpath) else item.path.parent
     warm = options.pop("warm", True)
     if warm is not False:
@@ -95,7 +95,8 @@ def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any]) -> Sce
     if temporary := packing.temporary_root(item):
         cluster["shared"] = [str(temporary)]
         cluster["hide"] = [str(temporary)] if temporary.is_relative_to(project.resolve()) else []
-    job = {"command": ["python", "-c", f"from {_IN_RANK} import main; main()"], "launcher": "env"}
+    command = ["python", "-c", f"from {_IN_RANK} import main; main()"]
+    job = {"command": command, "launcher": "env", "independent": not joins}
     document = {"project": str(project), "cluster": cluster, "jobs": {_JOB: job}, "hang_after": _HANG_AFTER_S}
     scenario = runs.load(document, warm=warm, **options)
     if scenario.jobs[_JOB].launcher not in ("env", "torchrun"):
@@ -134,8 +135,11 @@ class _Ending:
         if own and scenario.expect is None:
             self._fail_as_ranks_did(own)
         if skip := failures.reason_to_skip(outcomes, self._history, result, _JOB):
-            end: Callable[[str], NoReturn] = pytest.skip if skip.kind == "skipped" else pytest.xfail
-            end(skip.message)
+            if skip.kind == "xfailed":
+                pytest.xfail(skip.message)
+            if skip.place:
+                self._item.stash[FAILURE] = (*skip.place, f"Skipped: {skip.message}")
+            pytest.skip(skip.message)
         if result.verdict != "pass":
             self._keep_folder()
             self._fail(verdict_text(result, reproduce=self._command()), gist(result).split("\n")[0])
@@ -189,6 +193,7 @@ class _Ending:
             if text := _tail(self._folder.logs / f"{_JOB}.rank{rank}.log"):
                 ranks_by_text.setdefault(text, []).append(rank)
         blamed = {rank for finding in self._result.findings for rank in finding.ranks}
+        blamed |= failures.own_failures(self._outcomes, self._history, _JOB).keys() if blamed else set()
         in_order = sorted(ranks_by_text.items(), key=lambda each: blamed.isdisjoint(each[1]))
         for text, ranks in itertools.islice(in_order, _OUTPUTS_SHOWN):
             self._item.add_report_section("call", f"stdout of {name_ranks(ranks)}", text)
