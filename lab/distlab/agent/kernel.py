@@ -99,6 +99,12 @@ def become_user(uid: int, gid: int, groups: list[int]) -> None:
     prctl(PR_SET_DUMPABLE, 1)
 
 
+def allow_debuggers() -> None:
+    """Under Yama, as on Ubuntu, only an ancestor may attach unless told otherwise. Elsewhere this fails, harmlessly."""
+    set_ptracer, anyone = 0x59616D61, ctypes.c_ulong(-1)
+    libc.prctl(set_ptracer, anyone, 0, 0, 0)
+
+
 def read_status(task: int | str) -> dict[str, str]:
     """The fields of /proc/TASK/status, or none if the task is gone."""
     try:

@@ -23,7 +23,7 @@ from distlab.agent.process_watch import ProcessWatch
 from distlab.agent.processes import Process, ProcessTable
 from distlab.agent.spawning import Spawner, User
 from distlab.agent.tracer import Tracer, require_tracing
-from distlab.agent.tunnels import Tunnels
+from distlab.agent.tunnels import Tunnels, open_terminal
 from distlab.agent.warm_starts import WarmStarts
 
 Reply = Callable[..., None]
@@ -102,10 +102,9 @@ class Agent:
 
     def do_terminal(self, request: wire.Message, _: bytes, reply: Reply) -> None:
         """Runs a command on a new pseudo-terminal, whose other end becomes a tunnel."""
-        master, terminal = os.openpty()
-        os.fchown(terminal, self._user[0], -1)
+        master, terminal = open_terminal(request["size"], self._user[0])
         process = self._spawner.spawn(request, terminal=terminal)
-        self._tunnels.open(process, {"purpose": "terminal"}, [master])
+        self._tunnels.open(process, {"purpose": "terminal", "ticket": request["ticket"]}, [master])
         reply(process=process.id)
 
     def do_tunnel(self, request: wire.Message, data: bytes, reply: Reply) -> None:

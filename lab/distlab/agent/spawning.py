@@ -80,6 +80,8 @@ class Spawner:
                 os.read(gate, 1)
             if seccomp is not None:
                 syscalls.install_filter(seccomp)
+            else:
+                kernel.allow_debuggers()
             os.execvpe(argv[0], argv, request["env"])
         except BaseException as error:
             reason = re.sub(r"^\[Errno \d+\] ", "", str(error))

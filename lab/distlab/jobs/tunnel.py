@@ -25,6 +25,14 @@ class Tunnel:
     def resize(self, rows: int, columns: int) -> None:
         self._connection.tell(self.node, "tunnel", tunnel=self._serial, size=[rows, columns])
 
+    def signal(self, name: str) -> None:
+        """Signals the process that opened the tunnel, and none of its descendants."""
+        self._connection.tell(self.node, "tunnel", tunnel=self._serial, signal=name)
+
+    def end_input(self) -> None:
+        """The process reads to the end of what was sent, and can still answer."""
+        self._connection.tell(self.node, "tunnel", tunnel=self._serial, end_input=True)
+
     def close(self) -> None:
         """What was sent is still delivered."""
         self._connection.tell(self.node, "tunnel", tunnel=self._serial, close=True)

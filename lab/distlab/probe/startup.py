@@ -23,6 +23,7 @@ def install() -> None:
     exceptions.install()
     reads.install()
     process_group.install()
+    _route_breakpoints()
     _identify_under_torchrun()
     when_imported("torch.distributed.launcher.api", _notice_torchrun)
     for name in os.environ.get("DISTLAB_PROBES", "").split():
@@ -41,6 +42,20 @@ def _offer_stacks() -> None:
         pass
     finally:
         os.close(fd)
+
+
+def _route_breakpoints() -> None:
+    """Ray points PYTHONBREAKPOINT at its own debugger, and `pdb.set_trace()` would read from /dev/null."""
+
+    def stop(*_: object, header: str | None = None, **__: object) -> None:
+        if os.environ.get("PYTHONBREAKPOINT") != "0":
+            from distlab.probe.debugger import attach
+
+            attach(header=header, frame=sys._getframe(1))
+
+    if os.environ.get("PYTHONBREAKPOINT") == "distlab.probe.debugger.attach":
+        sys.breakpointhook = stop
+        when_imported("pdb", lambda pdb: setattr(pdb, "set_trace", stop))
 
 
 def _notice_torchrun(api: object) -> None:

@@ -101,7 +101,15 @@ def is_alive(path: Path) -> bool:
 
 def dead_folders() -> list[Path]:
     """The scratch folders of this user's runs that are no longer alive."""
-    dead: list[Path] = []
+    return _folders(alive=False)
+
+
+def live_folders() -> list[Path]:
+    return _folders(alive=True)
+
+
+def _folders(alive: bool) -> list[Path]:
+    found: list[Path] = []
     for root in dict.fromkeys(_roots()):
         with contextlib.suppress(OSError):
             if not _is_ours(root):
@@ -110,7 +118,7 @@ def dead_folders() -> list[Path]:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 folders = [each for each in root.iterdir() if re.fullmatch(r"[0-9a-f]{12}", each.name)]
-                dead += [folder for folder in folders if not is_alive(folder)]
+                found += [folder for folder in folders if is_alive(folder) == alive]
             finally:
                 os.close(lock)
-    return dead
+    return found
