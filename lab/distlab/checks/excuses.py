@@ -8,6 +8,7 @@ import shlex
 
 from distlab.checks.gpus import gpu_excuse
 from distlab.checks.network_failures import is_inside, is_to_blame
+from distlab.checks.steps import slurm_excuse
 from distlab.checks.wreck import Wreck
 from distlab.history.events import Dialled, LookupFailed, NotMounted
 from distlab.history.history import History
@@ -34,6 +35,8 @@ def excuse(wreck: Wreck) -> str | None:
     history, first = wreck.history, wreck.first
     if first and first.fault is None:
         if reason := gpu_excuse(history, wreck.job, first.errors):
+            return reason
+        if reason := slurm_excuse(history, first.process, first.errors):
             return reason
         if first.says(_OFFLINE_HUB):
             return (

@@ -5,11 +5,13 @@ from __future__ import annotations
 import posixpath
 import re
 
+from distlab.history.events import LabTrouble
 from distlab.history.history import History
+from distlab.history.result import Note
 from distlab.history.roster import Process
 
 _CANNOT_RUN = 126
-_REFUSAL = re.compile(r"distlab: (the lab's Slurm does not support .+)")
+_REFUSAL = re.compile(r"the lab's Slurm does not support .+")
 
 
 def is_python(process: Process) -> bool:
@@ -20,6 +22,10 @@ def is_python(process: Process) -> bool:
 def is_slurms(process: Process) -> bool:
     """Whether it is one of the lab's own Slurm programs."""
     return any("import distlab.probe.slurm." in word for word in process.argv[:4])
+
+
+def is_script(process: Process) -> bool:
+    return bool(process.identity and getattr(process.identity, "is_script", False))
 
 
 def step_of(history: History, process: Process) -> int:
@@ -39,13 +45,12 @@ def is_handled(history: History, process: Process) -> bool:
     if not step or not status or not 0 < status < _CANNOT_RUN or not is_chore(history, process):
         return False
     principals = history.roster.principals(process.job)
-    scripts = [each for each in principals if each.role == "starter" and step_of(history, each) == 0]
     is_last = step == max(step_of(history, each) for each in principals)
-    return not (is_last and any(script.exit and script.exit.status == status for script in scripts))
+    return not (is_last and any(is_script(each) and each.exit and each.exit.status == status for each in principals))
 
 
 def is_started_by(history: History, task: Process, script: Process) -> bool:
-    return step_of(history, script) == 0 < step_of(history, task) and script.role == "starter"
+    return is_script(script) and step_of(history, task) > 0
 
 
 def only_waits_for_steps(history: History, script: Process, live: list[Process]) -> bool:
@@ -59,5 +64,25 @@ def only_waits_for_steps(history: History, script: Process, live: list[Process])
     )
 
 
-def slurm_excuse(errors: list[str]) -> str | None:
-    return next((match[1] for line in errors[-6:] if (match := _REFUSAL.search(line))), None)
+def slurm_excuse(history: History, process: Process, errors: list[str]) -> str | None:
+    """What the lab's Slurm refused, if a process failed of that. A script may have hidden the message."""
+    troubles = [each.reason for each in history.of(LabTrouble)] if is_script(process) else []
+    return next((match[0] for line in [*troubles, *errors[-6:]] if (match := _REFUSAL.search(line))), None)
+
+
+def abandoned_steps(history: History, job: str) -> list[Note]:
+    """Steps whose ranks were still at work when their script ended."""
+    principals = history.roster.principals(job)
+    ended = min((each.ended for each in principals if is_script(each) and each.exit), default=None)
+    ending = history.ending(job)
+    if ended is None or ending is None or ending.how != "finished":
+        return []
+    late = [each for each in principals if each.ended > ended and not is_chore(history, each)]
+    return [
+        Note(
+            kind="launcher",
+            message=f"the batch script ended while step {step - 1} still ran, so Slurm killed it; end with `wait`",
+            job=job,
+        )
+        for step in sorted({step_of(history, each) for each in late} - {0})
+    ]

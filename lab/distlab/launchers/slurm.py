@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from distlab.launchers.base import Launcher, Start
-from distlab.launchers.slurm_allocation import Allocation
+from distlab.launchers.slurm_allocation import PROBES, Allocation
 
 
 class SlurmLauncher(Launcher):
-    has_programs = True
+    probes = PROBES
 
     def launch(self) -> Iterator[Start]:
         layout = self.layout
-        allocation = Allocation(layout, layout.name)
+        tasks = [len(ranks) for ranks in layout.ranks.values()]
+        gpus = [layout.gpus.get(node, 0) for node in layout.ranks]
+        allocation = Allocation(layout, layout.name, tasks, gpus, {"ntasks-per-node": str(max(tasks))})
         allocation.install("scontrol")
-        counts = {node: len(ranks) for node, ranks in layout.ranks.items()}
-        common = allocation.job_variables(counts) | {"SLURM_NTASKS_PER_NODE": str(max(counts.values()))}
+        common = allocation.job_variables()
         for _, node, local_rank, rank in layout.each_rank():
             env = common | allocation.task_variables(0, layout.ranks, node, rank, layout.first_node)
-            yield Start(node, layout.job.argv, {"role": "rank", "rank": rank, "local_rank": local_rank}, env)
+            identity = {"role": "rank", "rank": rank, "local_rank": local_rank}
+            yield allocation.start_of(node, layout.job.argv, identity, env)

@@ -15,7 +15,7 @@ from distlab.scenario import limits
 from distlab.scenario.document import Document
 from distlab.scenario.model import Cluster, Job, Scenario
 from distlab.scenario.overrides import Overrides
-from distlab.scenario.sbatch_flags import count, gpus_on_node
+from distlab.scenario.sbatch_flags import Flags, count, gpus_on_node
 from distlab.scenario.sbatch_script import BatchScript, read_script
 
 _STARTS_RANKS = re.compile(r"^[^#\n]*(torchrun|torch\.distributed\.(run|launch)|accelerate\s+launch)", re.MULTILINE)
@@ -66,6 +66,19 @@ def granted_shape(script: BatchScript, ranks: list[int]) -> Shape:
     tasks, gpus = asked.tasks[0], asked.gpus[0]
     starts_ranks = tasks == 1 and (gpus > 1 or _STARTS_RANKS.search(script.text))
     return Shape([1] * len(ranks) if starts_ranks else ranks, [-(-gpus * each // asked.ranks[0]) for each in ranks])
+
+
+def granted_flags(script: BatchScript, shape: Shape) -> Flags:
+    """The script's flags with the counts that it was granted, from which Slurm's variables are made."""
+    if shape == asked_shape(script, len(shape.tasks)):
+        return script.flags
+    counts = {
+        "ntasks-per-node": max(shape.tasks),
+        "gpus": sum(shape.gpus),
+        "gpus-per-node": max(shape.gpus),
+        "gpus-per-task": max(shape.gpus) // max(shape.tasks),
+    }
+    return script.flags | {name: str(each) for name, each in counts.items() if name in script.flags}
 
 
 def script_of(job: Job, project: str | Path) -> BatchScript:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from distlab.probe import channel
 from distlab.probe.slurm import hostlist
+from distlab.probe.slurm.unsupported import refuse
 
 
 def main() -> None:
@@ -25,15 +25,9 @@ def main() -> None:
         elif entity in ("job", "jobs", "jobid"):
             print(_job())
         else:
-            refuse(f"scontrol {' '.join(words[:2])}".strip())
+            refuse(f"`{' '.join(['scontrol', *words[:2]])}`")
     except ValueError as error:
         sys.exit(f"scontrol: error: {error}")
-
-
-def refuse(what: str) -> None:
-    """Ends the program, and tells the lab that a failure which follows is not the job's fault."""
-    channel.send("remark", kind="launcher", message=f"the job ran `{what}`, which the lab's Slurm does not support")
-    sys.exit(f"distlab: `{what}` is not supported")
 
 
 def _hosts(given: str) -> list[str]:

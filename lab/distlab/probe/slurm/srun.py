@@ -1,0 +1,61 @@
+"""`srun`: has the lab start a step, passes signals on to it, and ends the way that it does."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import marshal
+import os
+import select
+import sys
+
+from distlab.probe import channel
+from distlab.probe.slurm import frames
+from distlab.probe.slurm.unsupported import refuse
+
+_FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_LARGEST_INPUT = 16 << 20
+_INPUT_PATIENCE_S = 1.0
+
+
+def main() -> None:
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    call = {
+        "words": sys.argv[1:],
+        "env": dict(os.environ),
+        "cwd": os.getcwd(),
+        "input": _read_input(),
+        "streams": [_destination(1), _destination(2)],
+        "is_merged": os.path.samestat(os.fstat(1), os.fstat(2)),
+    }
+    data = marshal.dumps(call, channel.MARSHAL_VERSION)
+    tunnel = channel.open_tunnel("srun", size=len(data))
+    tunnel.sendall(data)
+    for name in _FORWARDED:
+        _signal.signal(getattr(_signal, name), lambda number, _: tunnel.send(bytes([number])))
+    for label, data in frames.receive(tunnel):
+        if label == "exit":
+            sys.exit(int(data))
+        if label == "unsupported":
+            refuse(os.fsdecode(data), is_vital=True)
+        while data:
+            data = data[os.write(int(label), data) :]
+    sys.exit("srun: error: the job has ended")
+
+
+def _destination(fd: int) -> str:
+    """ "output" or "error" if a stream still leads where the job's own does, or "srun" if it was redirected."""
+    kinds = {channel.OUTPUT_PIPE_MODE: "output", channel.ERROR_PIPE_MODE: "error"}
+    return kinds.get(channel.pipe_mode(fd) or 0, "srun")
+
+
+def _read_input() -> bytes:
+    """Every task gets a copy, as in `srun bash <<END`. A pipe that stays silent is not waited for."""
+    data = bytearray()
+    try:
+        while select.select([0], [], [], _INPUT_PATIENCE_S)[0] and (more := os.read(0, 1 << 20)):
+            data += more
+            if len(data) > _LARGEST_INPUT:
+                refuse(f"more than {_LARGEST_INPUT >> 20} MiB on srun's standard input", is_vital=True)
+    except OSError:
+        pass
+    return bytes(data)

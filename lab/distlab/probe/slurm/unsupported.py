@@ -1,0 +1,28 @@
+"""Stands in for the Slurm programs that the lab lacks, so that a job which needs one is told so."""
+
+from __future__ import annotations
+
+import sys
+
+from distlab.probe import channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+REFUSAL = "the lab's Slurm does not support"
+
+
+def refuse(what: str, is_vital: bool = False) -> NoReturn:
+    """Ends the program. If it `is_vital`, the run cannot pass even though the script goes on."""
+    if is_vital:
+        channel.send("lab-trouble", reason=f"{REFUSAL} {what}; take it out for this run")
+    else:
+        channel.send("remark", kind="launcher", message=f"{REFUSAL} {what}, which the job ran")
+    sys.exit(f"distlab: {REFUSAL} {what}")
+
+
+def main() -> None:
+    if sys.argv[1] == "srun":
+        refuse("`srun` inside the slurm launcher, whose command is what one task runs", is_vital=True)
+    refuse(f"`{sys.argv[1]}`")

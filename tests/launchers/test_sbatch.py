@@ -1,0 +1,193 @@
+"""Batch scripts on a real cluster."""
+
+import textwrap
+
+import pytest
+from support.jobs import PEERS, PLAIN
+
+TWO_BY_TWO = "#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=2\n"
+FROM_SLURM = """
+import os
+for name, slurms in {"RANK": "PROCID", "LOCAL_RANK": "LOCALID", "WORLD_SIZE": "NTASKS"}.items():
+    os.environ.setdefault(name, os.environ["SLURM_" + slurms])
+os.environ.setdefault("MASTER_ADDR", "node0")
+"""
+JOIN = 'import torch, torch.distributed as dist; dist.init_process_group("gloo", "tcp://node0:29500", rank=RANK, world_size=WORLD)\n'  # noqa: E501
+
+
+def submit(project, script, program="barrier()", header=TWO_BY_TWO, **options):
+    project.write("peers.py", PEERS)
+    project.write("job.py", FROM_SLURM + PLAIN + textwrap.dedent(program))
+    project.write("job.sh", f"#!/bin/bash\n{header}{textwrap.dedent(script)}\n")
+    return project.run(**{"command": "sbatch job.sh", "timeout": 120, **options})
+
+
+def shared(run, name="slurm-1001.out"):
+    return (run.folder.files / "shared" / name).read_text()
+
+
+def test_an_ordinary_script_runs_as_it_is(project_on_each_runtime):
+    script = """
+        set -euo pipefail
+        module purge; module load cuda/12.1
+        export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1) GREETING="$1 $GREETING"
+        address=$(srun -N1 -n1 -w node1 hostname --ip-address)
+        echo "$SLURM_JOB_NAME has $SLURM_NTASKS tasks of $SLURM_CPUS_PER_TASK cores and $SLURM_MEM_PER_NODE MB"
+        srun python job.py "$address"
+        echo done
+    """
+    program = """
+        barrier()
+        tell(node=NODE, local=LOCAL_RANK, greeting=os.environ["GREETING"], step=os.environ["SLURM_STEP_ID"])
+        assert (NODE == "node1") == (sys.argv[1] == os.environ["DISTLAB_NODE_ADDRESS"])
+        if RANK == 0:
+            write("out/model.pt")
+        barrier()
+        assert os.path.exists("out/model.pt")
+    """
+    header = TWO_BY_TWO + "#SBATCH -J demo -c 4 --mem=2G --time=1:00:00\n"
+    options = {"command": "sbatch job.sh hello", "env": {"GREETING": "world"}, "rank_zero_only": "out"}
+    run = submit(project_on_each_runtime, script, program, header, **options).assert_clean()
+    assert run.facts(3) == {"node": "node1", "local": 1, "greeting": "hello world", "step": "1"}
+    lines = shared(run).splitlines()
+    assert (lines[0], len(lines), lines[-1]) == ("demo has 4 tasks of 4 cores and 2048 MB", 6, "done")
+
+
+def test_srun_torchrun_gives_torchruns_ranks(project):
+    script = """
+        srun torchrun --nnodes $SLURM_NNODES --nproc-per-node $SLURM_GPUS_ON_NODE \\
+            --rdzv-backend c10d --rdzv-endpoint node0:29500 job.py 2>&1 | tee -a train.log
+    """
+    program = "barrier(); tell(rank=RANK); LOCAL_RANK or write(f'out/{NODE}.pt')"
+    run = submit(project, script, program, "#SBATCH -N 2 --gres=gpu:2\n", rank_zero_only="out", timeout=300)
+    assert run.only("non-zero-writer", [2]).source.startswith("peers.py:")
+    assert [run.log(rank).count("FACTS") for rank in range(4)] == [1, 1, 1, 1]
+    assert shared(run, "train.log").count("FACTS") == shared(run).count("FACTS") == 4
+
+
+def test_output_goes_where_the_flags_and_the_shell_send_it(project):
+    project.write("logs/old.err", "earlier\n")
+    script = """
+        echo script out; echo script err >&2
+        srun -n1 python job.py plain
+        echo "captured [$(srun -n1 python job.py quoted)]"
+        srun -n1 python job.py merged > merged.txt 2>&1
+        srun --output=logs/task%2t.%N.txt --label sh -c 'echo $SLURM_LOCALID'
+        srun -n2 bash > fed.txt <<'END'
+        hostname
+        END
+    """
+    program = "print(sys.argv[1], 'out'); print(sys.argv[1], 'err', file=sys.stderr)"
+    header = TWO_BY_TWO + "#SBATCH -o new/%x-%j.out\n#SBATCH -e logs/old.err\n"
+    run = submit(project, script, program, header, independent=True).assert_clean()
+    assert shared(run, "new/job.sh-1001.out") == "script out\nplain out\ncaptured [quoted out]\n"
+    assert shared(run, "logs/old.err") == "script err\nplain err\nquoted err\n"
+    assert shared(run, "merged.txt") == "merged out\nmerged err\n"
+    assert shared(run, "logs/task03.node1.txt") == "3: 1\n"
+    assert sorted(shared(run, "fed.txt").split()) == ["node0", "node1"]
+
+
+def test_an_output_file_that_cannot_be_written_is_a_note(project):
+    run = submit(project, "srun python job.py", header=TWO_BY_TWO + "#SBATCH -o job.py/%j.out\n").assert_passed()
+    assert "job.py/1001.out was not written" in run.result.notes[0].message
+
+
+def test_steps_have_their_own_ranks_variables_and_folder(project):
+    project.write("sub/here", "")
+    script = """
+        export KEPT=1 DROPPED=1; unset WANDB_MODE
+        srun --export=KEPT,NEW=2 -n1 sh -c 'echo "[$KEPT$DROPPED$NEW]"'
+        srun -n1 -w node1 --chdir sub sh -c 'echo "$(ls) [$WANDB_MODE] $DISTLAB_NODE"'
+        srun python job.py 0 && srun python job.py 3
+    """
+    run = submit(project, script, "barrier(); RANK == int(sys.argv[1]) and write('result.txt')").assert_clean()
+    assert shared(run) == "[12]\nhere [] node1\n"
+
+
+@pytest.mark.parametrize("ending", ["", "echo finished"])
+def test_a_failed_task_is_blamed_whatever_the_script_does_next(project, ending):
+    run = submit(project, f"srun python job.py\n{ending}", "barrier(); assert RANK != 2, 'bad batch'; barrier()")
+    assert "bad batch" in run.only("rank-failed", [2]).message
+
+
+def test_a_task_that_leaves_early_is_blamed_and_the_script_is_not(project):
+    submit(project, "srun python job.py", "barrier(); RANK == 3 and sys.exit(); barrier()").only("left-early", [3])
+
+
+def test_a_failing_script_is_a_failure(project):
+    finding = submit(project, "set -e\nsrun python job.py\nno-such-program").only("rank-failed", [0])
+    assert "batch script" in finding.message and "no-such-program: command not found" in finding.evidence[-1]
+    assert "logs/main.launcher.node0.log" in finding.fix
+
+
+def test_the_status_of_a_chore_is_the_scripts_to_act_on(project):
+    run = submit(project, "srun -n2 sh -c 'exit $SLURM_PROCID' || echo got $?\nsrun python job.py").assert_clean()
+    assert shared(run) == "srun: error: node1: task 1: Exited with exit code 1\ngot 1\n"
+    submit(project, "set -e\nsrun -n2 sh -c 'exit $SLURM_PROCID'\nsrun python job.py").only("rank-failed", [2])
+
+
+def test_a_server_in_the_background_can_be_signalled(project):
+    script = """
+        srun -n1 -w node1 sh -c 'trap "echo stopped; exit 0" USR1; touch up; while :; do sleep 0.05; done 2>&-' &
+        until [ -e up ]; do sleep 0.05; done
+        srun python job.py
+        kill -USR1 $!; wait
+    """
+    assert shared(submit(project, script).assert_clean()) == "stopped\n"
+
+
+def test_a_script_that_does_not_wait_loses_its_step(project):
+    script = "srun python job.py &\nuntil [ -e up ]; do sleep 0.05; done"
+    run = submit(project, script, "barrier(); RANK or write('up'); time.sleep(600)").assert_passed()
+    assert "while step 0 still ran" in run.result.notes[0].message
+
+
+def test_until_stops_the_script_and_its_steps(project):
+    run = submit(project, "srun python job.py > log.txt", "barrier(); print('step 1'); time.sleep(600)", until="step 1")
+    run.assert_clean()
+
+
+def test_a_hang_inside_a_step_is_found(project):
+    program = JOIN + "dist.recv(torch.ones(1), 1 - RANK)"
+    run = submit(project, "srun python job.py | cat", program, "#SBATCH -N 2\n", warm=True, hang_after=1)
+    assert run.only("hang", [0, 1]) and not run.result.notes
+
+
+def test_tasks_that_do_not_form_one_group_are_found(project):
+    program = JOIN.replace("node0", "localhost").replace("RANK", "LOCAL_RANK").replace("WORLD", "2") + "dist.barrier()"
+    submit(project, "srun python job.py", program, warm=True).only("world-mismatch")
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        ("srun --container-image=pytorch python job.py 2>/dev/null", "`srun --container-image`"),
+        ("srun --multi-prog tasks.conf; echo went on", "`srun --multi-prog`"),
+        ("set -e; squeue -j $SLURM_JOB_ID", "`squeue`"),
+        ("scontrol requeue $SLURM_JOB_ID", "`scontrol requeue 1001`"),
+    ],
+)
+def test_what_is_not_supported_is_named_and_unknown(project, script, named):
+    assert f"does not support {named}" in submit(project, script).unknown()
+
+
+def test_a_step_that_does_not_fit_fails_as_in_slurm(project):
+    finding = submit(project, "srun -N 3 python job.py").only("rank-failed")
+    assert "Only allocated 2 nodes asked for 3" in finding.evidence[-1]
+
+
+def test_gpus_come_from_the_script_and_are_bound_as_it_asks(project):
+    script = """
+        nvidia-smi -L | wc -l
+        nvidia-smi --query-gpu=index,memory.total --format=csv,noheader,nounits | tail -n 1
+        srun -l sh -c 'echo $CUDA_VISIBLE_DEVICES' | sort | xargs
+        srun --gpu-bind=none -n1 sh -c 'echo $CUDA_VISIBLE_DEVICES'
+    """
+    run = submit(project, script, header=TWO_BY_TWO + "#SBATCH --gpus-per-task=2\n", gpus="simulated", independent=True)
+    assert shared(run.assert_clean()) == "4\n3, 81920\n0: 0,1 1: 2,3 2: 0,1 3: 2,3\n0,1,2,3\n"
+
+
+def test_a_large_job_can_be_shrunk_from_the_command_line(project):
+    header = "#SBATCH --nodes=128 --ntasks-per-node=8 --gpus-per-node=8\n"
+    script = "echo $SLURM_NNODES $SLURM_NTASKS $SLURM_NTASKS_PER_NODE $SLURM_GPUS_PER_NODE\nsrun python job.py"
+    assert shared(submit(project, script, header=header, nodes=2, ranks_per_node=2).assert_clean()) == "2 4 2 2\n"
