@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import fcntl
 import json
+import os
 import secrets
+import tempfile
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from distlab.admission import admit, require_memory
+from distlab.batch import Batch, PlannedRun, combine, plan_runs
+from distlab.capacity import memory_limit, rank_limit
 from distlab.checks.judging import judge
 from distlab.cluster.cluster import Cluster
 from distlab.cluster.disks import callers_home, require_mounts
@@ -33,7 +40,7 @@ from distlab.jobs.stage import Stage
 from distlab.report.progress_base import Progress
 from distlab.runtimes.registry import candidates
 from distlab.scenario.dumping import dump_scenario
-from distlab.scenario.matrix import cells
+from distlab.scenario.matrix import cells, select_cell
 from distlab.scenario.model import Scenario
 
 
@@ -53,6 +60,13 @@ class RunOptions:
     before_jobs: Callable[[Stage], None] | None = None
     after_jobs: Callable[[Stage], None] | None = None
     """Called while the cluster is still up, with all but the single-process readings recorded."""
+    cell: str | None = None
+    """The name or number of the one cell to run."""
+    repeat: int = 1
+    at_once: int | None = None
+    """Runs up to so many cells or repeats side by side, each as the machine has room for it."""
+    hold: Callable[[Stage, Result], None] | None = None
+    """Called for the first run that does not pass, with its folder complete and its cluster still up."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -89,50 +103,99 @@ class Lab:
     def run(self, scenario: Scenario, options: RunOptions | None = None) -> Result:
         """Runs a scenario or each cell of its matrix. Raises ScenarioError only before anything starts."""
         options = options or RunOptions()
-        candidates(options.runtime)
-        all_cells = cells(scenario)
-        for cell in all_cells:
-            require_mounts(cell.scenario, callers_home())
+        chosen = cells(scenario) if options.cell is None else [select_cell(cells(scenario), options.cell)]
+        whole = scenario if options.cell is None else chosen[0].scenario
+        return self.run_planned(whole, plan_runs(chosen, options.repeat, options.seed), options)
+
+    def run_planned(self, scenario: Scenario, planned: list[PlannedRun], options: RunOptions) -> Result:
+        """Runs exactly these, with their own seeds, and stores them as runs of `scenario`."""
+        _require_usable(planned, options)
         folder = RunFolder.create(options.out or new_run_path())
-        options = dataclasses.replace(
-            options, seed=secrets.randbelow(1_000_000) if options.seed is None else options.seed
-        )
-        if not scenario.matrix:
-            return _Run(self.supply, scenario, options, folder, folder.path).to_result()
+        with _marked_as_in_use(folder):
+            if len(planned) > 1 or scenario.matrix:
+                return self._run_batch(scenario, planned, options, folder)
+            options = dataclasses.replace(options, seed=planned[0].seed)
+            with admit(scenario, options.progress.stage) if options.at_once else contextlib.nullcontext():
+                run = _Run(self.supply, planned[0].scenario, options, folder, folder.path)
+                return run.to_result(planned[0].name or None)
+
+    def _run_batch(
+        self, scenario: Scenario, planned: list[PlannedRun], options: RunOptions, folder: RunFolder
+    ) -> Result:
+        def perform(each: PlannedRun, progress: Progress) -> Result:
+            own = dataclasses.replace(options, seed=each.seed, progress=progress)
+            own_folder = RunFolder.create(folder.cells / each.name)
+            try:
+                return _Run(self.supply, each.scenario, own, own_folder, folder.path, batch.stop).to_result(each.name)
+            except Interrupted as interruption:
+                return interruption.result
+
         folder.scenario_file.write_text(dump_scenario(scenario), encoding="utf-8")
-        results: list[Result] = []
+        batch, was_interrupted = Batch(planned, options.progress), False
         try:
-            for cell in all_cells:
-                options.progress.stage(f"cell {cell.name}")
-                run = _Run(
-                    self.supply,
-                    cell.scenario,
-                    options,
-                    RunFolder.create(folder.cells / cell.name),
-                    folder.path,
-                )
-                results.append(run.to_result(cell.name))
-        except Interrupted as interruption:
-            raise Interrupted(finish_matrix(folder, [*results, interruption.result])) from None
-        return finish_matrix(folder, results)
+            batch.run(perform, options.at_once)
+        except KeyboardInterrupt:
+            was_interrupted = True
+        result = finish_matrix(folder, batch.results, len(planned), was_interrupted)
+        if result.interrupted:
+            raise Interrupted(result)
+        return result
+
+    @contextlib.contextmanager
+    def idle_cluster(self, scenario: Scenario, options: RunOptions) -> Iterator[Stage]:
+        """The scenario's cluster with no job started and nothing kept. Raises LabError if it cannot be made."""
+        planned = plan_runs(cells(scenario)[:1], 1, options.seed)
+        _require_usable(planned, options)
+        cold = planned[0].scenario.model_copy(update={"warm": False})
+        with tempfile.TemporaryDirectory(prefix="distlab-") as path, contextlib.ExitStack() as undo:
+            options = dataclasses.replace(options, seed=planned[0].seed)
+            run = _Run(self.supply, cold, options, RunFolder(Path(path)), Path(path))
+            undo.callback(run._recorder.close)
+            yield run._set_stage(undo)
 
 
-def finish_matrix(folder: RunFolder, results: list[Result]) -> Result:
+def _require_usable(planned: list[PlannedRun], options: RunOptions) -> None:
+    candidates(options.runtime)
+    # These two refuse a bad value of their variables.
+    memory_limit(planned[0].scenario)
+    rank_limit()
+    for each in planned:
+        require_mounts(each.scenario, callers_home())
+
+
+@contextlib.contextmanager
+def _marked_as_in_use(folder: RunFolder) -> Iterator[None]:
+    """The lock keeps `distlab clean` away. A disk that cannot lock folders does without."""
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(OSError):
+            undo.callback(os.close, fd := os.open(folder.path, os.O_RDONLY))
+            fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+
+
+def finish_matrix(folder: RunFolder, results: list[Result], planned: int = 0, interrupted: bool = False) -> Result:
     from distlab.report.html import write_matrix_report
 
-    first = results[0]
-    result = Result(
-        verdict=worst(each.verdict for each in results), runtime=first.runtime, seed=first.seed, cells=results
-    )
-    result.folder, result.seconds = str(folder.path), sum(each.seconds or 0 for each in results)
-    result.warm, result.gpus, result.interrupted = first.warm, first.gpus, results[-1].interrupted
+    result = combine(results, planned)
+    result.folder, result.interrupted = str(folder.path), interrupted or result.interrupted
     folder.write_result(result)
     write_matrix_report(folder, result)
     return result
 
 
 class _Run:
-    def __init__(self, supply: Supply, scenario: Scenario, options: RunOptions, folder: RunFolder, top: Path) -> None:
+    def __init__(
+        self,
+        supply: Supply,
+        scenario: Scenario,
+        options: RunOptions,
+        folder: RunFolder,
+        top: Path,
+        stop: threading.Event | None = None,
+    ) -> None:
+        self._stop = stop or threading.Event()
+        self._is_reusable = False
+        self._held: Stage | None = None
         self._supply = supply
         self._scenario = scenario
         self._options = options
@@ -142,10 +205,18 @@ class _Run:
         self.history = self._recorder.history
 
     def to_result(self, cell: str | None = None) -> Result:
+        with contextlib.ExitStack() as holding:
+            result = self._run_and_store(cell, holding)
+            if self._options.hold and self._held and result.verdict != "pass":
+                self._stop.set()
+                self._options.hold(self._held, result)
+        return result
+
+    def _run_and_store(self, cell: str | None, holding: contextlib.ExitStack) -> Result:
         folder, was_interrupted = self._folder, False
         folder.scenario_file.write_text(dump_scenario(self._scenario), encoding="utf-8")
         try:
-            self._perform("main")
+            self._perform("main", holding if self._options.hold else None)
             self._run_references()
         except KeyboardInterrupt:
             was_interrupted = True
@@ -185,33 +256,47 @@ class _Run:
             run.verdict, result.verdict = worst([run.verdict, "unknown"]), worst([result.verdict, "unknown"])
             run.reason = run.reason or f"the run folder could not be written: {error.strerror}"
 
-    def _perform(self, run_name: str) -> None:
-        scenario, options, recorder = self._scenario, self._options, self._recorder
-        if scenario.warm and not options.watched:
-            recorder.add(Remark(kind="cold-start", message="started cold: a warm start needs the watcher"))
-            scenario = scenario.model_copy(update={"warm": False})
-        surroundings = Surroundings(scenario, options.seed or 0)
-        survey = survey_project(scenario.project)
-        options.progress.stage(f"starting {scenario.cluster.nodes} node{'s' * (scenario.cluster.nodes > 1)}")
-        run_folders = [*survey.run_folders, str(self._top_folder)]
-        cluster, gpus = self._supply.acquire(
-            scenario, options.runtime, surroundings.wiring, run_folders, survey.fingerprint
-        )
-        is_reusable = False
-        try:
-            recorder.add(self._describe(cluster, gpus, survey.fingerprint))
-            if gpus.remark:
-                recorder.add(Remark(kind="gpus", message=gpus.remark))
-            stage = Stage(scenario, cluster, surroundings, gpus, recorder)
+    def _perform(self, run_name: str, holding: contextlib.ExitStack | None = None) -> None:
+        """The cluster is gone afterwards, unless `holding` takes that over."""
+        scenario, options = self._scenario, self._options
+        with contextlib.ExitStack() as undo:
+            stage = self._set_stage(undo)
+            stage.on_tick.append(self._raise_if_stopped)
             if options.before_jobs:
                 options.before_jobs(stage)
             stage.run_jobs()
             self._collect(stage, run_name)
             if options.after_jobs:
                 options.after_jobs(stage)
-            is_reusable = options.reuses_cluster and not scenario.checks.metrics and not scenario.faults
-        finally:
-            self._supply.release(cluster, survey.fingerprint, is_reusable)
+            if holding is not None:
+                holding.push(undo.pop_all())
+                self._held = stage
+            else:
+                self._is_reusable = options.reuses_cluster and not scenario.checks.metrics and not scenario.faults
+
+    def _raise_if_stopped(self) -> None:
+        # Ctrl-C reaches only the main thread.
+        if self._stop.is_set():
+            raise KeyboardInterrupt
+
+    def _set_stage(self, undo: contextlib.ExitStack) -> Stage:
+        scenario, options, recorder = self._scenario, self._options, self._recorder
+        if scenario.warm and not options.watched:
+            recorder.add(Remark(kind="cold-start", message="started cold: a warm start needs the watcher"))
+            scenario = scenario.model_copy(update={"warm": False})
+        require_memory(scenario, options.runtime)
+        surroundings = Surroundings(scenario, options.seed or 0)
+        survey = survey_project(scenario.project)
+        options.progress.stage(f"starting {scenario.cluster.nodes} node{'s' * (scenario.cluster.nodes > 1)}")
+        run_folders = [*survey.run_folders, str(self._top_folder)]
+        cluster, gpus = self._supply.acquire(
+            scenario, options.runtime, surroundings.wiring, run_folders, survey.fingerprint, options.progress.stage
+        )
+        undo.callback(lambda: self._supply.release(cluster, survey.fingerprint, self._is_reusable))
+        recorder.add(self._describe(cluster, gpus, survey.fingerprint))
+        if gpus.remark:
+            recorder.add(Remark(kind="gpus", message=gpus.remark))
+        return Stage(scenario, cluster, surroundings, gpus, recorder)
 
     def _describe(self, cluster: Cluster, gpus: Gpus, fingerprint: str) -> RunStarted:
         plan = cluster.plan
@@ -265,7 +350,7 @@ class _Run:
             for name, scenario in wanted.items():
                 self._options.progress.stage("running the job as one process, to compare")
                 folder = RunFolder.create(self._folder.path / "references" / name)
-                reference = _Run(self._supply, scenario, quiet, folder, self._top_folder)
+                reference = _Run(self._supply, scenario, quiet, folder, self._top_folder, self._stop)
                 with contextlib.closing(reference._recorder):
                     reference._perform(name)
                 if not _has_succeeded(scenario, reference.history):

@@ -44,9 +44,10 @@ def dead_addresses(plan: ClusterPlan, wiring: Wiring) -> dict[str, str]:
 
 
 def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str) -> dict[str, dict[str, Any]]:
-    uid, gid = (0, 0) if nodes.has_own_root else (os.getuid(), os.getgid())
+    uid, gid = plan.system.user or ((0, 0) if nodes.has_own_root else (os.getuid(), os.getgid()))
+    groups = [] if plan.system.image else os.getgroups()
     owned, sealed = _permissions(plan, home)
-    common = {"uid": uid, "gid": gid, "groups": os.getgroups(), "owned": owned, "sealed": sealed}
+    common = {"uid": uid, "gid": gid, "groups": groups, "owned": owned, "sealed": sealed}
     files = _common_files(plan, uid, gid, home)
     dead = dead_addresses(plan, wiring)
     count = len(plan.nodes)

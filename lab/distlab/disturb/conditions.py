@@ -10,6 +10,7 @@ from typing import Any
 
 from distlab.cluster.node_settings import Wiring
 from distlab.errors import LabError
+from distlab.runtimes.base import System
 from distlab.scenario import conditions as kinds
 from distlab.scenario.base import port_bounds
 from distlab.scenario.faults import Fault
@@ -57,6 +58,14 @@ class Surroundings:
             return [node for group in fault.partition for node in group]
         on_node = fault.loss or fault.delay or fault.bandwidth
         return [self.node_or_last(on_node.node)] if on_node else []
+
+    def variables_of(self, node: str, system: System) -> dict[str, str]:
+        variables = self.variables.get(node, {})
+        if "FAKETIME" not in variables:
+            return variables
+        if (library := system.faketime or find_faketime()) is None:
+            raise LabError(FAKETIME_ADVICE)
+        return variables | {"LD_PRELOAD": library}
 
     def watching(self, node: str) -> dict[str, Any]:
         return self.watch_settings[node]
@@ -114,10 +123,7 @@ def _late_node(cluster: Surroundings, condition: kinds.LateNode) -> None:
 
 def _clock_skew(cluster: Surroundings, condition: kinds.ClockSkew) -> None:
     # A time namespace moves only the monotonic clocks, and reading a clock is no system call to trap.
-    if (library := find_faketime()) is None:
-        raise LabError(FAKETIME_ADVICE)
     cluster.variables[cluster.node_or_last(condition.node)] = {
-        "LD_PRELOAD": library,
         "FAKETIME": f"{condition.seconds:+f}",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         "FAKETIME_FORCE_MONOTONIC_FIX": "0",

@@ -59,7 +59,7 @@ class Stage:
         own = {"DISTLAB_NODE": node, "DISTLAB_NODE_ADDRESS": self.cluster.addresses[node]}
         own["DISTLAB_PROBES"] = " ".join(probes)
         variables = self._base_environment | own | self.gpus.variables(node)
-        return variables | self.surroundings.variables.get(node, {}) | self.shared_variables
+        return variables | self.surroundings.variables_of(node, self.cluster.plan.system) | self.shared_variables
 
     def is_up(self, node: str) -> bool:
         return self._clock_s >= self.surroundings.late_s.get(node, 0) and not self._faults.is_down(node)

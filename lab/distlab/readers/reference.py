@@ -18,6 +18,9 @@ def reference_runs(scenario: Scenario, history: History) -> dict[str, Scenario]:
     for check in scenario.checks.metrics:
         if check.equals.single_process and (name := next_run(scenario, history, check)):
             needed.setdefault(name, []).append(check)
+    if scenario.cluster.gpus == "auto" and history.run.gpus == "none":
+        # One rank may find the GPU that was too little for all, and would round differently on it.
+        scenario = scenario.model_copy(update={"cluster": scenario.cluster.model_copy(update={"gpus": "none"})})
     return {name: _single_process(scenario, checks) for name, checks in needed.items()}
 
 
