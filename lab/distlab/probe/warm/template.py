@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import sysconfig
+import weakref
 from typing import Any, NoReturn
 
 from distlab.agent import kernel, syscalls
@@ -44,6 +45,7 @@ def main() -> NoReturn:
         before = dict(os.environ)
         remarks = [problem for name in sys.argv[1:] if (problem := _import_library(name))]
     set_by_imports = {name: value for name, value in os.environ.items() if name not in before}
+    _spare_torchs_operators()
     # Frozen objects are never visited by the collector, so their pages stay shared between forks.
     gc.freeze()
     request, output, gate = _serve(requests, likeness, remarks)
@@ -63,6 +65,13 @@ def _import_library(name: str) -> str | None:
     except Exception as error:
         return f"{name} was not imported ahead: {type(error).__name__}: {error}"
     return None
+
+
+def _spare_torchs_operators() -> None:
+    """At exit torch unregisters its own operators, which no job can notice and which takes 40 ms in every fork."""
+    for finalizer, details in list(weakref.finalize._registry.items()):  # type: ignore[attr-defined]
+        if getattr(details.func, "__module__", None) == "torch.library":
+            finalizer.atexit = False
 
 
 def _serve(requests: socket.socket, likeness: Likeness, remarks: list[str]) -> tuple[dict[str, Any], int, int]:
