@@ -6,6 +6,7 @@ import os
 
 from distlab.agent.loop import Loop
 from distlab.agent.processes import Process
+from distlab.probe.channel import ERROR_PIPE_MODE, pipe_mode
 
 _LONGEST_LINE = 1 << 16
 _PARTIAL_LINE_WAIT_S = 0.5
@@ -16,6 +17,7 @@ class _Pipe:
     def __init__(self, fd: int, process: Process) -> None:
         self.fd = fd
         self.process = process
+        self.is_error = pipe_mode(fd) == ERROR_PIPE_MODE
         self.partial = b""
         self.tail = b""
         self.reads = 0
@@ -79,5 +81,5 @@ class Output:
 
     def _send(self, pipe: _Pipe, size: int) -> None:
         if size:
-            self._loop.send({"output": pipe.process.id}, pipe.partial[:size])
+            self._loop.send({"output": pipe.process.id, "is_error": pipe.is_error}, pipe.partial[:size])
             pipe.partial = pipe.partial[size:]

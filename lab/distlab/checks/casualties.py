@@ -6,6 +6,7 @@ import re
 import signal
 from dataclasses import dataclass
 
+from distlab.checks.steps import is_handled, is_script, is_started_by
 from distlab.history.events import FaultFired, Raised
 from distlab.history.history import History
 from distlab.history.roster import Actor, Process
@@ -63,7 +64,7 @@ class Casualty:
             return (
                 f"was killed by {next((each.name for each in signal.Signals if each == -status), f'signal {-status}')}"
             )
-        return f"exited with status {status}"
+        return f"exited with status {status}{' from the batch script' * is_script(self.process)}"
 
 
 def casualties_of(history: History, job: str, causes_only: bool = False) -> list[Casualty]:
@@ -78,6 +79,7 @@ def casualties_of(history: History, job: str, causes_only: bool = False) -> list
         is_pooled = any(each.role == "worker" for each in process.lineage())
         if is_current and not is_pooled and (history.has_failed(process) or history.was_killed(process)):
             failed.append(process)
+    failed = [each for each in failed if not is_handled(history, each)]
     found = sorted((_examine(history, process, failed) for process in failed), key=lambda each: each.time)
     return [each for each in found if each.cause != "secondary"] if causes_only else found
 
@@ -89,6 +91,7 @@ def _examine(history: History, process: Process, failed: list[Process]) -> Casua
     raised = process.raised or _childs_exception(history, process, actor)
     casualty = Casualty(process, actor, raised.time if raised else process.ended, "own", raised)
     below = [other for other in failed if other is not process and process in other.lineage()]
+    below += [other for other in failed if is_started_by(history, other, process)]
     sender = history.roster.processes.get((exit_ and exit_.signalled_by) or "")
     is_only_a_signal = raised is None or raised.type in ("KeyboardInterrupt", "SignalException")
     is_signalled = is_only_a_signal and sender is not None and process not in sender.lineage()

@@ -9,6 +9,7 @@ from collections import defaultdict
 
 from distlab.checks.casualties import Casualty
 from distlab.checks.culprits import at, name_ranks, odd_ones, ranks_of
+from distlab.checks.steps import is_script
 from distlab.checks.wreck import Wreck
 from distlab.history.events import FaultFired, Raised, Snapshot
 from distlab.history.history import History
@@ -109,9 +110,11 @@ def _fix(history: History, casualty: Casualty) -> str:
         if not any(is_within(path, disk) for disk in (*run.private, *run.shared)):
             top = posixpath.join("/", *path.split("/")[1 : 3 if path.startswith(("/mnt/", "/home/")) else 2])
             return f"nodes have no writable {top}; pass --private {top} for a local disk, or --shared {top}"
-    if casualty.process.exit and casualty.process.exit.status == 127:
+    if casualty.process.exit and casualty.process.exit.status == 127 and not is_script(casualty.process):
         return "check the command: it is what one rank runs, such as `python train.py`"
     actor = casualty.actor
+    if is_script(casualty.process) and not casualty.raised:
+        return f"see what the batch script printed, in logs/{actor.job}.launcher.{actor.node}.log"
     log = f"rank{actor.rank}" if actor.rank is not None else f"{actor.role}.{actor.node}"
     return f"start from this error, since the others follow from it; its output is in logs/{actor.job}.{log}.log"
 

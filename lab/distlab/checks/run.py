@@ -12,6 +12,7 @@ from distlab.checks.gpus import idle_for_want_of_gpu
 from distlab.checks.missing_files import missing_on_node
 from distlab.checks.outcome import Outcome
 from distlab.checks.port_failures import port_taken
+from distlab.checks.steps import abandoned_steps
 from distlab.checks.world import world_mismatch
 from distlab.checks.wreck import Wreck
 from distlab.history.events import Dialled, FaultFired, Joined, Raised
@@ -48,7 +49,7 @@ def check_run(scenario: Scenario, history: History) -> Outcome:
             outcome.unknown.append(f"the record of the job {job} ends before the job did")
         elif ending.how != "skipped":
             outcome.unknown += _why_untested(scenario, history, job)
-            outcome.notes += _internet_notes(history, job)
+            outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
             ranks = history.rank_nodes(job)
             verb = {"finished": "finished", "until": "ran until it was stopped"}.get(ending.how, "served")
             done.append(

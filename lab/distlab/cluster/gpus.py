@@ -10,6 +10,7 @@ from distlab.errors import LabError
 from distlab.runtimes.base import Runtime, System
 from distlab.runtimes.nvidia import Gpu
 from distlab.scenario.model import Scenario
+from distlab.scenario.sbatch import gpus_by_node
 
 _CURE = "--gpus simulated runs CUDA code without them"
 
@@ -36,7 +37,7 @@ class Gpus:
 def choose_gpus(scenario: Scenario, runtime: Runtime, system: System) -> Gpus:
     """Raises LabError if the scenario asks for a count that is not there."""
     nodes, wanted = scenario.cluster.node_names, scenario.cluster.gpus
-    shapes = [scenario.ranks_by_node(job) for job in scenario.jobs]
+    shapes = [gpus_by_node(scenario, job) for job in scenario.jobs]
     ranks = {node: max(shape.get(node, 0) for shape in shapes) for node in nodes}
     none = dict.fromkeys(nodes, 0)
     if wanted == "simulated":

@@ -142,6 +142,8 @@ class Identified(ProcessEvent):
     """The size that the launcher gave the job, if the launcher sizes it."""
     step: int = 0
     """Counts the `srun` calls of a batch script. Each step has its own ranks and attempts."""
+    is_script: bool = False
+    """It is a batch script. What its shell prints, which may be every rank's lines, is the launcher's output."""
 
 
 @dataclass(slots=True, kw_only=True)

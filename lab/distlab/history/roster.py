@@ -99,6 +99,8 @@ class Roster:
         if process is None:
             return
         if isinstance(event, Identified):
+            # A task that turns out to be torchrun stays in its step.
+            event.step = event.step or (process.identity.step if process.identity else 0)
             process.identity = event
         elif isinstance(event, Joining):
             process.joining = process.joining or event

@@ -59,6 +59,7 @@ class JobRun:
         self.launcher = make_launcher(self._layout())
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
+        recorder.on_bytes.append(self._on_bytes)
         recorder.on_partial_line.append(self._look_for_ready_line)
         recorder.on_tunnel.append(self._on_tunnel)
 
@@ -76,6 +77,7 @@ class JobRun:
             history=stage.recorder.history,
             connection=stage.connection,
             start=self.start,
+            environment=lambda node: self._environment(node, {}),
         )
 
     def begin(self) -> None:
@@ -128,6 +130,10 @@ class JobRun:
             self.launcher.on_output(process, lines)
             self._look_for_ready_line(process, lines)
 
+    def _on_bytes(self, process: Process, data: bytes, is_error: bool) -> None:
+        if process.job == self.name:
+            self.launcher.on_bytes(process, data, is_error)
+
     def _look_for_ready_line(self, process: Process, lines: list[str]) -> None:
         pattern = self._ready_pattern
         if pattern and process.job == self.name and not self.is_ready:
@@ -147,6 +153,7 @@ class JobRun:
     def advance(self) -> None:
         if self.state == "running":
             self._launch()
+            self.launcher.on_tick()
             if self._until and self._until.has_fired(self._until_delay_s):
                 self.end("until")
             elif self._recorder.now() - self._looked_at > 0.05:

@@ -47,6 +47,8 @@ class Recorder:
         self._tunnels: dict[tuple[str, int], Tunnel] = {}
         self.on_event: list[Callable[[Event], None]] = []
         self.on_output: list[Callable[[Process, list[str]], None]] = []
+        self.on_bytes: list[Callable[[Process, bytes, bool], None]] = []
+        """Each gets output as it was written, and whether it is known to be stderr."""
         self.on_partial_line: list[Callable[[Process, list[str]], None]] = []
         self.on_waiting: Callable[[str, str | None], None] = lambda *_: None
         self.on_file: Callable[[str, Message, bytes], None] = lambda *_: None
@@ -122,6 +124,8 @@ class Recorder:
             self.add(LabTrouble(reason=f"the jobs printed more than the limit of {MAX_OUTPUT_BYTES >> 30} GB"))
         else:
             self.logs.write(process, data)
+            for copy in self.on_bytes:
+                copy(process, data, bool(message.get("is_error")))
         self.progress.output(self.history.roster.actor(process.id), lines)
         for listener in self.on_output:
             listener(process, lines)

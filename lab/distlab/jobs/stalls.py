@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from distlab.checks.steps import is_slurms, only_waits_for_steps
 from distlab.history.history import History
 from distlab.history.roster import Process
 
@@ -42,7 +43,7 @@ class StallWatch:
         needed = list(members)
         for process in live:
             below = [other for other in live if other is not process and process in other.lineage()]
-            if process.joining or below:
+            if process.joining or below or only_waits_for_steps(history, process, live):
                 continue
             # It has started no rank. It counts through whichever of its processes waits, if one does.
             own = [other for other in waiting if process in other.lineage()]
@@ -70,4 +71,5 @@ class StallWatch:
             for process in (history.roster.processes.values() if short else ())
             if process.job == job and process.node in short and not process.exit and process not in ancestors
             if "python" in "".join(process.argv[:1]) and "resource_tracker" not in "".join(process.argv)
+            if not is_slurms(process)
         ]

@@ -63,6 +63,8 @@ class Layout:
     connection: Connection
     start: Callable[[Start], None]
     """Starts a process outside the order of `Launcher.launch`."""
+    environment: Callable[[str], dict[str, str]] = lambda _: {}
+    """The variables that the job's processes have on a node, before the launcher adds its own."""
 
     @property
     def job(self) -> Job:
@@ -101,6 +103,12 @@ class Launcher(ABC):
 
     def on_output(self, process: Process, lines: list[str]) -> None:  # noqa: B027
         """One of the job's processes printed these lines."""
+
+    def on_bytes(self, process: Process, data: bytes, is_error: bool) -> None:  # noqa: B027
+        """The same as it was written. `is_error` only if the launcher gave stderr a pipe of its own."""
+
+    def on_tick(self) -> None:  # noqa: B027
+        """Called many times a second while the job runs."""
 
     def on_tunnel(self, tunnel: Tunnel) -> bool:
         """One of the job's processes called the lab. True if the call was for this launcher."""

@@ -22,6 +22,8 @@ STACK_FD = 917
 STACK_SIGNAL = 57
 OUTPUT_PIPE_MODE = 0o1666
 """Tells the lab's pipes from those that a job made to capture a child's output."""
+ERROR_PIPE_MODE = 0o1667
+"""One of the lab's pipes that carries stderr alone, where a launcher must keep the two streams apart."""
 
 _sender: _socket.socket | None = None
 
@@ -81,27 +83,31 @@ def trim_stack(stack: list[list[Any]]) -> list[list[Any]]:
 _LIBRARY_MARKS = ("/lib/python3", "/lib64/python3", "-packages/", "<frozen ", "/.distlab/", "/distlab/probe/")
 
 
-def output_pipe() -> tuple[int, int]:
+def output_pipe(mode: int = OUTPUT_PIPE_MODE) -> tuple[int, int]:
     read_end, write_end = os.pipe()
-    os.fchmod(write_end, OUTPUT_PIPE_MODE)
+    os.fchmod(write_end, mode)
     return read_end, write_end
+
+
+def pipe_mode(fd: int) -> int | None:
+    """Which kind of the lab's pipes a descriptor is, if it is one."""
+    try:
+        mode = os.fstat(fd).st_mode ^ 0o010000
+    except OSError:
+        return None
+    return mode if mode in (OUTPUT_PIPE_MODE, ERROR_PIPE_MODE) else None
 
 
 def say_hello(is_probed: bool = True) -> None:
     """Moves this process's output to a pipe of its own, so that it can have its own rank's log."""
-    streams = []
-    for fd in (1, 2):
-        try:
-            if os.fstat(fd).st_mode == 0o010000 | OUTPUT_PIPE_MODE:
-                streams.append(fd)
-        except OSError:
-            continue
-    read_end, write_end = output_pipe()
-    send("hello", (read_end,) if streams else (), is_probed=is_probed)
-    for fd in streams:
-        os.dup2(write_end, fd)
-    os.close(read_end)
-    os.close(write_end)
+    streams = {fd: mode for fd in (1, 2) if (mode := pipe_mode(fd))}
+    pipes = {mode: output_pipe(mode) for mode in dict.fromkeys(streams.values())}
+    send("hello", tuple(read_end for read_end, _ in pipes.values()), is_probed=is_probed)
+    for fd, mode in streams.items():
+        os.dup2(pipes[mode][1], fd)
+    for read_end, write_end in pipes.values():
+        os.close(read_end)
+        os.close(write_end)
 
 
 def open_tunnel(purpose: str, /, **fields: Any) -> _socket.socket:
