@@ -11,6 +11,8 @@ from distlab.probe.imports import when_imported
 
 
 def on_interpreter_start() -> None:
+    if "FAKETIME" in os.environ:
+        _mend_sleep()
     if os.environ.get("DISTLAB_PROBE") != "off" and channel.in_lab():
         install()
     _run_users_sitecustomize()
@@ -31,6 +33,17 @@ def install() -> None:
         module, _, argument = name.partition(":")
         __import__(module)
         sys.modules[module].install(*([int(argument)] if argument else []))
+
+
+def _mend_sleep() -> None:
+    """From Python 3.11 `time.sleep` waits for a monotonic deadline, which libfaketime 0.9.10 turns into EINVAL."""
+    import select
+    import time
+
+    def sleep(seconds: float, /) -> None:
+        select.select((), (), (), seconds)
+
+    time.sleep = sleep  # type: ignore[assignment]
 
 
 def _offer_stacks() -> None:
