@@ -20,6 +20,8 @@ _LOST_PEER = re.compile(
     r"|ncclRemoteError|remote process exited|Watchdog caught collective operation timeout",
     re.IGNORECASE,
 )
+# torch raises the same DistNetworkError for a lost peer and for a port that it cannot bind.
+_PORT_TAKEN = re.compile(r"EADDRINUSE|address already in use", re.IGNORECASE)
 _NO_SUCH_FILE = re.compile(
     r"no such file|FileNotFound|not found|n[o']t (be )?(find|found|exist|open|load)|unable to (open|find)|missing",
     re.IGNORECASE,
@@ -98,7 +100,7 @@ def _examine(history: History, process: Process, failed: list[Process]) -> Casua
     if is_signalled or (below and not (process.joining and process.raised)):
         cause = "secondary"
     else:
-        cause = "lost-peer" if casualty.says(_LOST_PEER) else "own"
+        cause = "lost-peer" if casualty.says(_LOST_PEER) and not casualty.says(_PORT_TAKEN) else "own"
     return Casualty(process, actor, casualty.time, cause, raised)
 
 

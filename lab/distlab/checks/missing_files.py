@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 import re
 import shlex
@@ -89,6 +90,7 @@ def _wanted_by(history: History, casualty: Casualty, writes: dict[str, list[File
         named = [history.absolute(word.rstrip(".")) for word in words]
     if not casualty.lacks_a_file:
         named = []
+    looked_at: dict[str, float] = {}
     if raised is None or raised.type in _FROM_AN_EMPTY_LISTING or (casualty.lacks_a_file and not raised.filename):
         # Python's shutdown lies between a `sys.exit` and the exit that is seen.
         window_s = _JUST_BEFORE_S if raised else _BEFORE_WAITING_S
@@ -96,10 +98,13 @@ def _wanted_by(history: History, casualty: Casualty, writes: dict[str, list[File
             is_recent = 0 <= casualty.time - read.time < window_s and casualty.cause == "own"
             is_listing = read.found and read.path not in writes and (raised is None or raised.type != "RuntimeError")
             if is_recent and history.actor(read) == actor and (is_listing or not read.found):
-                named.append(read.path)
-    for wanted in named:
+                looked_at[read.path] = read.time
+    for wanted in [*named, *looked_at]:
         is_too_wide = is_within(history.run.project, wanted) or wanted in ("/tmp", history.run.home)
-        if not is_too_wide and (path := _elsewhere(writes, actor.node, wanted)):
+        # If the error does not name it, a look is to blame only for what a shared disk would have shown by then.
+        until = math.inf if wanted in named else looked_at[wanted]
+        written = {path: changes for path, changes in writes.items() if changes[0].time < until}
+        if not is_too_wide and (path := _elsewhere(written, actor.node, wanted)):
             yield actor, path, source
 
 

@@ -64,9 +64,25 @@ def _failed_dials(wreck: Wreck) -> list[Dialled]:
     failed = [
         dial
         for (actor, _, port), dial in last.items()
-        if dial.outcome != "connected" and reached.get((actor, port), -1) < dial.time and is_to_blame(wreck, dial)
+        if dial.outcome != "connected" and reached.get((actor, port), -1) < dial.time
     ]
-    return [dial for dial in failed if not _listener_had_gone(history, dial) and not _got_past(wreck, dial)]
+    return [
+        dial
+        for dial in failed
+        if _was_awaited(wreck, dial) or (is_to_blame(wreck, dial) and not _got_past(wreck, dial))
+        if not _listener_had_gone(history, dial)
+    ]
+
+
+def _was_awaited(wreck: Wreck, dial: Dialled) -> bool:
+    """Whether the first rank to fail gave up waiting, on that port, for a peer that was still trying."""
+    history, first = wreck.history, wreck.first
+    if first is None or first.cause != "own" or not first.raised or not first.says(NETWORK_ERROR):
+        return False
+    is_trying = history.roster.processes[dial.process].ended > first.time and history.actor(dial) != first.actor
+    return is_trying and any(
+        history.actor(each) == first.actor and each.time < first.time for each in _listeners(history, dial)
+    )
 
 
 def _got_past(wreck: Wreck, dial: Dialled) -> bool:
