@@ -1,0 +1,69 @@
+"""Joins the parts of a hunt."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from distlab.cluster.disks import callers_home, require_mounts
+from distlab.disturb.conditions import find_faketime
+from distlab.history.folder import RunFolder
+from distlab.hunt.outcome import Outcome
+from distlab.hunt.plan import Scope
+from distlab.hunt.repro import write_record, write_repro
+from distlab.hunt.running import LabRunner, Listener
+from distlab.hunt.search import Search
+from distlab.hunt.space import Space
+from distlab.runner import Lab, RunOptions, new_run_path
+from distlab.runtimes.registry import candidates
+from distlab.scenario.matrix import cells
+from distlab.scenario.model import Scenario
+
+DEFAULT_BUDGET_S = 300.0
+
+
+@dataclass(frozen=True)
+class HuntOptions:
+    budget_s: float = DEFAULT_BUDGET_S
+    out: Path | None = None
+    runtime: str | None = None
+    seed: int | None = None
+    harsh: bool = False
+    stops_at_first: bool = False
+    starts_warm: bool = True
+
+
+def hunt(lab: Lab, scenario: Scenario, options: HuntOptions, listener: Listener | None = None) -> tuple[Outcome, Path]:
+    """The outcome and the hunt's folder, after Ctrl-C too. Raises ScenarioError only before anything starts."""
+    first, *other_cells = cells(scenario)
+    candidates(options.runtime)
+    require_mounts(first.scenario, callers_home())
+    folder = RunFolder.create(options.out or _new_path()).path
+    (folder / "repro").mkdir()
+    space = Space(first.scenario)
+    seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
+    runner = LabRunner(
+        lab,
+        space,
+        RunOptions(runtime=options.runtime, seed=seed),
+        folder / "runs",
+        options.budget_s,
+        options.starts_warm,
+        listener or Listener(),
+    )
+    scope = Scope(options.harsh, can_skew_clocks=find_faketime() is not None)
+    outcome = Search(space, runner, scope, options.stops_at_first, lambda each: write_repro(space, each, folder)).run()
+    outcome.runs, outcome.seconds = runner.runs, runner.seconds
+    if other_cells:
+        outcome.not_covered.append(("the matrix's other cells", f"a hunt starts from the first, {first.name}"))
+    for failure in outcome.failures:
+        if failure.file is None:
+            write_repro(space, failure, folder)
+    write_record(outcome, folder, seed)
+    return outcome, folder
+
+
+def _new_path() -> Path:
+    run = new_run_path()
+    return run.parent.with_name("hunts") / run.name
