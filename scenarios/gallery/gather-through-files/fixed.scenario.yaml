@@ -1,0 +1,4 @@
+# The results travel in a collective.
+jobs:
+  evaluate: {launcher: env, command: python fixed.py}
+warm: true

@@ -1,0 +1,3 @@
+from pathlib import Path
+
+print("score", Path("out/score.txt").read_text())

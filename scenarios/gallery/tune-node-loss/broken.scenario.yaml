@@ -1,0 +1,13 @@
+# A lost node counts against `max_failures`, which is 0, so the trial ends for good despite its checkpoint.
+cluster:
+  shared: [results]
+jobs:
+  tune:
+    launcher: ray
+    command: python broken.py
+    # Ray notices the loss within seconds, and not after a minute.
+    env: {RAY_health_check_initial_delay_ms: 0, RAY_health_check_period_ms: 1000, RAY_health_check_failure_threshold: 3}
+faults:
+  - kill: {node: node1}
+    when: {output: "saved step 1"}
+expect: [rank-failed]
