@@ -15,9 +15,12 @@ from distlab.scenario.model import Scenario
 @takes_scenario
 def compose_command(
     scenario: Scenario,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it; - is standard output.")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="- is standard output. [default: compose.yaml]")
+    ] = None,
+    cell: Annotated[str | None, typer.Option(metavar="NAME", help="A matrix's cell. [default: the first]")] = None,
 ) -> None:
     """Write a Compose file that runs the scenario's jobs without the lab."""
     from distlab.compose.export import export
 
-    sys.stdout.write(export(scenario, out))
+    sys.stdout.write(export(scenario, out, cell))

@@ -125,7 +125,8 @@ def _digest(context: str, files: list[str]) -> str:
 
 
 def _pack(archive: IO[bytes], build: Build, files: list[str]) -> None:
-    with tarfile.open(fileobj=archive, mode="w") as tar:
+    # The command knows an archive by its first two blocks, which in the default format hold no whole header.
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
         tar.add(os.path.realpath(build.dockerfile), _OWN_NAME)
         for relative in files:
             # The ignore file has been applied already.

@@ -10,6 +10,7 @@ from docker.types import IPAMConfig, IPAMPool
 
 from distlab.runtimes.base import PREFIX_LENGTH
 
+NO_HOST_ADDRESS = {"com.docker.network.bridge.inhibit_ipv4": "true"}
 _TRIES = 30
 
 
@@ -28,7 +29,7 @@ def create_network(api: Any, name: str, labels: dict[str, str]) -> str:
                 name,
                 driver="bridge",
                 internal=True,
-                options={"com.docker.network.bridge.inhibit_ipv4": "true"},
+                options=NO_HOST_ADDRESS,
                 ipam=IPAMConfig(pool_configs=[IPAMPool(f"{subnet}/{PREFIX_LENGTH}")]),
                 labels=labels,
             )

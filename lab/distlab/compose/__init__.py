@@ -1,0 +1,1 @@
+"""Compose files that run a scenario's jobs without the lab."""
