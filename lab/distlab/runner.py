@@ -65,6 +65,8 @@ class RunOptions:
     repeat: int = 1
     at_once: int | None = None
     """Runs up to so many cells or repeats side by side, each as the machine has room for it."""
+    attend: Callable[[Stage, Path | None], contextlib.AbstractContextManager[object]] | None = None
+    """Entered with each cluster and its run folder before the jobs start, and left just before the cluster goes."""
     hold: Callable[[Stage, Result], None] | None = None
     """Called for the first run that does not pass, with its folder complete and its cluster still up."""
 
@@ -262,6 +264,8 @@ class _Run:
         with contextlib.ExitStack() as undo:
             stage = self._set_stage(undo)
             stage.on_tick.append(self._raise_if_stopped)
+            if options.attend:
+                undo.enter_context(options.attend(stage, self._folder.path))
             if options.before_jobs:
                 options.before_jobs(stage)
             stage.run_jobs()
@@ -345,7 +349,7 @@ class _Run:
             return
         from distlab.readers.reference import reference_runs
 
-        quiet = dataclasses.replace(self._options, progress=Progress(), before_jobs=None, after_jobs=None)
+        quiet = dataclasses.replace(self._options, progress=Progress(), before_jobs=None, after_jobs=None, attend=None)
         while wanted := reference_runs(self._scenario, self.history):
             for name, scenario in wanted.items():
                 self._options.progress.stage("running the job as one process, to compare")

@@ -16,21 +16,29 @@ from distlab.errors import LabError, ScenarioError
 COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "init", "list", "schema", "doctor", "clean")
 
 # Those that take a COMMAND of the user's after `--`.
-_TAKING_A_COMMAND = ("run", "hunt", "shell", "init")
+_TAKING_A_COMMAND = ("run", "hunt", "shell", "compose", "matrix", "init")
 
 
 def build_app(only: str | None = None) -> typer.Typer:
     """With `only`, the other commands' modules are not even imported, which keeps start-up short."""
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
 
     @app.callback()
     def distlab(
-        version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
+        version: bool = typer.Option(
+            False, "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
     ) -> None:
         """Run a distributed training job on a simulated cluster, and learn what would go wrong on a real one."""
 
     for name in [only] if only in COMMANDS else COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f"distlab.cli.{name}"), f"{name}_command"))
+        command = getattr(importlib.import_module(f"distlab.cli.{name}"), f"{name}_command")
+        app.command(name, short_help=command.__doc__.splitlines()[0])(command)
     return app
 
 

@@ -5,17 +5,48 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from distlab.cli import completion
 from distlab.scenario.loading import load_scenario
 from distlab.scenario.model import Scenario
 from distlab.scenario.overrides import Overrides
 
 RuntimeOption = Annotated[
     str | None,
-    typer.Option("--runtime", metavar="NAME", help="auto, docker or namespaces; also DISTLAB_RUNTIME."),
+    typer.Option(
+        "--runtime",
+        metavar="NAME",
+        help="auto, docker or namespaces; also DISTLAB_RUNTIME.",
+        autocompletion=completion.runtimes,
+    ),
+]
+SeedOption = Annotated[int | None, typer.Option(metavar="N", help="Fixes the lab's own choices. [default: random]")]
+CellOption = Annotated[str | None, typer.Option(metavar="NAME", help="One cell of the matrix, by name or number.")]
+OutOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The run folder, new or empty. [default: .distlab/runs/ID]")
+]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the result as JUnit XML.")]
+RepeatOption = Annotated[
+    int, typer.Option(metavar="N", min=1, max=10_000, help="Run N times, and say how often it fails.")
+]
+ParallelOption = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs", "-j", metavar="N", min=1, help="Run up to N cells or repeats at once, as cores and memory allow."
+    ),
+]
+KeepOption = Annotated[bool, typer.Option("--keep", help="Hold a cluster that did not pass, for `distlab shell`.")]
+VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show all of the ranks' output.")]
+RunArgument = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[RUN]", help="A run folder. [default: the newest in .distlab/runs]", autocompletion=completion.runs
+    ),
 ]
 
 # name: (type, metavar, help)
@@ -43,11 +74,30 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "hang_after": (str, "TIME", "How long all ranks must wait before it is a hang. [default: 20]"),
     "set": (list[str], "KEY=VALUE", "Any other key of the scenario, by its dotted path."),
 }
+_COMPLETIONS = {"launcher": completion.launchers, "condition": completion.conditions, "accept": completion.kinds}
 _SOURCE_HELP = "A file, a folder that holds scenario.yaml, or a bundled name such as ddp."
 
 
+@dataclass(frozen=True)
+class Request:
+    """A scenario as the command line describes it, before it is loaded."""
+
+    source: str | None
+    options: dict[str, Any]
+    command: list[str]
+
+    def load(self) -> Scenario:
+        """With neither a scenario nor a command, it is the current folder's scenario.yaml."""
+        has_command = self.command or any("command" in each for each in self.options.get("set", []))
+        source = "." if self.source is None and not has_command and Path("scenario.yaml").is_file() else self.source
+        return load_scenario(source, Overrides.from_options(command=self.command or None, **self.options))
+
+
 def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the SCENARIO argument, the options above and `-- COMMAND`, as its `scenario`."""
+    """Gives a command the SCENARIO argument, the options above and `-- COMMAND`, as its `scenario`.
+
+    A command that has a parameter `request` instead gets them as they were typed.
+    """
 
     def parameter(name: str, annotation: Any) -> inspect.Parameter:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -56,22 +106,33 @@ def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
         parameter("context", typer.Context),
         parameter(
             "source",
-            Annotated[str | None, typer.Argument(metavar="[SCENARIO] [-- COMMAND...]", help=_SOURCE_HELP)],
+            Annotated[
+                str | None,
+                typer.Argument(
+                    metavar="[SCENARIO] [-- COMMAND...]", help=_SOURCE_HELP, autocompletion=completion.scenarios
+                ),
+            ],
         ),
     ]
     for name, (kind, metavar, text) in _OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
-        option = typer.Option(f"{flag}/--cold" if name == "warm" else flag, metavar=metavar, help=text)
+        option = typer.Option(
+            f"{flag}/--cold" if name == "warm" else flag,
+            metavar=metavar,
+            help=text,
+            autocompletion=_COMPLETIONS.get(name),
+        )
         added.append(parameter(name, Annotated[kind | None, option]))
-    own = [each for each in inspect.signature(command, eval_str=True).parameters.values() if each.name != "scenario"]
+    wanted = inspect.signature(command, eval_str=True).parameters
+    own = [each for each in wanted.values() if each.name not in ("scenario", "request")]
 
     @functools.wraps(command)
     def with_scenario(context: typer.Context, source: str | None, **given: Any) -> None:
         options = {name: value for name in _OPTIONS if (value := given.pop(name)) not in (None, [])}
-        scenario: Scenario = load_scenario(source, Overrides.from_options(command=context.obj or None, **options))
-        command(scenario=scenario, **given)
+        request = Request(source, options, context.obj or [])
+        command(**given, **({"request": request} if "request" in wanted else {"scenario": request.load()}))
 
-    parameters = added + [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in own]
+    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in own] + added
     with_scenario.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_scenario.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_scenario

@@ -6,31 +6,50 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from distlab.cli.options import RuntimeOption, takes_scenario
-from distlab.history.result import EXIT_STATUS
-from distlab.report.progress import make_progress
-from distlab.report.verdict import print_verdict
-from distlab.runner import Interrupted, Lab, RunOptions
-from distlab.scenario.model import Scenario
+from distlab.cli.options import (
+    CellOption,
+    JunitOption,
+    KeepOption,
+    OutOption,
+    ParallelOption,
+    RepeatOption,
+    Request,
+    RuntimeOption,
+    SeedOption,
+    VerboseOption,
+    takes_scenario,
+)
 
 
 @takes_scenario
 def run_command(
-    scenario: Scenario,
+    request: Request,
     runtime: RuntimeOption = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Fixes the lab's own choices.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder, new or empty.")] = None,
-    watch: Annotated[bool, typer.Option(help="--no-watch lets gdb and strace attach.")] = True,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show all of the ranks' output.")] = False,
+    seed: SeedOption = None,
+    out: OutOption = None,
+    cell: CellOption = None,
+    repeat: RepeatOption = 1,
+    at_once: ParallelOption = None,
+    junit: JunitOption = None,
+    keep: KeepOption = False,
+    no_watch: Annotated[
+        bool, typer.Option("--no-watch", help="Lets gdb and strace attach. Files and ports are then unknown.")
+    ] = False,
+    verbose: VerboseOption = False,
 ) -> None:
-    """Run a scenario, or a COMMAND, on a simulated cluster and verify it."""
-    console = Console()
-    try:
-        with Lab() as lab, make_progress(console, verbose=verbose) as progress:
-            result = lab.run(scenario, RunOptions(runtime, seed, out, watch, progress))
-    except Interrupted as interruption:
-        result = interruption.result
-    print_verdict(result, console)
-    raise typer.Exit(130 if result.interrupted else EXIT_STATUS[result.verdict])
+    """Run a scenario, or a COMMAND, on a simulated cluster and verify it.
+
+    Exit status: 0 pass, 1 fail, 2 bad scenario or usage, 3 unknown, 130 interrupted.
+    """
+    scenario = request.load()
+    from distlab.cli.publishing import exit_status, prepare_junit, tell_ci
+    from distlab.cli.running import run_in_view
+    from distlab.runner import RunOptions
+
+    prepare_junit(junit)
+    options = RunOptions(runtime, seed, out, not no_watch, cell=cell, repeat=repeat, at_once=at_once)
+    result = run_in_view(lambda lab, each: lab.run(scenario, each), options, keep=keep, verbose=verbose)
+    name = request.source if request.source not in (None, ".") else None
+    tell_ci(result, name or Path(scenario.project).name, scenario.project, junit)
+    raise typer.Exit(exit_status(result))

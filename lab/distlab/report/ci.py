@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,16 +15,18 @@ from distlab.report.wording import gist, is_expected, runs_of, setting
 _SUMMARY_BYTES = 900_000
 _SUMMARY_FINDINGS = 10
 _ICONS = {"pass": "\u2705 pass", "fail": "\u274c **fail**", "unknown": "\u26a0\ufe0f **unknown**"}
+Reproducer = Callable[[Result], str | None]
+"""Gives the command that runs a failure again."""
 
 
-def junit_xml(results: dict[str, Result]) -> str:
+def junit_xml(results: dict[str, Result], reproducer: Reproducer = lambda _: None) -> str:
     """A suite per scenario and a case per cell. A fail is a failure, and an unknown is an error."""
     root = ElementTree.Element("testsuites", name="distlab")
     for scenario, result in results.items():
         cases = _cases(scenario, result)
         suite = _child(root, "testsuite", name=scenario, **_totals([run for _, run in cases]))
         for name, run in cases:
-            _test_case(suite, scenario, name, run)
+            _test_case(suite, scenario, name, run, reproducer(run))
     root.attrib.update(_totals([run for name, each in results.items() for _, run in _cases(name, each)]))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
@@ -51,7 +54,7 @@ def _totals(runs: list[Result]) -> dict[str, str]:
     }
 
 
-def _test_case(suite: ElementTree.Element, scenario: str, name: str, run: Result) -> None:
+def _test_case(suite: ElementTree.Element, scenario: str, name: str, run: Result, reproduce: str | None) -> None:
     case = _child(suite, "testcase", classname=scenario, name=name, time=f"{run.seconds or 0:.3f}")
     properties = _child(case, "properties")
     facts = {"verdict": run.verdict, "runtime": run.runtime, "seed": run.seed, "folder": run.folder}
@@ -66,10 +69,10 @@ def _test_case(suite: ElementTree.Element, scenario: str, name: str, run: Result
         outcome = _child(case, "failure", message=gist(run), type=run.findings[0].kind if run.findings else "fail")
     else:
         outcome = _child(case, "error", message=gist(run), type="unknown")
-    outcome.text = verdict_text(run)
+    outcome.text = verdict_text(run, reproduce=reproduce)
 
 
-def job_summary(results: dict[str, Result]) -> str:
+def job_summary(results: dict[str, Result], reproducer: Reproducer = lambda _: None) -> str:
     """Markdown for GITHUB_STEP_SUMMARY: a row per run, then the causes of those that did not pass."""
     cases = [case for scenario, result in results.items() for case in _cases(scenario, result)]
     lines = ["## distlab", "", "| Verdict | Scenario | Result | Ran on |", "| --- | --- | --- | --- |"]
@@ -79,6 +82,8 @@ def job_summary(results: dict[str, Result]) -> str:
     for name, run in cases:
         if run.verdict != "pass" and (run.findings or run.reasons):
             lines += ["", f"### {_markdown(name)}", "", *_causes(run)]
+            if command := reproducer(run):
+                lines.append(f"- Reproduce: {_markdown(command)}")
     text = "\n".join(lines).encode()
     if len(text) > _SUMMARY_BYTES:
         text = text[: text.rindex(b"\n", 0, _SUMMARY_BYTES)] + b"\n\nThe rest is in the run folders."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from distlab.history.events import Event
     from distlab.history.history import History
+    from distlab.history.result import Result
     from distlab.history.roster import Actor
 
 
@@ -25,6 +26,14 @@ class Progress:
 
     def output(self, actor: Actor, lines: list[str]) -> None:
         """A rank or a launcher has printed these lines."""
+
+    def part(self, name: str, total: int) -> Progress:
+        """The viewer for one of `total` runs that share this one. Any thread may ask."""
+        self.stage(f"cell {name}")
+        return self
+
+    def part_ended(self, name: str, result: Result) -> None:
+        """That run has its verdict."""
 
     def suspend(self) -> None:
         """Leaves the terminal to a debugger or a shell until `resume`."""

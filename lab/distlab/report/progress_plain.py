@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 from distlab.history.events import Event
 from distlab.history.history import History
+from distlab.history.result import Result
 from distlab.history.roster import Actor
 from distlab.report.board import Board
 from distlab.report.progress_base import Progress
 from distlab.report.text import counted, for_log, output_line
+from distlab.report.wording import brief_gist
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -72,6 +74,12 @@ class PlainProgress(Progress):
         if lines:
             self._write(prefixed(self._board.name(actor), lines, whole=self._verbose))
 
+    def part(self, name: str, total: int) -> Progress:
+        return _Part(self, name, self._verbose)
+
+    def part_ended(self, name: str, result: Result) -> None:
+        self.stage(f"{name}: {result.verdict.upper()}  {brief_gist(result)}")
+
     def suspend(self) -> None:
         self._held = self._held or []
 
@@ -107,6 +115,27 @@ class PlainProgress(Progress):
         with contextlib.suppress(OSError):
             self._console.file.write("".join(for_log(self._prefix + each, encoding) + "\n" for each in lines))
             self._console.file.flush()
+
+
+class _Part(Progress):
+    """One of several runs. Their ranks' lines would drown the verdicts, so only --verbose shows them."""
+
+    def __init__(self, whole: PlainProgress, name: str, verbose: bool) -> None:
+        self._whole = whole
+        self._name = name
+        self._verbose = verbose
+        self._board = Board()
+
+    def stage(self, text: str) -> None:
+        self._whole.stage(f"{self._name}: {text}")
+
+    def event(self, event: Event, history: History) -> None:
+        if (news := self._board.add(event, history)) and (self._verbose or news.tone in ("bad", "fault")):
+            self.stage(news.text)
+
+    def output(self, actor: Actor, lines: list[str]) -> None:
+        if self._verbose:
+            self._whole._write(prefixed(f"{self._name}: {self._board.name(actor)}", lines, whole=True))
 
 
 def prefixed(name: str, lines: list[str], *, whole: bool) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from distlab.history.result import Finding, Result
+from distlab.history.result import Finding, Result, Verdict, worst
 from distlab.report.text import clip, counted, for_log
-from distlab.report.wording import gist, headline, is_expected, runs_of, setting
+from distlab.report.wording import brief_gist, headline, how_often, is_expected, repeats_of, runs_of, setting
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -132,11 +132,13 @@ def _finding(finding: Finding, result: Result) -> Iterator[_Line]:
 
 def _matrix(result: Result) -> Iterator[_Line]:
     cells = runs_of(result)
-    width = min(max(len(name) for name, _ in cells), 40)
-    yield _Line()
-    for name, cell in cells:
-        about = clip(gist(cell).split("\n")[0], 120)
-        yield _Line(f"  {cell.verdict}".ljust(_LABEL_WIDTH), f"{name:{width}}  {about}", _COLOURS[cell.verdict])
+    repeats = repeats_of(result)
+    rows = list(_tallies(repeats)) if repeats else [(run.verdict, name, brief_gist(run)) for name, run in cells]
+    width = min(max((len(name) for _, name, _ in rows), default=0), 40)
+    if rows:
+        yield _Line()
+    for verdict, name, about in rows:
+        yield _Line(f"  {verdict}".ljust(_LABEL_WIDTH), f"{name:{width}}  {about}".lstrip(), _COLOURS[verdict])
     distinct: dict[object, tuple[str, Result]] = {}
     for name, cell in sorted(cells, key=lambda each: each[1].verdict != "fail"):
         if cell.verdict != "pass":
@@ -144,10 +146,25 @@ def _matrix(result: Result) -> Iterator[_Line]:
             distinct.setdefault(cause, (name, cell))
     for name, cell in list(distinct.values())[:_FULL_CELLS]:
         yield _Line()
-        yield _Line("cell".ljust(_LABEL_WIDTH), f"{name}: {headline(cell)}", text_style="bold")
+        yield _Line(("run" if repeats else "cell").ljust(_LABEL_WIDTH), f"{name}: {headline(cell)}", text_style="bold")
         yield from _causes(cell, 1)
     for reason in dict.fromkeys(check.reason for check in result.checks if check.reason):
         yield from _labelled("unknown", [reason], _COLOURS["unknown"])
+
+
+def _tallies(repeats: dict[str, list[Result]]) -> Iterator[tuple[Verdict, str, str]]:
+    """How often each cell failed, and how often each cause showed."""
+    for name, runs in repeats.items():
+        if name:
+            yield worst(run.verdict for run in runs), name, how_often(runs)
+        failed = [run for run in runs if run.verdict == "fail"]
+        causes = Counter(
+            cause
+            for run in failed
+            for cause in dict.fromkeys(each.kind + f" at {each.source}" * bool(each.source) for each in run.findings)
+        )
+        for cause, number in causes.most_common(_BRIEF_FINDINGS):
+            yield "fail", name, f"{cause}, in {number} of {len(runs)}"
 
 
 def _checked(result: Result) -> Iterator[_Line]:

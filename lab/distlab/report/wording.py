@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 from distlab.history.result import Finding, Result
-from distlab.report.text import counted
+from distlab.report.text import clip, counted
 
 
 def headline(result: Result) -> str:
     """What follows the verdict's own word."""
-    if result.cells:
+    if repeats_of(result):
+        text = how_often(result.cells)
+    elif result.cells:
         tally = Counter(cell.verdict for cell in result.cells)
         parts = [f"{tally[each]} {each}" for each in ("fail", "unknown", "pass") if tally[each]]
         text = f"{counted(len(result.cells), 'cell')}: {', '.join(parts)}"
@@ -43,6 +46,28 @@ def gist(result: Result) -> str:
         first, *others = result.findings
         return f"{first.kind}: {first.message}" + (f" (and {len(others)} more)" if others else "")
     return headline(result)
+
+
+def brief_gist(result: Result) -> str:
+    return clip(gist(result).split("\n")[0], 120)
+
+
+def repeats_of(result: Result) -> dict[str, list[Result]]:
+    """The runs of `--repeat` by the cell that they repeat, which is "" with no matrix. Empty for other results."""
+    groups: dict[str, list[Result]] = {}
+    for run in result.cells:
+        if not (named := re.fullmatch(r"(?:(.+)_)?repeat-\d+", run.cell or "")):
+            return {}
+        groups.setdefault(named[1] or "", []).append(run)
+    return groups
+
+
+def how_often(runs: list[Result]) -> str:
+    tally, total = Counter(run.verdict for run in runs), counted(len(runs), "run")
+    unknown = f", {tally['unknown']} unknown" if tally["unknown"] else ""
+    if not tally["fail"]:
+        return f"{tally['pass']} of {total} passed{unknown}"
+    return f"{tally['fail']} of {total} failed ({tally['fail'] / len(runs):.0%}){unknown}"
 
 
 def setting(result: Result) -> list[str]:

@@ -1,0 +1,46 @@
+"""What the Tab key offers."""
+
+from __future__ import annotations
+
+import glob
+import os
+from typing import get_args
+
+
+def runtimes() -> list[str]:
+    from distlab.runtimes.registry import RUNTIMES
+
+    return ["auto", *RUNTIMES]
+
+
+def launchers() -> list[str]:
+    from distlab.scenario.model import LauncherName
+
+    return list(get_args(LauncherName))
+
+
+def conditions() -> list[str]:
+    from distlab.scenario.conditions import CONDITIONS
+
+    return list(CONDITIONS)
+
+
+def kinds() -> list[str]:
+    from distlab.history.result import FINDING_KINDS
+
+    return list(FINDING_KINDS)
+
+
+def scenarios(incomplete: str) -> list[str]:
+    from distlab.scenario.bundled import bundled_names
+
+    files = [path for path in _paths(incomplete) if path.endswith((".yaml", ".yml")) or os.path.isdir(path)]
+    return list(dict.fromkeys([*files, *bundled_names()]))
+
+
+def runs(incomplete: str) -> list[str]:
+    return list(dict.fromkeys(filter(os.path.isdir, [*_paths(".distlab/runs/"), *_paths(incomplete)])))
+
+
+def _paths(start: str) -> list[str]:
+    return sorted(glob.glob(f"{glob.escape(start)}*"))

@@ -1,0 +1,181 @@
+"""Opens shells in a cluster for `distlab shell`. What they do stays out of the run's history."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from distlab.agent import wire
+from distlab.errors import LabError
+from distlab.interactive.listing import Listing, digest_of
+from distlab.jobs.environment import job_environment
+from distlab.jobs.stage import Stage
+from distlab.jobs.tunnel import Tunnel
+from distlab.runtimes.scratch import Scratch
+
+# No scenario can give a job this name.
+_JOB = "(shell)"
+_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"]
+# A process in the background can keep the terminal open after the shell has gone.
+_LAST_OUTPUT_S = 1.0
+
+
+@dataclass
+class _Visit:
+    client: socket.socket
+    opened: threading.Event = dataclasses.field(default_factory=threading.Event)
+    tunnel: Tunnel | None = None
+    exit: wire.Message | None = None
+    heard_at: float = 0.0
+
+    def tell(self, message: wire.Message, data: bytes = b"") -> None:
+        with contextlib.suppress(OSError):
+            self.client.sendall(wire.encode(message, data))
+        self.heard_at = time.monotonic()
+
+    def hang_up(self) -> None:
+        self.opened.set()
+        with contextlib.suppress(OSError):
+            self.client.shutdown(socket.SHUT_RDWR)
+
+
+class ShellServer:
+    def __init__(self, stage: Stage, run_folder: Path | None, undo: contextlib.ExitStack) -> None:
+        """Raises OSError or LabError if there is no place for its socket. `undo` takes it down."""
+        self._stage = stage
+        self._tickets = itertools.count()
+        self._visits: dict[int, _Visit] = {}
+        self._by_tunnel: dict[tuple[str, int], _Visit] = {}
+        self._by_process: dict[str, _Visit | None] = {}
+        place = Scratch(outside_of=[disk.seed for disk in stage.cluster.plan.disks if disk.seed])
+        undo.callback(place.remove)
+        nodes, folder = list(stage.cluster.plan.nodes), str(run_folder) if run_folder else None
+        self.listing = Listing(str(place.path), os.getcwd(), time.time(), nodes, nodes[0], folder)
+        self._listener = undo.enter_context(socket.socket(socket.AF_UNIX))
+        with self.listing.address() as address:
+            self._listener.bind(address)
+        self._listener.listen()
+        self._listener.setblocking(False)
+        self.listing.publish()
+        undo.callback(self._hang_up)
+        self._pass_on, stage.connection.on_message = stage.connection.on_message, self._on_message
+        stage.on_tick.append(self._advance)
+        self.trouble: LabError | None = None
+        """Why the cluster went away while it was idle."""
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._visits)
+
+    @contextlib.contextmanager
+    def serving_idle(self, usual_node: str | None = None) -> Iterator[None]:
+        """Serves from a thread of its own, for a cluster in which no job runs."""
+        self._pass_on = lambda *_: None
+        changes = {
+            "scenario_digest": digest_of(self._stage.scenario),
+            "usual_node": usual_node or self.listing.nodes[0],
+        }
+        self.listing = dataclasses.replace(self.listing, **changes)  # type: ignore[arg-type]
+        self.listing.publish()
+        is_over = threading.Event()
+        thread = threading.Thread(target=self._serve_until, args=(is_over,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            self._hang_up()
+            thread.join()
+
+    def _serve_until(self, is_over: threading.Event) -> None:
+        try:
+            while not is_over.is_set():
+                self._advance()
+                self._stage.connection.pump(0.05)
+        except LabError as error:
+            self.trouble = error
+            self._listener.close()
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        for visit in list(self._visits.values()):
+            visit.hang_up()
+
+    def _advance(self) -> None:
+        with contextlib.suppress(OSError):
+            visit = _Visit(self._listener.accept()[0])
+            visit.client.setblocking(True)
+            self._visits[ticket := next(self._tickets)] = visit
+            threading.Thread(target=self._listen_to, args=(ticket, visit), daemon=True).start()
+        for visit in list(self._visits.values()):
+            is_drained = visit.tunnel and (
+                not visit.tunnel.is_open or time.monotonic() - visit.heard_at > _LAST_OUTPUT_S
+            )
+            if visit.exit and is_drained:
+                visit.tell({"status": visit.exit["status"]})
+                visit.hang_up()
+
+    def _listen_to(self, ticket: int, visit: _Visit) -> None:
+        decoder = wire.Decoder()
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            while received := visit.client.recv(1 << 16):
+                for message, data in decoder.feed(received):
+                    if "node" in message:
+                        self._start(ticket, message)
+                        visit.opened.wait()
+                    elif visit.tunnel:
+                        _obey(visit.tunnel, message, data)
+        if visit.tunnel:
+            visit.tunnel.signal("SIGHUP")
+            visit.tunnel.close()
+        del self._visits[ticket]
+        visit.client.close()
+
+    def _start(self, ticket: int, wish: wire.Message) -> None:
+        stage, node = self._stage, wish["node"]
+        job = stage.jobs[stage.scenario.main_job]
+        variables = stage.node_environment(node) | job.launcher.layout.master
+        if node in job.ranks:
+            numbers = {"NODE_RANK": list(job.ranks).index(node), "NNODES": len(job.ranks)}
+            variables |= {name: str(n) for name, n in (numbers | {"NPROC_PER_NODE": len(job.ranks[node])}).items()}
+        variables = job_environment(job.job, variables) | {"TERM": wish["term"], "PS1": f"{node}:$PWD$ "}
+        # Here a debugger has a terminal already.
+        variables.pop("PYTHONBREAKPOINT", None)
+        request = {"argv": wish["argv"] or _SHELL, "env": variables, "cwd": stage.scenario.project}
+        stage.connection.tell(node, "terminal", job=_JOB, ticket=ticket, size=wish["size"], **request)
+
+    def _on_message(self, node: str, message: wire.Message, data: bytes) -> None:
+        if message.get("event") == "spawned" and message["job"] == _JOB:
+            self._by_process[message["process"]] = None
+        elif (opened := message.get("opened")) and opened["purpose"] == "terminal":
+            visit = self._by_process[opened["process"]] = self._visits[opened["ticket"]]
+            self._by_tunnel[node, message["tunnel"]] = visit
+            visit.tunnel = Tunnel(self._stage.connection, node, message["tunnel"], opened)
+            visit.opened.set()
+        elif (node, message.get("tunnel")) in self._by_tunnel:
+            visit = self._by_tunnel[node, message["tunnel"]]
+            visit.tell({}, data)
+            if message.get("closed") and visit.tunnel:
+                visit.tunnel.is_open = False
+        elif message.get("process") in self._by_process:
+            if message["event"] == "exited" and (owner := self._by_process[message["process"]]):
+                owner.exit, owner.heard_at = message, time.monotonic()
+        else:
+            self._pass_on(node, message, data)
+
+
+def _obey(tunnel: Tunnel, message: wire.Message, data: bytes) -> None:
+    if "size" in message:
+        tunnel.resize(*message["size"])
+    elif data:
+        tunnel.send(data)
+    else:
+        tunnel.end_input()
