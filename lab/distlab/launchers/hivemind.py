@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from distlab.history.roster import Process
 from distlab.launchers.base import Launcher, Layout, Start, Wait
 from distlab.launchers.env import EnvLauncher
 
 _VARIABLE = "INITIAL_PEERS"
-_MULTIADDRESS = re.compile(r"/(?:ip|dns)[46]?/\S+/p2p/\w+")
+_ANNOUNCEMENT = re.compile(r"the DHT's root is at (/.+)")
+_ADDRESS_LISTS = ("host_maddrs", "announce_maddrs", "initial_peers", "trusted_relays")
 
 
 class HivemindLauncher(Launcher):
@@ -40,23 +43,23 @@ class HivemindLauncher(Launcher):
 
     def _root_command(self, port: int) -> list[str]:
         layout = self.layout
-        options = {
+        options: dict[str, Any] = {
             "host_maddrs": f"/ip4/{layout.addresses[layout.first_node]}/tcp/{port}",
             "identity_path": f"/tmp/distlab-{layout.name}-root.id",
+            # There is no router to ask for a port.
+            "nat_port_map": False,
+            # All nodes share this machine's cores, and the defaults are short for a busy one.
+            "startup_timeout": 120,
         } | {name.lstrip("-").replace("-", "_"): value for name, value in layout.job.options.items()}
-        argv = [layout.python, "-m", "hivemind.hivemind_cli.run_dht"]
-        for name, value in options.items():
-            if value is not False and value is not None:
-                values = [] if value is True else value if isinstance(value, list) else [value]
-                argv += [f"--{name}", *map(str, values)]
-        return argv
+        options |= {name: options[name].split() for name in _ADDRESS_LISTS if isinstance(options.get(name), str)}
+        return [layout.python, "-m", "distlab.probe.hivemind_root", json.dumps(options)]
 
     def on_output(self, process: Process, lines: list[str]) -> None:
         if self._root_address is None and process.role == "launcher":
-            advice = (line.partition("--initial_peers")[2] for line in lines)
-            if found := next(filter(None, map(_MULTIADDRESS.search, advice)), None):
-                self._root_address = found[0]
-                if port := re.search(r"/tcp/(\d+)", found[0]):
+            if found := next(filter(None, map(_ANNOUNCEMENT.match, lines)), None):
+                addresses = found[1].split()
+                self._root_address = next((each for each in addresses if "/127." not in each), addresses[0])
+                if port := re.search(r"/tcp/(\d+)", self._root_address):
                     # If its node restarts, the root comes back at the address that the peers were given.
                     self._root.argv = self._root_command(int(port[1]))
 

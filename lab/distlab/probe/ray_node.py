@@ -20,6 +20,7 @@ def main() -> None:
     from ray._private.node import Node
     from ray.scripts import scripts
 
+    _leave_out_advice(scripts.cli_logger)
     if flags.get("include-dashboard"):
         # Without this file the dashboard asks the clouds' metadata services where it runs.
         with open(os.path.expanduser("~/ray_bootstrap_config.yaml"), "w") as file:
@@ -34,6 +35,18 @@ def main() -> None:
     if "address" in flags:
         _wait_for_head(flags["address"])
     scripts.cli(["start", *arguments], prog_name="ray")
+
+
+def _leave_out_advice(logger: Any) -> None:
+    """Ray's hints on what to type next would fill the screen. Warnings and errors still show."""
+
+    def on_success(message: str, *_: Any, **__: Any) -> None:
+        # The launcher waits for this line.
+        if message.startswith("Ray runtime started"):
+            print(message, flush=True)
+
+    logger.success = on_success
+    logger.print = logger.labeled_value = lambda *_, **__: None
 
 
 def _as_arguments(flags: dict[str, Any], command: Any) -> list[str]:
