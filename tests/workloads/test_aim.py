@@ -4,6 +4,7 @@ import pytest
 from support.workloads import copy_scenario, plant
 
 CLOSE_EARLY = ("        deadline = time.monotonic() + PATIENCE_S\n", "        deadline = 0\n")
+GIVE_UP_SOON = ("PATIENCE_S = 120", "PATIENCE_S = 8")
 
 
 @pytest.fixture
@@ -26,9 +27,16 @@ def run_twice(job):
 
 def test_the_main_host_is_localhost(job):
     plant(job, "tracking.py", 'os.environ["MASTER_ADDR"]', '"localhost"')
-    plant(job, "tracking.py", "PATIENCE_S = 120", "PATIENCE_S = 3")
-    finding = run(job).only("rendezvous-mismatch")
-    assert 2 in finding.ranks and finding.port == 8788
+    plant(job, "tracking.py", *GIVE_UP_SOON)
+    finding = run(job).only("loopback-only", [0])
+    assert finding.port == 8788 and finding.message.startswith("rank 2")
+
+
+@pytest.mark.sweep
+def test_a_firewall_closes_the_port_to_other_nodes(job):
+    plant(job, "tracking.py", *GIVE_UP_SOON)
+    finding = run(job, condition="firewall: [29500, 10000-65535]").only("unreachable", [2])
+    assert finding.port == 8788 and "firewall" in finding.message
 
 
 def test_the_port_is_taken(job):
@@ -36,13 +44,12 @@ def test_the_port_is_taken(job):
     assert (finding.port, finding.source) == (8788, job.line_of("super().__init__", "tracking.py"))
 
 
-def test_the_port_is_still_in_time_wait_if_rank_zero_hung_up_first(job):
+def test_the_port_is_still_in_time_wait_if_rank_zero_ended_first(job):
     plant(job, "tracking.py", *CLOSE_EARLY)
-    plant(job, "tracking.py", "        self.close()\n", "        self.close()\n        hang_up(self)\n")
-    hang_up = "def hang_up(self):\n    for each in getattr(self.metrics_receiver, 'clients', []): each.close()\n"
-    plant(job, "tracking.py", "def record_samples", f"{hang_up}def record_samples")
+    outlive_rank_zero = "        self.metrics_reporter and self.metrics_reporter.client.recv(1)\n"
+    plant(job, "tracking.py", "        self.close()\n", outlive_rank_zero + "        self.close()\n")
     # A worker that writes to the closed connection would reset it, and so end its TIME_WAIT.
-    plant(job, "tracking.py", "system_tracking_interval=0.2", "system_tracking_interval=1")
+    plant(job, "tracking.py", "system_tracking_interval=0.2", "system_tracking_interval=600")
     finding = run_twice(job).only("port-in-use", [0])
     assert (finding.job, finding.port) == ("second", 8788) and "TIME_WAIT" in finding.message
 
@@ -63,3 +70,11 @@ def test_rank_zero_ends_first_and_loses_late_values(job):
     info = json.loads(dump.read_text())
     assert (info["world_size"], info["worker_samples"]) == (4, lost.actual)
     assert all(row["min"] <= row["avg"] + 1e-9 and row["avg"] <= row["max"] + 1e-9 for row in info["metrics"])
+
+
+@pytest.mark.sweep
+def test_a_summary_that_differs_from_the_repository(job):
+    plant(job, "tracking.py", "statistics.fmean(values)", "values[-1]")
+    failed = run(job)
+    failed.only("metric-mismatch", [0])
+    assert any("name=loss" in each.message and "metrics.avg" in each.message for each in failed.result.findings)

@@ -1,4 +1,5 @@
 import pytest
+from distlab.scenario.conditions import CONDITIONS
 from support.workloads import copy_scenario, plant
 
 EPHEMERAL_PORTS = "32768-60999"
@@ -42,7 +43,7 @@ def test_a_mean_of_the_ranks_means(job):
 
 def test_dictionaries_whose_keys_differ_between_ranks(job):
     # As many keys on each rank, so the reduction succeeds. Rank 3's extra one sorts last, and shifts the others.
-    losses = '        optimizer.zero_grad()\n'
+    losses = "        optimizer.zero_grad()\n"
     plant(job, "train.py", losses, '        losses["size" if rank == 3 else "aux"] = errors.new_ones(())\n' + losses)
     failed = run(job)
     failed.only("metric-mismatch", [0])
@@ -55,8 +56,8 @@ def test_dictionaries_in_another_order_on_one_node(job):
     assert "train.mse" in finding.message and "mae" in finding.message.partition("it matches")[2]
 
 
-@pytest.mark.parametrize(
-    "condition",
+# Each group can hold at once.
+SURVIVED = [
     [
         "shared-disk",
         "slow-disk: {seconds: 0.2}",
@@ -64,17 +65,38 @@ def test_dictionaries_in_another_order_on_one_node(job):
         "busy-ports: [8788, 29400]",
         f"firewall: [29500, {EPHEMERAL_PORTS}]",
         "loopback-hostname",
-        "no-dns",
-        "second-nic",
-        "second-nic: {named: true}",
         "shuffled-ranks",
         "late-node: {seconds: 1}",
-        "late-node: {node: node0, seconds: 1}",
-        "clock-skew",
     ],
-)
-def test_the_correct_job_survives(project, condition):
-    project.run("ddp", warm=True, condition=condition).assert_passed()
+    ["nat", "no-dns", "second-nic: {named: true}", "late-node: {node: node0, seconds: 1}"],
+    ["second-nic", "clock-skew"],
+]
+
+
+@pytest.mark.parametrize("conditions", SURVIVED, ids=lambda group: "+".join(each.split(":")[0] for each in group))
+def test_the_correct_job_survives_conditions_together(project, conditions):
+    assert_survived(project.run("ddp", warm=True, conditions=conditions))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("condition", [condition for group in SURVIVED for condition in group])
+def test_the_correct_job_survives_each_condition(project_on_each_runtime, condition):
+    assert_survived(project_on_each_runtime.run("ddp", warm=True, condition=condition))
+
+
+def assert_survived(finished):
+    # A node whose clock is off cannot be forked warm.
+    assert {note.kind for note in finished.assert_passed().result.notes} <= {"cold-start"}, finished
+
+
+def test_every_condition_is_tried():
+    tried = {condition.split(":")[0] for group in SURVIVED for condition in group}
+    assert tried == set(CONDITIONS)
+
+
+def test_it_learns_the_same_on_gpus(project):
+    finished = project.run("ddp", warm=True, gpus="simulated", replicas=True).assert_passed()
+    assert finished.result.gpus == "simulated"
 
 
 def test_it_survives_a_taken_port_by_being_given_another(project):

@@ -16,7 +16,9 @@ def judge_constant(judge: Judge, published: Series) -> str:
     values = published.last() if judge.check.at else published.values
     missed = [(value, _missed(judge.check, value)) for value in values]
     limits = [number for number in terms.values() if number is not None]
-    points = [Point(value, _nearest(limits, value) if limit is None else limit, limit is None) for value, limit in missed]
+    points = [
+        Point(value, _nearest(limits, value) if limit is None else limit, limit is None) for value, limit in missed
+    ]
     judge.plot(published, points, right)
     wrong = [(value, limit) for value, limit in missed if limit is not None]
     if wrong:
