@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import signal
 from dataclasses import dataclass
+from itertools import takewhile
 
 from distlab.checks.steps import is_handled, is_script, is_started_by
 from distlab.history.events import FaultFired, Raised
@@ -27,6 +28,7 @@ _NO_SUCH_FILE = re.compile(
     re.IGNORECASE,
 )
 _CHILD_FAILURE_S = 10
+_CHILD_FAILED = "CalledProcessError"
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,12 @@ class Casualty:
     @property
     def errors(self) -> list[str]:
         """Its exception with those behind it or, if it had none, its last lines."""
-        if self.raised:
-            return [f"{self.raised.type}: {self.raised.message}", *self.raised.causes]
-        return self.process.exit.last_output if self.process.exit else []
+        output = self.process.exit.last_output if self.process.exit else []
+        if self.raised is None:
+            return output
+        # This exception says only that a child failed. What the child printed says why.
+        printed = takewhile(lambda line: "Traceback" not in line, output if self.raised.type == _CHILD_FAILED else [])
+        return [f"{self.raised.type}: {self.raised.message}", *self.raised.causes, *list(printed)[-3:]]
 
     @property
     def lacks_a_file(self) -> bool:

@@ -20,6 +20,7 @@ from distlab.runtimes.base import (
     Nodes,
     Runtime,
     Stream,
+    System,
     mount_order,
     node_addresses,
 )
@@ -47,7 +48,7 @@ class NamespacesRuntime(Runtime):
         line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
             with theirs, self._lock:
-                keeper = self._connect(plan.system.python)
+                keeper = self._connect(plan.system)
                 socket.send_fds(keeper, [bytes(scratch.path)], [theirs.fileno()])
             for node in plan.nodes:
                 message, fds, _, _ = socket.recv_fds(line, 1 << 16, 1, socket.MSG_CMSG_CLOEXEC)
@@ -61,15 +62,16 @@ class NamespacesRuntime(Runtime):
             raise
         return nodes
 
-    def _connect(self, python: str) -> socket.socket:
+    def _connect(self, system: System) -> socket.socket:
         if self._keeper is None or self._keeper[0].poll() is not None:
             ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            command = kit_command(python, "distlab.runtimes.namespaces.keeper", str(PACKAGE_FOLDER.parent))
+            command = kit_command(system.python, "distlab.runtimes.namespaces.keeper", str(PACKAGE_FOLDER.parent))
+            env = {name: value for name, value in system.variables if name == "LD_LIBRARY_PATH"}
             with theirs:
-                # No variable of the caller's may be in the memory of what becomes the nodes' process 1.
+                # No other variable of the caller's may be in the memory of what becomes the nodes' process 1.
                 # In a session of its own, Ctrl-C reaches only the lab, which then takes things down in order.
                 process = subprocess.Popen(
-                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env={}, cwd="/", start_new_session=True
+                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env=env, cwd="/", start_new_session=True
                 )
             self._keeper = process, ours
             if (greeting := ours.recv(1 << 16)) != b"ready":

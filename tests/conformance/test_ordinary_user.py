@@ -1,0 +1,92 @@
+"""Both runtimes work for a caller who is not root, and whose Python lives under their home folder."""
+
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import distlab
+import pytest
+from distlab.runtimes.scratch import remove_tree
+from packaging.requirements import Requirement
+from support.jobs import PEERS, PLAIN
+
+NOBODY = 54321
+JOB = """
+tell(uid=os.getuid(), python=sys.executable, home=os.listdir(os.environ["HOME"]))
+os.rename("old", "renamed")
+__import__("shutil").rmtree("renamed")
+write(f"data/{RANK}")
+write(os.path.expanduser("~/.cache/file"))
+barrier()
+assert sorted(os.listdir("data")) == ["0", "1"] and not os.access("/", os.W_OK)
+open("model.pt", "w").write("x")
+"""
+
+
+def copy_distributions(name, site, seen):
+    seen.add(name.lower())
+    distribution = importlib.metadata.distribution(name)
+    for file in distribution.files if name != "distlab" else []:
+        if ".." not in file.parts and file.locate().exists():
+            (site / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file.locate(), site / file)
+    for wanted in map(Requirement, distribution.requires or []):
+        if wanted.name.lower() not in seen and (not wanted.marker or wanted.marker.evaluate({"extra": ""})):
+            copy_distributions(wanted.name, site, seen)
+
+
+@pytest.fixture(scope="module")
+def home():
+    """Not under pytest's own folder, which other users cannot enter."""
+    folder = Path(tempfile.mkdtemp(prefix="distlab-home-")).resolve()
+    base, library = folder / ".python", Path(sysconfig.get_path("stdlib"))
+    ignored = shutil.ignore_patterns("test", "*-packages", "config-*", "idlelib", "*.opt-?.pyc")
+    shutil.copytree(library, base / "lib" / library.name, ignore=ignored, ignore_dangling_symlinks=True)
+    for shared in library.parent.glob("libpython*.so*"):
+        shutil.copy(shared, base / "lib")
+    (base / "bin").mkdir()
+    shutil.copy(os.path.realpath(sys.executable), base / "bin/python3")
+    subprocess.run([base / "bin/python3", "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    site = folder / "venv/lib" / library.name / "site-packages"
+    copy_distributions("distlab", site, set())
+    shutil.copytree(Path(distlab.__file__).parent, site / "distlab")
+    (folder / "project/old").mkdir(parents=True)
+    for name, text in {"old/file": "x", "peers.py": PEERS, "job.py": PLAIN + JOB}.items():
+        (folder / "project" / name).write_text(text)
+    if os.getuid() == 0:
+        subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", folder], check=True)
+    yield folder
+    remove_tree(folder)
+
+
+@pytest.mark.parametrize("start", ["--cold", "--warm"])
+@pytest.mark.parametrize("runtime", ["docker", "namespaces"])
+def test_a_planted_bug_is_found_with_its_line(home, runtime, start):
+    out, python = home / f"{runtime}{start}", home / "venv/bin/python"
+    env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": f"{home}/.python/lib"}
+    env |= {"DISTLAB_STATE_DIR": f"{home}/state", "DISTLAB_QUEUE": f"{home}/queue"}
+    user = {"user": NOBODY, "group": NOBODY, "extra_groups": [os.stat("/var/run/docker.sock").st_gid]}
+    options = ["--runtime", runtime, start, "--launcher", "env", "--shared", "data", "--rank-zero-only", "*.pt"]
+    done = subprocess.run(
+        [python, "-m", "distlab", "run", *options, "--condition", "nat", "--out", out, "--", "python", "job.py"],
+        cwd=home / "project",
+        env=env,
+        capture_output=True,
+        text=True,
+        **user if os.getuid() == 0 else {},
+    )
+    assert done.returncode == 1, done.stdout + done.stderr
+    result = json.loads((out / "result.json").read_text())
+    findings = [finding for check in result["checks"] for finding in check["findings"]]
+    assert [(each["kind"], each["source"]) for each in findings] == [("non-zero-writer", "job.py:10")], done.stdout
+    assert result["notes"] == []
+    facts = json.loads((out / "logs/main.rank1.log").read_text().removeprefix("FACTS "))
+    assert (facts["uid"], facts["python"]) == (os.getuid() or NOBODY, str(python))
+    assert sorted(facts["home"]) == [".python", "project", "venv"]
+    assert (home / "project/old/file").exists() and not list(home.glob("state/*/*"))

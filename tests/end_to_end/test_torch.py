@@ -1,0 +1,136 @@
+"""Bugs planted in real `torch.distributed` jobs, and correct jobs that must raise no alarm."""
+
+import pytest
+
+JOIN = 'dist.init_process_group("gloo")'
+SPAWNING = """
+import os, torch, torch.distributed as dist, torch.multiprocessing as mp
+
+def main(local_rank):
+    per_node = int(os.environ["NPROC_PER_NODE"])
+    rank = {rank}
+    print("before joining", local_rank)
+    dist.init_process_group("gloo", rank=rank, world_size={world})
+    if {saves}:
+        torch.save(torch.ones(1), "model.pt")
+    dist.barrier()
+
+if __name__ == "__main__":
+    mp.start_processes(main, nprocs=int(os.environ["NPROC_PER_NODE"]), start_method="{method}")
+"""
+SPAWNING_RIGHT = {
+    "rank": 'int(os.environ["NODE_RANK"]) * per_node + local_rank',
+    "world": 'int(os.environ["NNODES"]) * per_node',
+    "saves": "rank == 0",
+    "method": "fork",
+}
+
+
+@pytest.fixture
+def project(warm_and_cold):
+    return warm_and_cold
+
+
+def spawning(project, **changes):
+    project.write("job.py", SPAWNING.format(**SPAWNING_RIGHT | changes))
+    options = {"launcher": "per-node", "ranks_per_node": 2, "rank_zero_only": ["*.pt"], "hang_after": 3}
+    return project.run(command="python job.py", **options)
+
+
+def test_torch_save_on_each_local_rank_zero(project):
+    body = f'{JOIN}\nif {{}} == 0: torch.save(torch.ones(1), "model.pt")\ndist.barrier()'
+    options = {"ranks_per_node": 2, "rank_zero_only": ["*.pt"]}
+    finding = project.torch_job(body.format("LOCAL_RANK"), **options).only("non-zero-writer", [2])
+    assert finding.source == project.line_of("torch.save")
+    project.torch_job(body.format("RANK"), **options).assert_clean()
+
+
+def test_ranks_made_by_mp_spawn_are_told_apart(project):
+    run = spawning(project, saves="rank in (0, 3)", method="spawn")
+    assert run.only("non-zero-writer", [3]).source == project.line_of("torch.save")
+    assert "before joining 1" in run.log(3)
+    spawning(project).assert_clean()
+
+
+def test_each_node_forms_a_world_of_its_own(project):
+    project.write("job.py", "")
+    run = project.torch_job(
+        'dist.init_process_group("gloo", "tcp://localhost:7000", rank=LOCAL_RANK, world_size=2)', ranks_per_node=2
+    )
+    run.only("world-mismatch", [0, 1, 2, 3])
+
+
+def test_two_processes_join_as_one_rank(project):
+    assert "world-mismatch" in spawning(project, rank="local_rank").kinds
+
+
+def test_ranks_wait_at_different_ports(project):
+    body = f'if RANK == 2: os.environ["MASTER_PORT"] = "29501"\n{JOIN}'
+    project.torch_job(body, nodes=3, hang_after=2).only("rendezvous-mismatch", [2])
+
+
+def test_the_master_port_is_taken(project):
+    finding = project.torch_job(JOIN, condition=["busy-ports"], hang_after=2).only("port-in-use", [0])
+    assert finding.port == 29500
+
+
+def test_gloo_advertises_a_loopback_hostname(project):
+    body = f"{JOIN}\ndist.barrier()"
+    project.torch_job(body, condition=["loopback-hostname"], hang_after=2).only("loopback-only")
+    project.torch_job(body, condition=["loopback-hostname"], env=["GLOO_SOCKET_IFNAME=eth0"]).assert_clean()
+
+
+def test_a_firewall_that_admits_only_the_master_port(project):
+    run = project.torch_job(f"{JOIN}\ndist.barrier()", condition=["firewall"], hang_after=3)
+    assert "firewall" in run.only("unreachable").message
+
+
+def test_a_rank_with_fewer_batches_leaves_early(project):
+    run = project.torch_job(f"""
+        {JOIN}
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        for _ in range(2 if RANK == 1 else 3):
+            model(torch.ones(2)).backward()
+    """)
+    evidence = " ".join(run.only("left-early", [1]).evidence)
+    assert "all_reduce" in evidence and project.line_of("backward") in evidence and "rank 1 never got there" in evidence
+
+
+def test_tensors_of_different_shapes_are_quoted_with_their_lines(project):
+    run = project.torch_job(
+        f"""
+        {JOIN}
+        if RANK == 2:
+            dist.all_reduce(torch.ones(300))
+        else:
+            dist.all_reduce(torch.ones(9))
+        """,
+        nodes=3,
+        hang_after=3,
+    )
+    evidence = " ".join(run.only(run.kinds[0]).evidence)
+    assert f"rank 2 called all_reduce(float[300]) at {project.line_of('300')}" in evidence
+    assert f"ranks 0, 1 called all_reduce(float[9]) at {project.line_of('ones(9)')}" in evidence
+
+
+def test_data_loader_workers_and_a_sharded_checkpoint_raise_no_finding(project):
+    project.torch_job(
+        f"""
+        import torch.distributed.checkpoint as checkpoint
+        {JOIN}
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        for batch in torch.utils.data.DataLoader(torch.ones(16, 2), batch_size=4, num_workers=2):
+            model(batch).sum().backward()
+        for _ in range(2):
+            checkpoint.save(model.state_dict(), checkpoint_id="out/sharded")
+        checkpoint.load(model.state_dict(), checkpoint_id="out/sharded")
+        """,
+        ranks_per_node=2,
+        shared=["out"],
+        set={"checks.ports.allowed": [29500]},
+    ).assert_clean()
+
+
+def test_a_job_that_ends_right_after_a_collective_is_not_blamed_for_gloos_abort(project):
+    for _ in range(4):
+        project.torch_job(f"{JOIN}\ndist.all_reduce(torch.ones(1000))", ranks_per_node=2).assert_clean()
