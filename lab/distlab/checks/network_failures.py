@@ -106,10 +106,22 @@ def _listeners(history: History, dial: Dialled) -> list[Listened]:
 def _listener_had_gone(history: History, dial: Dialled) -> bool:
     """Then the question is why that process ended, and the refusal only follows from it."""
     node = _target_node(history, dial)
+    if _earlier_attempts_listener(history, dial):
+        return False
     return dial.outcome == "refused" and any(
         each.node == node and each.time < dial.time and (is_loopback(dial.address) or not _on_loopback(each))
         for each in _listeners(history, dial)
     )
+
+
+def _earlier_attempts_listener(history: History, dial: Dialled) -> Listened | None:
+    """The kernel chose that port for a rank of an earlier attempt, so the dialler was given a stale address."""
+    there = [each for each in _listeners(history, dial) if each.node == _target_node(history, dial)]
+    if not there or there[-1].requested:
+        return None
+    old, new = history.actor(there[-1]), history.actor(dial)
+    is_earlier = old.role == "rank" and (old.job, old.step) == (new.job, new.step) and old.attempt < new.attempt
+    return there[-1] if is_earlier and history.roster.processes[there[-1].process].ended < dial.time else None
 
 
 def _on_loopback(listener: Listened) -> bool:
@@ -222,6 +234,8 @@ def _host_is_absent(wreck: Wreck, dial: Dialled) -> bool:
     lowest = min(hosts, key=lambda each: history.roster.actor(each.id).rank or 0, default=None)
     if dial.outcome != "refused" or lowest is None or lowest.id == dial.process:
         return False
+    if _earlier_attempts_listener(history, dial):
+        return False
     has_left = lowest.exit is not None and lowest.exit.status == 0 and is_rendezvous
     is_slow = is_rendezvous and not any(each.joining for each in hosts) and wreck.ending.how == "timeout"
     return has_left or is_slow or bool(history.was_killed(lowest))
@@ -235,6 +249,11 @@ def _blocked_by(history: History, dial: Dialled) -> str | None:
 def _why_unanswered(history: History, dial: Dialled) -> tuple[str, str]:
     if cause := _blocked_by(history, dial):
         return f"the {cause} dropped it", _FIXES[cause]
+    if old := _earlier_attempts_listener(history, dial):
+        return (
+            f"that was the address of {history.actor(old)} before the restart",
+            "give each attempt a fresh store or its own key prefix; for torchrun, TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1",
+        )
     if owner := next((node for node, dead in history.run.dead_addresses.items() if dead == dial.address), None):
         why = f"that address is on {owner}'s first interface, which reaches no peer"
         return (

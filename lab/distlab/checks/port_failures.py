@@ -37,7 +37,8 @@ def port_taken(wreck: Wreck) -> Finding | None:
         (e for e in history.of(Bound) if e.process == bind.probed_by and e.port == bind.port and not e.error),
         None,
     )
-    if probe:
+    # A port in TIME_WAIT was used by whoever had it before, and no one has taken it since.
+    if probe and bind.holder != "TIME_WAIT":
         evidence = [f"{history.actor(probe)} had found it free{at(history.source(probe.stack))}, and let it go"]
         fix = "bind port 0 and keep that socket open, then tell the peers which port it got"
         return wreck.finding("port-race", message, binders, evidence=evidence, fix=fix, **details)
