@@ -46,6 +46,8 @@ def main() -> NoReturn:
         remarks = [problem for name in sys.argv[1:] if (problem := _import_library(name))]
     set_by_imports = {name: value for name, value in os.environ.items() if name not in before}
     _spare_torchs_operators()
+    # Each fork must empty this cache, and to free a full one there would copy a thousand pages.
+    sys.path_importer_cache.clear()
     # Frozen objects are never visited by the collector, so their pages stay shared between forks.
     gc.freeze()
     request, output, gate = _serve(requests, likeness, remarks)
