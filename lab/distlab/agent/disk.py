@@ -74,6 +74,11 @@ def clear_shared_memory() -> None:
     remove(glob.glob("/dev/shm/*") + glob.glob("/dev/shm/.*"))
 
 
+def is_full(folder: str) -> bool:
+    status = os.statvfs(folder)
+    return status.f_blocks > 0 and status.f_bavail * status.f_frsize < _CHUNK
+
+
 def modified_since(folders: list[str], time_ns: int) -> Iterator[str]:
     """What a run that was not watched wrote, going by the files' times."""
     for folder in folders:

@@ -196,7 +196,7 @@ class Agent:
         is_watched = self._spawner.filter is not None
         paths = self._files.written if is_watched else disk.modified_since(request["folders"], self._began_ns)
         disk.send_files(self._loop, paths, request)
-        reply()
+        reply(is_full=disk.is_full("/tmp"))
 
     def do_reset(self, _: wire.Message, __: bytes, reply: Reply) -> None:
         """Undoes a run that is over, and says whether the node is as good as new."""

@@ -6,7 +6,7 @@ import re
 
 from distlab.checks.culprits import at
 from distlab.checks.wreck import Wreck
-from distlab.history.events import Bound, Listened
+from distlab.history.events import Bound, Dialled, Listened
 from distlab.history.result import Finding
 
 _IN_USE = r"already in use|EADDRINUSE|Errno 98|in use|\bbind|\b{port}\b"
@@ -37,8 +37,7 @@ def port_taken(wreck: Wreck) -> Finding | None:
         (e for e in history.of(Bound) if e.process == bind.probed_by and e.port == bind.port and not e.error),
         None,
     )
-    # A port in TIME_WAIT was used by whoever had it before, and no one has taken it since.
-    if probe and bind.holder != "TIME_WAIT":
+    if probe and not _has_served(wreck, probe, bind):
         evidence = [f"{history.actor(probe)} had found it free{at(history.source(probe.stack))}, and let it go"]
         fix = "bind port 0 and keep that socket open, then tell the peers which port it got"
         return wreck.finding("port-race", message, binders, evidence=evidence, fix=fix, **details)
@@ -46,6 +45,17 @@ def port_taken(wreck: Wreck) -> Finding | None:
     if bind.holder == "TIME_WAIT":
         fix = "set SO_REUSEADDR before binding, in any test of the port too"
     return wreck.finding("port-in-use", message, binders, fix=fix, **details)
+
+
+def _has_served(wreck: Wreck, earlier: Bound, bind: Bound) -> bool:
+    """A server that had clients was no test of the port. The agent sees them only under `port-thief`."""
+    history = wreck.history
+    return bind.holder == "TIME_WAIT" or any(
+        (dial.port, dial.outcome) == (bind.port, "connected")
+        and earlier.time < dial.time < history.roster.processes[earlier.process].ended < bind.time
+        and (history.node_at(dial.address) or dial.node) == bind.node
+        for dial in history.of(Dialled)
+    )
 
 
 def _was_fatal(wreck: Wreck, bind: Bound) -> bool:

@@ -17,6 +17,7 @@ from distlab.history.result import Finding
 from distlab.history.roster import Actor
 from distlab.scenario.patterns import is_within
 
+_SIGKILL = 9
 _CANNOT_WRITE = re.compile(r"Read-only file system|Permission denied|No such file or directory")
 
 
@@ -112,6 +113,8 @@ def _fix(history: History, casualty: Casualty) -> str:
             return f"nodes have no writable {top}; pass --private {top} for a local disk, or --shared {top}"
     if casualty.process.exit and casualty.process.exit.status == 127 and not is_script(casualty.process):
         return "check the command: it is what one rank runs, such as `python train.py`"
+    if (exit_ := casualty.process.exit) and exit_.status == -_SIGKILL and not exit_.signalled_by:
+        return "no process of the job sent that signal, so this machine may have run out of memory; try fewer ranks"
     actor = casualty.actor
     if is_script(casualty.process) and not casualty.raised:
         return f"see what the batch script printed, in logs/{actor.job}.launcher.{actor.node}.log"

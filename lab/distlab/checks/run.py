@@ -8,6 +8,7 @@ from distlab.checks import network_failures, rank_failures
 from distlab.checks.culprits import at, name_ranks, ranks_of
 from distlab.checks.divergence import first_divergence
 from distlab.checks.excuses import excuse, outside_contacts
+from distlab.checks.full_disk import out_of_disk
 from distlab.checks.gpus import idle_for_want_of_gpu
 from distlab.checks.missing_files import missing_on_node
 from distlab.checks.outcome import Outcome
@@ -41,7 +42,7 @@ def check_run(scenario: Scenario, history: History) -> Outcome:
             outcome.findings.append(mismatch)
         ending = history.ending(job)
         if wreck := Wreck.of(scenario, history, job):
-            if reason := excuse(wreck):
+            if reason := excuse(wreck) or out_of_disk(wreck):
                 outcome.unknown.append(reason)
             else:
                 outcome.findings.append(_explain(wreck))

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from distlab.agent.wire import Message
 from distlab.checks.casualties import casualties_of
+from distlab.checks.full_disk import FULL_DISK
 from distlab.cluster.cluster import Cluster
-from distlab.history.events import FileChanged, FileKept, NotMounted, RunStarted
+from distlab.history.events import FileChanged, FileKept, NotMounted, Remark, RunStarted
 from distlab.history.folder import RunFolder
 from distlab.jobs.recorder import Recorder
 from distlab.scenario.model import Scenario
@@ -62,7 +63,9 @@ def collect_files(scenario: Scenario, cluster: Cluster, recorder: Recorder, fold
     recorder.on_file = on_file
     for disk in [*cluster.plan.nodes, *(["shared"] if run.shared else [])]:
         (folder.files / disk).mkdir(parents=True, exist_ok=True)
-    cluster.connection.ask_all(cluster.plan.nodes, "collect", stored=stored, largest=LARGEST_STORED_FILE, folders=disks)
+    wanted = {"stored": stored, "largest": LARGEST_STORED_FILE, "folders": disks}
+    if any(reply["is_full"] for reply in cluster.connection.ask_all(cluster.plan.nodes, "collect", **wanted).values()):
+        recorder.add(Remark(kind=FULL_DISK, message="the disk that holds the nodes' files is full"))
 
 
 def _place_in(folder: RunFolder, disk: str, path: str) -> Path:
