@@ -59,7 +59,9 @@ _FALLS_BACK = re.compile(r"warning|fall(ing|s)? ?back|(using|use|running on|trai
 _FAREWELL = re.compile(r"\W*((exiting|aborting|quitting)\W*)?$|.*Warning|\[(rank\d+\]:\[)?W\d", re.IGNORECASE)
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: )?(?:\w+\.)*(\w*(?:Error|Exception|Exit))\b")
 _SLIPS = ("AttributeError", "KeyError", "NameError", "TypeError", "IndexError", "FileNotFoundError")
-_EMPTY_WORLD = re.compile(r"modulo by zero|world_size must be positive|world[_ ]size\W+(of |is )?0\b|rank < size")
+_EMPTY_WORLD = re.compile(
+    r"modulo by zero|world[_ ]size\W+(must be (positive|greater)|(of |is |cannot be )?0\b)|rank < size", re.IGNORECASE
+)
 
 
 def gpu_excuse(history: History, job: str, errors: list[str]) -> str | None:

@@ -25,7 +25,7 @@ def is_slurms(process: Process) -> bool:
 
 
 def is_script(process: Process) -> bool:
-    return bool(process.identity and getattr(process.identity, "is_script", False))
+    return bool(process.identity and process.identity.is_script)
 
 
 def step_of(history: History, process: Process) -> int:

@@ -40,16 +40,14 @@ _TAKE_NONE = {
     "srun": f"{_SWITCHES} label kill-on-bad-exit disable-status exact immediate overlap resv-ports unbuffered".split(),
 }
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": "chdir", "cluster": "clusters"}
-_LETTERS = dict(
-    pair.split(":")
-    for pair in """
-        A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency e:error
-        F:nodefile G:gpus H:hold I:immediate i:input J:job-name K:kill-on-bad-exit k:no-kill L:licenses l:label
-        M:clusters m:distribution N:nodes n:ntasks O:overcommit o:output p:partition Q:quiet q:qos r:relative
-        S:core-spec s:oversubscribe T:threads t:time u:unbuffered v:verbose W:wait w:nodelist X:disable-status
-        x:exclude Z:no-allocate
-    """.split()
-)
+_SHORT_FORMS = """
+    A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency e:error
+    F:nodefile G:gpus H:hold I:immediate i:input J:job-name K:kill-on-bad-exit k:no-kill L:licenses l:label
+    M:clusters m:distribution N:nodes n:ntasks O:overcommit o:output p:partition Q:quiet q:qos r:relative
+    S:core-spec s:oversubscribe T:threads t:time u:unbuffered v:verbose W:wait w:nodelist X:disable-status
+    x:exclude Z:no-allocate
+"""
+_LETTERS = dict(pair.split(":") for pair in _SHORT_FORMS.split())
 _COUNT = r"0*[1-9]\d{0,5}"
 _TYPED_GPUS = r"(?:[\w.-]+:)?\d{1,4}(?:,(?:[\w.-]+:)?\d{1,4})*"
 _FORMS = dict.fromkeys(_COUNTS.split(), (_COUNT, "a count of 1 or more")) | {
