@@ -44,7 +44,8 @@ class HuntProgress(Listener):
             self._status.update(Text(for_log(f"{purpose}: {trial}", self._console.encoding)))
 
     def ended(self, trial: Trial, purpose: str, sighting: Sighting) -> None:
-        seen = ", ".join(dict.fromkeys(each.kind for each in sighting.findings)) or sighting.verdict
+        seen = ", ".join(dict.fromkeys(each.kind for each in sighting.findings))
+        seen = seen or ("cut short" if sighting.timed_out_after_s and purpose != "confirm" else sighting.verdict)
         line = Text.assemble(
             (f"{time.monotonic() - self._began:4.0f} s  {purpose:8}", "dim"),
             for_log(f"{trial}{', cold' * (purpose == 'confirm')}: ", self._console.encoding),

@@ -70,6 +70,12 @@ def make_plan(given: Trial, leads: Leads, scope: Scope, can_reshape: bool) -> Pl
     return plan
 
 
+def slow_disk(leads: Leads, rank: int, job: str | None = None) -> kinds.SlowDisk:
+    """Each write is delayed, so the more of them a job makes, the shorter the delay."""
+    seconds = min(_LONGEST_DISK_DELAY_S, max(0.01, round(_ALL_DISK_DELAYS_S / max(leads.writes, 1), 2)))
+    return kinds.SlowDisk(rank=rank, seconds=seconds, job=job)
+
+
 def _name_of(ingredient: object) -> str | None:
     return ingredient.name if isinstance(ingredient, Condition) else None
 
@@ -84,10 +90,9 @@ def _suggested(leads: Leads, left_out: dict[str, str]) -> list[tuple[Condition, 
         left_out["shared-disk, slow-disk"] = "no rank was seen to write in the project or a shared folder"
         return suggested
     suggested.append((kinds.SharedDisk(),))
-    seconds = min(_LONGEST_DISK_DELAY_S, max(0.01, round(_ALL_DISK_DELAYS_S / leads.writes, 2)))
     for rank in (0, 1) if leads.has_other_writers else (0,):
         # A late write matters only to ranks that see the same disk.
-        suggested.append((kinds.SharedDisk(), kinds.SlowDisk(rank=rank, seconds=seconds)))
+        suggested.append((kinds.SharedDisk(), slow_disk(leads, rank)))
     return suggested
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
-from distlab.history.events import Bound, Collective, FileChanged, JobEnded, Listened, Raised, Spawned
+from distlab.history.events import Bound, Collective, FileChanged, FileRead, JobEnded, Listened, Raised, Spawned
 from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.hunt.trial import Leads
 from distlab.scenario.patterns import is_within
 
 _ABOUT_DIVIDING = re.compile(r"divisible|multiple of|divide .*evenly|evenly divide", re.IGNORECASE)
+_WRITING_S = 0.25
 
 
 def leads_of(history: History) -> Leads:
@@ -33,6 +34,23 @@ def leads_of(history: History) -> Leads:
         writes=max(writers.values(), default=0),
         has_other_writers=any(writers),
     )
+
+
+def racing_writer(history: History) -> tuple[str, int] | None:
+    """Who began to write a file after another rank's last look at it, or too shortly before to have finished."""
+    writes: dict[tuple[str, str], list[FileChanged]] = defaultdict(list)
+    for write in history.of(FileChanged):
+        if write.how in ("overwrite", "create", "rename", "append"):
+            writes[history.disk(write.node, write.path), write.path].append(write)
+    for read in history.of(FileRead):
+        process = history.roster.processes[read.process]
+        has_choked = process.raised is not None and process.raised.time - read.time < _WRITING_S
+        for write in writes.get((history.disk(read.node, read.path), read.path), [])[-3:]:
+            writer = history.actor(write)
+            is_racing = read.time - write.time < _WRITING_S and (has_choked or not read.found)
+            if is_racing and writer.rank is not None and writer != history.actor(read):
+                return writer.job, writer.rank
+    return None
 
 
 def working_seconds(history: History) -> float:

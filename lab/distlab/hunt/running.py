@@ -13,7 +13,7 @@ from distlab.history.events import JobEnded
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS, Result
-from distlab.hunt.reading import leads_of, refuses_its_size, working_seconds
+from distlab.hunt.reading import leads_of, racing_writer, refuses_its_size, working_seconds
 from distlab.hunt.search import OutOfTime, Purpose
 from distlab.hunt.space import Space
 from distlab.hunt.trial import Sighting, Trial
@@ -79,12 +79,11 @@ class LabRunner:
         patience_s = scenario.timeout
         if self._durations:
             patience_s = min(patience_s, _PATIENCE_S + _PATIENCE_FACTOR * max(self._durations))
-        if purpose == "start":
-            # Without these two runs nothing can be said, so a small budget does not cut them short.
-            room_s = max(
-                self._budget_s / 3, min(self._budget_s, _SHORTEST_START_S), 2 * max(self._durations, default=0)
-            )
-            room_s = max(room_s, patience_s) if self._durations else room_s
+        # Without the two runs at the start nothing can be said, so they get room whatever is left.
+        if purpose == "start" and self._durations:
+            room_s = max(left_s, _SHORTEST_START_S + 2 * max(self._durations))
+        elif purpose == "start":
+            room_s = max(self._budget_s / 3, min(2 * self._budget_s, _SHORTEST_START_S))
         elif (room_s := left_s) <= min(self._durations, default=0):
             raise OutOfTime
         changes = {"warm": self._warm, "hang_after": min(scenario.hang_after, _QUICK_HANG_S)}
@@ -130,12 +129,14 @@ class LabRunner:
             )
         if refusal := self._refusal(trial, result, history):
             findings, reason = [], refusal
+        has_failed = any(each.kind in FAILURE_KINDS for each in findings)
         return Sighting(
             verdict="fail" if findings else "pass" if result.verdict == "pass" else "unknown",
             findings=findings,
             reason=reason,
             leads=leads_of(history),
-            has_failed=any(each.kind in FAILURE_KINDS for each in findings),
+            has_failed=has_failed,
+            racing_writer=racing_writer(history) if has_failed else None,
             timed_out_after_s=scenario.timeout if timed_out else None,
             seconds=result.seconds or 0,
             folder=result.folder,

@@ -11,10 +11,11 @@ from typing import Literal, Protocol
 from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.hunt.causes import Cause, cause_of, group_by_cause
 from distlab.hunt.outcome import Failure, Outcome
-from distlab.hunt.plan import Plan, Scope, make_plan
+from distlab.hunt.plan import Plan, Scope, make_plan, slow_disk
 from distlab.hunt.shrink import shrink
 from distlab.hunt.space import Space
 from distlab.hunt.trial import ONE_RANK, Leads, Sighting, Trial
+from distlab.scenario.conditions import SlowDisk
 
 Purpose = Literal["start", "search", "shrink", "repeat"]
 _REPEATS = 3
@@ -65,11 +66,20 @@ class Search:
         except KeyboardInterrupt:
             self.outcome.interrupted, why_stopped = True, "the hunt was interrupted"
         plan = self._plan()
+        for trial in plan.trials:
+            # The shrinker may have been there first.
+            if trial not in self._done and (seen := self._sightings[trial]) and self._is_explained(seen[0]):
+                self._done.add(trial)
+                self.outcome.covered[trial] = seen[0]
         self.outcome.not_covered += [(str(each), why_stopped) for each in plan.trials if each not in self._done]
         self.outcome.not_covered += plan.left_out.items()
         if not self.outcome.reason and not self._has_tested_a_cluster():
             self.outcome.reason = f"no run of several ranks came to a verdict: {self.outcome.not_covered[0][1]}"
         return self.outcome
+
+    def _is_explained(self, sighting: Sighting) -> bool:
+        known = {cause for each in self.outcome.failures for cause in each.causes}
+        return sighting.verdict != "unknown" and known.issuperset(map(cause_of, sighting.findings))
 
     def _has_tested_a_cluster(self) -> bool:
         is_all_there_is = self._space.lead is None and bool(self.outcome.covered)
@@ -176,7 +186,9 @@ class Search:
         """Shrinks, and then walks back up to the smallest trial that fails every time, and cold too."""
         path, is_smallest = [trial], False
         with contextlib.suppress(OutOfTime):
-            for each in shrink(trial, lambda each: self._space.allows(each) and self._shows(each, cause, "shrink")):
+            path += self._with_race_widened(trial, cause)
+            is_slowed = _is_slowed(path[-1])
+            for each in shrink(path[-1], lambda each: self._is_as_good(each, cause, is_slowed)):
                 path.append(each)
             is_smallest = True
         for each in reversed(path):
@@ -188,6 +200,21 @@ class Search:
             if _has(self._cold[each], cause) or each is trial:
                 break
         return dataclasses.replace(self._failure(each, cause, like), is_smallest=is_smallest)
+
+    def _with_race_widened(self, trial: Trial, cause: Cause) -> list[Trial]:
+        """A reader that got to a file first may not do so next time, unless the writer is slow."""
+        writer = self._sightings[trial][0].racing_writer
+        if writer is None or cause.kind not in FAILURE_KINDS or _is_slowed(trial):
+            return []
+        job = None if writer[0] == self._space.scenario.main_job else writer[0]
+        slowed = Trial(trial.shape, (*trial.ingredients, slow_disk(self._leads, writer[1], job)))
+        return [slowed] if self._space.allows(slowed) and self._shows(slowed, cause, "shrink") else []
+
+    def _is_as_good(self, trial: Trial, cause: Cause, was_slowed: bool) -> bool:
+        if not (self._space.allows(trial) and self._shows(trial, cause, "shrink")):
+            return False
+        is_luck = cause.kind in FAILURE_KINDS and self._sightings[trial][0].racing_writer and not _is_slowed(trial)
+        return not (was_slowed and is_luck)
 
     def _shows(self, trial: Trial, cause: Cause, purpose: Purpose, nth: int = 0) -> bool:
         return _has(self._sight(trial, purpose, nth), cause)
@@ -214,6 +241,10 @@ class Search:
             runs=len(runs),
             is_confirmed=is_confirmed,
         )
+
+
+def _is_slowed(trial: Trial) -> bool:
+    return any(isinstance(each, SlowDisk) for each in trial.ingredients)
 
 
 def _has(sighting: Sighting, cause: Cause) -> bool:

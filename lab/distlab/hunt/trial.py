@@ -89,6 +89,8 @@ class Sighting:
     leads: Leads = Leads()
     has_failed: bool = False
     """A job did not get to its end, so whatever comes later in it stayed hidden."""
+    racing_writer: tuple[str, int] | None = None
+    """The job and rank that wrote a file just as another rank looked for it, if the job then failed."""
     timed_out_after_s: float | None = None
     seconds: float = 0
     folder: str | None = None
