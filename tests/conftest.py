@@ -1,6 +1,10 @@
 import pytest
 from distlab.runner import Lab
+from hypothesis import settings
 from support.jobs import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 RUNTIMES = ("docker", "namespaces")
 

@@ -47,7 +47,9 @@ def test_the_engine_takes_a_node_away(tmp_path):
 def test_the_run_folders_disk_fills(tmp_path, filling):
     (tmp_path / "run").mkdir()
     on_a_small_disk = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=1m small "$0" && exec "$@"']
-    with LabProcess(tmp_path, "namespaces", f"barrier()\n{filling}", wrapper=[*on_a_small_disk, tmp_path / "run"]) as lab:
+    with LabProcess(
+        tmp_path, "namespaces", f"barrier()\n{filling}", wrapper=[*on_a_small_disk, tmp_path / "run"]
+    ) as lab:
         assert lab.process.wait() == 3 and "No space left" in " ".join(lab.output.split()), lab.output
         assert "Traceback" not in lab.output
     assert lab.leftovers() == []
@@ -73,7 +75,14 @@ def test_output_past_the_limit_is_not_passed_over(project, monkeypatch):
     assert "printed more than" in project.job("print('x' * 2000)\nbarrier()").unknown()
 
 
-@pytest.mark.parametrize("damage", [lambda text: text[: len(text) // 2], lambda text: text.replace('"exited"', "ex", 1)])
+DAMAGE = {
+    "half is gone": lambda text: text[: len(text) // 2],
+    "the last line is gone": lambda text: text[: text.rindex("{")],
+    "a line is garbled": lambda text: text.replace('"exited"', "ex", 1),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_history_never_passes(project, damage):
     folder = project.job("barrier()").assert_clean().folder
     folder.history_file.write_text(damage(folder.history_file.read_text()))

@@ -126,7 +126,9 @@ HARMLESS = {
 @pytest.mark.parametrize("pattern", HARMLESS)
 def test_correct_code_raises_no_finding(project, pattern):
     project.write("out/module.py", "#### a module")
-    project.job(f"\n        {HARMLESS[pattern].strip()}\n        barrier()", ranks_per_node=2, shared=["out"]).assert_clean()
+    project.job(
+        f"\n        {HARMLESS[pattern].strip()}\n        barrier()", ranks_per_node=2, shared=["out"]
+    ).assert_clean()
 
 
 READERS = {

@@ -32,7 +32,19 @@ class LabProcess:
         self._mark = f"{folder}/mark"
         self.env = {**os.environ, "DISTLAB_STATE_DIR": str(self.state), "DISTLAB_QUEUE": str(folder / "queue")}
         self.env["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), self._mark]))
-        command = ["run", "--runtime", runtime, "--launcher", "env", "--out", self.out, *options, "--", "python", "job.py"]
+        command = [
+            "run",
+            "--runtime",
+            runtime,
+            "--launcher",
+            "env",
+            "--out",
+            self.out,
+            *options,
+            "--",
+            "python",
+            "job.py",
+        ]
         self._output = folder / "output.txt"
         with self._output.open("w") as output:
             self.process = subprocess.Popen(

@@ -78,7 +78,8 @@ def _settle_absences(scenario: Scenario, history: History, outcomes: dict[str, O
     run = outcomes["run"]
     failure = next((each for each in run.findings if each.kind in FAILURE_KINDS), None)
     is_excused = bool(run.unknown) and (
-        any(Wreck.of(scenario, history, job) for job in scenario.jobs) or any("--gpus" in each for each in run.unknown)
+        any(history.ending(job) is None or Wreck.of(scenario, history, job) for job in scenario.jobs)
+        or any("--gpus" in each for each in run.unknown)
     )
     for outcome in outcomes.values():
         if outcome.absences and failure:

@@ -59,6 +59,11 @@ class RunStarted(Event):
 
 
 @dataclass(slots=True, kw_only=True)
+class RunEnded(Event):
+    """The last line of a history. One without it was cut short."""
+
+
+@dataclass(slots=True, kw_only=True)
 class JobStarted(Event):
     job: str
     ranks: dict[str, list[int]]

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from distlab.errors import ScenarioError
-from distlab.history.events import Event, LabTrouble, from_record
+from distlab.history.events import Event, LabTrouble, RunEnded, from_record
 from distlab.history.history import History
 from distlab.history.result import Result
 from distlab.history.roster import Actor
@@ -59,8 +59,11 @@ class RunFolder:
         return result
 
     def read_history(self) -> History:
-        """All that was recorded. A damaged line becomes a reason why the run cannot pass."""
-        return History(self._read_events())
+        """All that was recorded. A damaged line, or a missing end, becomes a reason why the run cannot pass."""
+        history = History(self._read_events())
+        if not history.of(RunEnded):
+            history.add(LabTrouble(reason="history.jsonl ends before the run did, so events were lost"))
+        return history
 
     def _read_events(self) -> Iterator[Event]:
         try:

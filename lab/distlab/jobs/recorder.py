@@ -153,5 +153,7 @@ class Recorder:
     def close(self) -> None:
         try:
             self.logs.close()
+            if not self._file.closed:
+                self.add(events.RunEnded())
         finally:
             self._file.close()

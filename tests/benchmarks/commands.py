@@ -1,0 +1,93 @@
+"""Runs a command in a fresh copy of the benchmark's jobs, and measures its time or its memory."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+JOBS = Path(__file__).with_name("jobs")
+
+
+@dataclass
+class Usage:
+    seconds: float = 0
+    own_mb: float = 0
+    """The peak resident size of the command's own process."""
+    agent_mb: float = 0
+    total_mb: float = 0
+    """The peak of the proportional set sizes, summed over the command and all that it started."""
+    logs: dict = field(default_factory=dict)
+
+
+def torchrun(ranks):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    program = Path(sys.executable).with_name("torchrun")
+    return [
+        "env",
+        "GLOO_SOCKET_IFNAME=lo",
+        program,
+        f"--nproc-per-node={ranks}",
+        f"--master-port={port}",
+        "tiny_ddp.py",
+    ]
+
+
+def distlab(runtime, nodes, ranks_per_node, *options, job=("tiny_ddp.py",)):
+    shape = [f"--runtime={runtime}", f"--nodes={nodes}", f"--ranks-per-node={ranks_per_node}"]
+    return [Path(sys.executable).with_name("distlab"), "run", *shape, *options, "--", "python", *job]
+
+
+def measure(command, memory=False, project=None):
+    """Looking at memory takes time, so a run that does is not also timed."""
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
+        project = project or shutil.copytree(JOBS, Path(scratch, "project"))
+        if "--" in command:
+            command = [*command[:2], f"--out={scratch}/run", *command[2:]]
+        # Agents inherit this variable and no other, so it tells this run's processes from the rest.
+        libraries = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), scratch]))
+        usage, began = Usage(), time.monotonic()
+        process = subprocess.Popen(
+            command, cwd=project, env=os.environ | {"LD_LIBRARY_PATH": libraries}, stdout=output, stderr=output
+        )
+        while memory and process.poll() is None:
+            _sample(usage, process.pid, scratch.encode())
+            time.sleep(0.05)
+        # The files and ports of a run that is not watched are unknown, and so is its verdict.
+        if process.wait() != (3 if "--no-watch" in command else 0):
+            output.seek(0)
+            raise RuntimeError(f"{command} failed:\n{output.read()[-3000:]}")
+        usage.seconds = time.monotonic() - began
+        usage.logs = {log.name: _last_line(log) for log in Path(scratch).glob("run/logs/*")}
+        return usage
+
+
+def _last_line(path):
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 200))
+        return file.read().decode().strip().rpartition("\n")[2]
+
+
+def _megabytes(text, name):
+    return next(int(line.split()[1]) for line in text.splitlines() if line.startswith(name)) / 1024
+
+
+def _sample(usage, own_pid, mark):
+    total = 0
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, StopIteration):
+            if mark not in (entry / "environ").read_bytes():
+                continue
+            status, command = (entry / "status").read_text(), (entry / "cmdline").read_text()
+            if int(entry.name) == own_pid:
+                usage.own_mb = max(usage.own_mb, _megabytes(status, "VmHWM"))
+            elif "distlab.agent.main" in command or "namespaces.keeper" in command:
+                usage.agent_mb = max(usage.agent_mb, _megabytes(status, "VmHWM"))
+            total += _megabytes((entry / "smaps_rollup").read_text(), "Pss:")
+    usage.total_mb = max(usage.total_mb, total)

@@ -1,0 +1,106 @@
+"""Each group yields one round of its measures, every one taken right beside its baseline."""
+
+import statistics
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import empty_nodes, marked_tests, report_open, simulated_gpus
+from benchmarks.commands import distlab, measure, torchrun
+
+LOOP_SECONDS = 30
+
+
+class Sample(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    baseline: float | None
+    """None for a figure that has a limit of its own, and is no ratio."""
+    limit: float
+
+
+def start():
+    plain = measure(torchrun(4)).seconds
+    for runtime, cold, warm, marked in (("namespaces", 1.15, 0.5, 1 / 25), ("docker", 1.25, 0.7, 1 / 10)):
+        yield Sample(f"2x2, {runtime} / torchrun 4", measure(distlab(runtime, 2, 2)).seconds, "s", plain, cold)
+        seconds = measure(distlab(runtime, 2, 2, "--warm")).seconds
+        yield Sample(f"2x2 warm, {runtime} / torchrun 4", seconds, "s", plain, warm)
+        seconds = statistics.median(marked_tests.measure(runtime, 7))
+        yield Sample(f"each further marked test, {runtime} / torchrun 4", seconds, "s", plain, marked)
+    seconds = measure(distlab("namespaces", 64, 1, "--warm")).seconds
+    yield Sample("64 nodes warm / torchrun 4", seconds, "s", plain, 1.5)
+
+
+def sixteen():
+    plain, warm = (measure(each).seconds for each in (torchrun(16), distlab("namespaces", 16, 1, "--warm")))
+    yield Sample("16 nodes warm / torchrun 16", warm, "s", plain, 0.2)
+
+
+def memory():
+    plain, warm = (measure(each, memory=True) for each in (torchrun(16), distlab("namespaces", 16, 1, "--warm")))
+    yield Sample("PSS of 16 nodes warm / torchrun 16", warm.total_mb, "MB", plain.total_mb, 0.35)
+    for runtime in ("namespaces", "docker"):
+        usage = measure(distlab(runtime, 2, 2), memory=True)
+        yield Sample(f"the lab's process, 2x2, {runtime}", usage.own_mb, "MB", None, 150)
+        yield Sample(f"an agent, 2x2, {runtime}", usage.agent_mb, "MB", None, 25)
+
+
+def nodes():
+    compose = empty_nodes.measure_compose(16)
+    yield Sample("16 empty nodes, docker / Compose", empty_nodes.measure_lab("docker", 16), "s", compose, 0.8)
+    few, many = (empty_nodes.measure_lab("namespaces", count) for count in (16, 256))
+    yield Sample("16 empty nodes, namespaces / Compose", few, "s", compose, 0.2)
+    yield Sample("an empty node of 256 / of 16", many / 256 * 1000, "ms", few / 16 * 1000, 2)
+
+
+def watching():
+    def loop_seconds(steps, *options):
+        command = distlab("namespaces", 2, 1, "--launcher=env", *options, job=("long_loop.py", str(steps)))
+        return float(measure(command).logs["main.rank0.log"])
+
+    steps = int(100 * LOOP_SECONDS / loop_seconds(100))
+    unwatched = loop_seconds(steps, "--no-watch")
+    yield Sample("a 30 s loop, watched / unwatched", loop_seconds(steps), "s", unwatched, 1.03)
+
+
+def gpus():
+    simulated, plain = (statistics.median(each) * 1000 for each in simulated_gpus.measure(20))
+    yield Sample("a step, simulated GPUs / CPU", simulated, "ms", plain, 1.05)
+
+
+def report():
+    yield Sample("opening a report of 100,000 events", report_open.measure(), "s", None, 2)
+
+
+_LOADS = {
+    "1 GB of output": "for _ in range({} * 1000): print(('x' * 99 + '\\n') * 1000, end='')",
+    "100,000 files": "for n in range({} * 10_000): open(f'file{{n}}', 'w').write('x')",
+    "a 5 GB checkpoint": "out = open('model.pt', 'wb')\nfor _ in range({} * 500): out.write(bytes(10**6))",
+}
+
+
+def scale():
+    for name, program in _LOADS.items():
+        tenth, whole = (
+            measure(distlab("namespaces", 1, 1, "--launcher=env", job=("-c", program.format(tenths))), memory=True)
+            for tenths in (1, 10)
+        )
+        yield Sample(f"{name} / ten times a tenth of it", whole.seconds, "s", 10 * tenth.seconds, 1.5)
+        yield Sample(f"the lab's process, {name}", whole.own_mb, "MB", None, 300)
+
+
+def project():
+    with tempfile.TemporaryDirectory() as large:
+        for number in range(200_000):
+            folder = Path(large, "data", str(number // 1000))
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / f"{number}.bin").open("wb") as file:
+                file.truncate(100_000)
+        for runtime in ("namespaces", "docker"):
+            command = distlab(runtime, 2, 1, "--launcher=env", "--independent", job=("-c", "pass"))
+            small, big = (min(measure(command, project=each).seconds for _ in range(3)) for each in (None, large))
+            yield Sample(f"a project of 200,000 files, 20 GB / a small one, {runtime}", big, "s", small, 1.2)
+
+
+GROUPS = {each.__name__: each for each in (start, sixteen, memory, nodes, watching, gpus, report, scale, project)}

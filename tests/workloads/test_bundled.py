@@ -1,0 +1,29 @@
+"""Every bundled workload passes as it is shipped."""
+
+from pathlib import Path
+
+import pytest
+
+SCENARIOS = Path(__file__).parents[2] / "scenarios"
+WORKLOADS = sorted(path.parent.name for path in SCENARIOS.glob("*/scenario.yaml"))
+WITH_FAULTS = ("elastic", "partition")
+
+
+def assert_passes(project, name):
+    run = project.run(SCENARIOS / name, seed=None).assert_passed()
+    notes = {note.kind for result in (run.result, *run.result.cells) for note in result.notes}
+    assert notes <= ({"restart"} if name in WITH_FAULTS else set()), repr(run)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_once(project, name):
+    """The runtimes take turns, so that CI has both without running each workload twice."""
+    project.runtime = ("namespaces", "docker")[WORKLOADS.index(name) % 2]
+    assert_passes(project, name)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("turn", range(3))
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_three_times_on_each_runtime(project_on_each_runtime, name, turn):
+    assert_passes(project_on_each_runtime, name)
