@@ -87,7 +87,8 @@ class Likeness:
             return f"Python's option {argv[1] if argv[1:] else '(none)'} needs an interpreter of its own"
         for name in sorted((environment.keys() | self._environment.keys()) - _APPLIED_AFRESH):
             matters = name in self._read_at_import or name.startswith(_NATIVE_PREFIXES)
-            if matters and environment.get(name) != self._environment.get(name):
+            # What the imports set themselves comes back through a warm torchrun, and is no change of the job's.
+            if matters and environment.get(name) not in (self._environment.get(name), os.environ.get(name)):
                 return f"{name} is read at start-up or on import, and the job changes it"
         script = os.path.join(cwd, command.target)
         if command.kind == "script" and not os.path.isfile(script):
