@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from distlab.checks.steps import is_handled, is_script, is_started_by
@@ -79,16 +79,32 @@ def casualties_of(history: History, job: str, causes_only: bool = False) -> list
     roster = history.roster
     principals = roster.principals(job)
     last = {step: roster.last_attempt(job, step) for step in {roster.actor(each.id).step for each in principals}}
+    # A driver outlives the attempts of its workers.
+    has_pool = any(each.role == "worker" for each in principals)
     failed = []
     for process in principals:
         actor = roster.actor(process.id)
-        is_current = process.role in ("starter", "launcher") or actor.attempt == last[actor.step]
-        is_pooled = any(each.role == "worker" for each in process.lineage())
-        if is_current and not is_pooled and (history.has_failed(process) or history.was_killed(process)):
+        is_current = has_pool or process.role in ("starter", "launcher") or actor.attempt == last[actor.step]
+        if is_current and not process.is_pooled and (history.has_failed(process) or history.was_killed(process)):
             failed.append(process)
     failed = [each for each in failed if not is_handled(history, each)]
     found = sorted((_examine(history, process, failed) for process in failed), key=lambda each: each.time)
+    found = [_in_the_worker(history, each) for each in found] if has_pool else found
     return [each for each in found if each.cause != "secondary"] if causes_only else found
+
+
+def _in_the_worker(history: History, driver: Casualty) -> Casualty:
+    """A driver fails with a copy of the exception that one of its tasks or actors raised."""
+    text, originals = "\n".join(driver.errors), []
+    for event in history.of(Raised) if driver.raised else []:
+        process = history.roster.processes[event.process]
+        is_quoted = event.time <= driver.time and event.type in text and event.message[:200] in text
+        if is_quoted and process.job == driver.actor.job and process.is_pooled:
+            worker = Casualty(process, history.actor(event), event.time, "own", event)
+            is_victim = worker.says(_LOST_PEER) and not worker.says(_PORT_TAKEN)
+            originals.append(replace(worker, cause="lost-peer") if is_victim else worker)
+    # Earlier ones were retried or handled.
+    return max(originals, key=lambda each: (each.cause == "own", each.time), default=driver)
 
 
 def _examine(history: History, process: Process, failed: list[Process]) -> Casualty:

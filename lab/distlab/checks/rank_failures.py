@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import posixpath
 import re
 from collections import defaultdict
@@ -62,7 +61,7 @@ def _kills(wreck: Wreck) -> list[FaultFired]:
 def rank_failed(wreck: Wreck) -> Finding | None:
     history, first = wreck.history, wreck.first
     kills = _kills(wreck)
-    if kills and not (first and first.cause == "own" and first.actor.role == "rank"):
+    if kills and not (first and first.cause == "own" and first.actor.role != "launcher"):
         victims = [history.roster.actor(each) for each in kills[-1].processes]
         victims = [each for each in victims if each.job == wreck.job]
         message = f"the job did not survive the fault `{kills[-1].kind}` on {kills[-1].target}"
@@ -70,7 +69,6 @@ def rank_failed(wreck: Wreck) -> Finding | None:
         return wreck.finding("rank-failed", message, victims, fix=fix, time=kills[-1].time)
     if first is None:
         return None
-    first = _in_the_worker(history, first)
     stack = first.raised.stack if first.raised else []
     evidence = _traceback(history, first.raised) if first.raised else first.errors[-10:]
     details = {
@@ -80,17 +78,6 @@ def rank_failed(wreck: Wreck) -> Finding | None:
         "time": first.time,
     }
     return wreck.finding("rank-failed", f"{first.actor} {first.describe(history)}", [first.actor], **details)
-
-
-def _in_the_worker(history: History, casualty: Casualty) -> Casualty:
-    """A driver fails with a copy of the exception that one of its tasks or actors raised."""
-    text = "\n".join(casualty.errors)
-    for event in history.of(Raised) if casualty.raised else []:
-        process = history.roster.processes[event.process]
-        is_pooled = process.job == casualty.actor.job and any(each.role == "worker" for each in process.lineage())
-        if is_pooled and event.time <= casualty.time and event.type in text and event.message[:200] in text:
-            return dataclasses.replace(casualty, process=process, actor=history.actor(event), raised=event)
-    return casualty
 
 
 def _traceback(history: History, raised: Raised) -> list[str]:

@@ -51,15 +51,20 @@ def check_run(scenario: Scenario, history: History) -> Outcome:
         elif ending.how != "skipped":
             outcome.unknown += _why_untested(scenario, history, job)
             outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
-            ranks = history.rank_nodes(job)
             verb = {"finished": "finished", "until": "ran until it was stopped"}.get(ending.how, "served")
-            done.append(
-                f"{job} {verb}, with {_count(len(ranks), 'rank')} on {_count(len(set(ranks.values())), 'node')}"
-            )
+            done.append(f"{job} {verb}, with {_extent(history, job)}")
         outcome.notes += _restart_notes(history, job)
     _account_for_skipped_jobs(scenario, history, outcome)
     outcome.summary = "; ".join(done)
     return outcome
+
+
+def _extent(history: History, job: str) -> str:
+    ranks = history.rank_nodes(job)
+    workers = [each for each in history.roster.principals(job) if each.labels and not each.joining]
+    nodes = {*ranks.values(), *(each.node for each in workers)}
+    others = f" and {_count(len(workers), 'worker')}" if workers else ""
+    return f"{_count(len(ranks), 'rank')}{others} on {_count(len(nodes), 'node')}"
 
 
 def _count(number: int, noun: str) -> str:
@@ -119,8 +124,10 @@ def _internet_notes(history: History, job: str) -> list[Note]:
 
 def _restart_notes(history: History, job: str) -> list[Note]:
     notes = []
+    has_pool = any(each.role == "worker" for each in history.roster.principals(job))
     for attempt in range(history.roster.last_attempt(job)):
-        ranks = history.ranks_of(job, attempt)
+        # A driver is not restarted with its workers.
+        ranks = [] if has_pool else history.ranks_of(job, attempt)
         faults = [fault for rank in ranks if (fault := history.was_killed(rank))]
         errors: list[Raised] = sorted((rank.raised for rank in ranks if rank.raised), key=lambda each: each.time)
         if faults:

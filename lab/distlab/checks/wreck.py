@@ -31,7 +31,7 @@ class Wreck:
         casualties = casualties_of(history, job)
         ranks = history.ranks_of(job)
         has_survivor = not ranks or not all(map(history.was_killed, ranks))
-        has_failure = any(each.actor.role == "rank" and each.fault is None for each in casualties)
+        has_failure = any(each.actor.role != "launcher" and each.fault is None for each in casualties)
         if ending.how in ("failed", "stalled", "timeout") or has_failure or not has_survivor:
             return cls(scenario, history, job, ending, casualties)
         return None
@@ -45,9 +45,9 @@ class Wreck:
         """The failure that came first by cause. A job that got stuck without one has none."""
         for causes in (("own", "fault"), ("lost-peer",), ("secondary",)):
             # A launcher that gives up is the cause only if no rank is.
-            for role in ("rank", "launcher"):
+            for role in ("rank", "worker", "launcher"):
                 chosen = [each for each in self.casualties if each.cause in causes and each.actor.role == role]
-                if role == "launcher" and any(each.actor.role == "rank" for each in self.casualties):
+                if role == "launcher" and any(each.actor.role != "launcher" for each in self.casualties):
                     continue
                 if chosen:
                     return chosen[0]

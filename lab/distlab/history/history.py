@@ -111,7 +111,10 @@ class History:
         return shorten(path, self.run.project)
 
     def is_user_code(self, file: str) -> bool:
-        if file.startswith("<") or any(part in file for part in _NOT_USER_CODE):
+        # Cython's frames, such as Ray's, have only the path at which they were built.
+        if file.startswith("<") or (file.endswith((".pyx", ".pxi")) and not file.startswith("/")):
+            return False
+        if any(part in file for part in _NOT_USER_CODE):
             return False
         return not any(is_within(file, folder) for folder in self.run.libraries)
 

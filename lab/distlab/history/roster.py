@@ -48,6 +48,11 @@ class Process:
     def role(self) -> str | None:
         return self.identity.role if self.identity else None
 
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a pool of workers such as Ray's looks after it."""
+        return any(each.role == "worker" for each in self.lineage())
+
     def lineage(self) -> list[Process]:
         """This process, then its ancestors."""
         line = [self]

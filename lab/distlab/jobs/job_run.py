@@ -207,6 +207,10 @@ class JobRun:
         replies = self._stage.connection.ask_all(self.ranks, "listeners", job=self.name)
         return [each for reply in replies.values() for each in reply["listeners"]]
 
+    def _leaks(self) -> list[dict[str, Any]]:
+        processes = self._recorder.history.roster.processes
+        return [each for each in self._listeners() if not self.launcher.may_linger(processes[each["process"]])]
+
     def end(self, how: str) -> None:
         was_running = self.state == "running"
         self.state, self.how = "ending" if was_running else "over", how
@@ -227,7 +231,7 @@ class JobRun:
 
     def _wind_down(self) -> None:
         now = self._recorder.now()
-        if self.how == "finished" and (listeners := self._listeners()):
+        if self.how == "finished" and (listeners := self._leaks()):
             if now - self._ended_at < _PORT_LEAK_S:
                 self._stage.connection.pump(0.1)
                 return

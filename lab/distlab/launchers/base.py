@@ -120,6 +120,10 @@ class Launcher(ABC):
         ranks += self.layout.history.ranks_of(self.layout.name)
         return all(process is not None and process.exit for process in ranks)
 
+    def may_linger(self, process: Process) -> bool:
+        """Whether a process that still listens after the job has ended is no leak of the job's."""
+        return False
+
     def is_failing(self, starts: list[Start]) -> bool:
         """Whether something has gone wrong that nothing will put right."""
         history = self.layout.history

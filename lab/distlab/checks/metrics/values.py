@@ -60,8 +60,9 @@ def job_of(scenario: Scenario, source: Source) -> str:
 
 
 def actors_of(history: History, job: str) -> dict[int, Actor]:
-    """Each rank of a job, as it last ran."""
-    actors = (history.roster.actor(process.id) for process in history.roster.principals(job))
+    """Each rank of a job, as it last ran. A driver speaks for rank 0, though one of its workers has that rank too."""
+    processes = sorted(history.roster.principals(job), key=lambda process: not process.is_pooled)
+    actors = (history.roster.actor(process.id) for process in processes)
     return {actor.rank: actor for actor in actors if actor.rank is not None}
 
 
