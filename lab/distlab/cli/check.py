@@ -25,9 +25,8 @@ def check_command(
 
     The folder is not changed. Exit status: 0 pass, 1 fail, 2 not a run folder, 3 unknown.
     """
-    from rich.console import Console
-
     from distlab.cli.publishing import prepare_junit, show_verdict, tell_ci
+    from distlab.report.progress import open_console
 
     prepare_junit(junit)
     folder = open_run(run)
@@ -35,7 +34,7 @@ def check_command(
     if as_json:
         print(json.dumps(result.model_dump(mode="json"), indent=2))
     else:
-        show_verdict(result, Console())
+        show_verdict(result, open_console())
     if junit:
         project = load_stored(folder.scenario_file).project
         tell_ci(result, Path(project).name, project, junit, github=False)

@@ -21,23 +21,33 @@ from distlab.report.text import clip, for_log
 from distlab.scenario.bundled import bundled_scenarios
 
 _MOST_FOLDERS, _MOST_ENTRIES = 2000, 500
+_GALLERY = "gallery/"
 Row = tuple[str, str]
 
 
 class Subject(str, enum.Enum):
     SCENARIOS = "scenarios"
+    GALLERY = "gallery"
     RUNS = "runs"
 
 
 def list_command(
-    subject: Annotated[Subject, typer.Argument(metavar="[scenarios|runs]", show_default=False)] = Subject.SCENARIOS,
+    subject: Annotated[
+        Subject, typer.Argument(metavar="[scenarios|gallery|runs]", show_default=False)
+    ] = Subject.SCENARIOS,
 ) -> None:
     """List the bundled scenarios and those below this folder, or the stored runs."""
     if subject is Subject.RUNS:
         _print("Runs, newest first", [(str(path), _outcome(RunFolder(path))) for path in recent_runs()])
         return
     bundled = bundled_scenarios()
-    _print("Bundled scenarios", [(name, _description(file)) for name, file in bundled.items()])
+    rows = [(name, _description(file)) for name, file in bundled.items() if not name.startswith(_GALLERY)]
+    gallery = [(name, _description(file)) for name, file in bundled.items() if name.startswith(_GALLERY)]
+    if subject is Subject.GALLERY:
+        _print("Known bugs, broken and fixed", gallery)
+        return
+    more = f"{len(gallery)} scenarios of known bugs and their fixes; `distlab list gallery` shows them."
+    _print("Bundled scenarios", [*rows, (f"{_GALLERY}...", more)] if gallery else rows)
     if own := [file for file in _scenario_files() if file.resolve() not in bundled.values()]:
         print()
         _print("In this folder", [(str(file), _description(file)) for file in own])

@@ -29,7 +29,7 @@ def exit_status(result: Result) -> int:
     return 130 if result.interrupted else EXIT_STATUS[result.verdict]
 
 
-def show_verdict(result: Result, console: Console) -> None:
+def show_verdict(result: Result, console: Console | None) -> None:
     brief = result.model_copy(update={"folder": result.folder and shown(result.folder)})
     print_verdict(brief, console, reproduce=reproducer(result))
 

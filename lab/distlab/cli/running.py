@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rich.console import Console
-
 from distlab.cli.publishing import say, show_verdict, warn
 from distlab.cli.stored import command_on
 from distlab.errors import LabError, ScenarioError
@@ -18,7 +16,7 @@ from distlab.interactive import terminal
 from distlab.interactive.attendant import Attendant
 from distlab.interactive.shell_server import ShellServer
 from distlab.jobs.stage import Stage
-from distlab.report.progress import make_progress
+from distlab.report.progress import make_progress, open_console
 from distlab.runner import Interrupted, Lab, RunOptions
 
 
@@ -28,7 +26,7 @@ def run_in_view(
     """Shows the progress of `start`, and then its verdict."""
     if keep and (options.at_once or 1) > 1:
         raise ScenarioError("--keep holds one cluster and starts no more runs, so it cannot go with -j")
-    console, held = Console(), []
+    console, held = open_console(), []
     progress = make_progress(console, verbose=verbose)
     attendant = Attendant(progress)
 

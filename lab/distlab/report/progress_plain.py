@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,12 +40,13 @@ class _Allowance:
 class PlainProgress(Progress):
     def __init__(
         self,
-        console: Console,
+        console: Console | None,
         *,
         verbose: bool = False,
         prefix: str = "",
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        """With no console, the lines go to standard output."""
         self._console = console
         self._verbose = verbose
         self._prefix = f"{prefix.rstrip()} " if prefix else ""
@@ -110,11 +112,12 @@ class PlainProgress(Progress):
             self._held += lines[:room]
             self._hidden += len(lines[room:])
             return
-        encoding = self._console.encoding
+        file = self._console.file if self._console else sys.stdout
+        encoding = self._console.encoding if self._console else sys.stdout.encoding
         # Past rich, which is too slow for a job's whole output. A reader that left must not end the run.
         with contextlib.suppress(OSError):
-            self._console.file.write("".join(for_log(self._prefix + each, encoding) + "\n" for each in lines))
-            self._console.file.flush()
+            file.write("".join(for_log(self._prefix + each, encoding) + "\n" for each in lines))
+            file.flush()
 
 
 class _Part(Progress):

@@ -40,7 +40,10 @@ def verdict_text(result: Result, *, reproduce: str | None = None) -> str:
     return "\n".join(for_log(line.label + line.text).rstrip() for line in _lines(result, reproduce))
 
 
-def print_verdict(result: Result, console: Console, *, reproduce: str | None = None) -> None:
+def print_verdict(result: Result, console: Console | None, *, reproduce: str | None = None) -> None:
+    if console is None:
+        print(verdict_text(result, reproduce=reproduce), flush=True)
+        return
     from rich.text import Text
 
     printed = []
