@@ -37,7 +37,8 @@ def test_after_ctrl_c(tmp_path, runtime, presses):
 
 
 def test_after_sigkill_and_a_run_beside_it_is_unharmed(tmp_path, runtime):
-    body = "import signal\nsignal.signal(signal.SIGUSR1, lambda *_: sys.exit())\nbarrier()\nprint('running')\nsignal.pause()"
+    body = "import signal\nsignal.signal(signal.SIGUSR1, lambda *_: sys.exit())\n"
+    body += "barrier()\nprint('running')\ntime.sleep(600)"
     with LabProcess(tmp_path / "beside", runtime, body) as beside:
         for rank in range(2):
             beside.wait_for_line("running", rank)

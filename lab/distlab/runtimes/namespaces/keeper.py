@@ -31,6 +31,10 @@ _TEMPLATE_SETS_KEPT = 4
 def main() -> NoReturn:
     lab = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # A lab under nohup, or in a script's background, ignores these, and the jobs must not inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     try:
         _enter_user_namespace()
         kernel.unshare(kernel.NEW_MOUNTS | kernel.NEW_NET | kernel.NEW_PID)
