@@ -26,9 +26,11 @@ def install() -> None:
     when_imported("ray.tune.trainable.trainable", _watch_trials)
     when_imported("ray.train.v2._internal.execution.worker_group.worker", _watch_train_worker)
     when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _watch_train_thread)
+    if "DISTLAB_RAY_DASHBOARD" not in os.environ:
+        when_imported("ray.train.v2._internal.state.util", _do_without_dashboard)
 
 
-def _before(owner: Any, name: str, hook: Callable[..., None]) -> None:
+def call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
     """These are Ray's private names. One that another release lacks or has changed must not fail the job."""
     import contextlib
     import functools
@@ -47,8 +49,8 @@ def _before(owner: Any, name: str, hook: Callable[..., None]) -> None:
 
 
 def _watch_worker(module: Any) -> None:
-    _before(module.Worker, "main_loop", _become_worker)
-    _before(module, "_changeproctitle", _label_by_title)
+    call_before(module.Worker, "main_loop", _become_worker)
+    call_before(module, "_changeproctitle", _label_by_title)
 
 
 def _become_worker(_: object) -> None:
@@ -64,6 +66,8 @@ def _become_worker(_: object) -> None:
     os.close(write_end)
     for stream in (sys.stdout, sys.stderr):
         stream.write = _without_markers(stream.write)  # type: ignore[assignment]
+    # Train prints each line twice if it takes Ray's own streams for the job's redirection.
+    vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
 
 
 def _without_markers(write: Callable[[str], int]) -> Callable[[str], int]:
@@ -94,15 +98,15 @@ def _watch_task_errors(module: Any) -> None:
     def on_error(_: object, function_name: str, traceback_str: str, cause: Exception, *__: Any, **___: Any) -> None:
         _report(cause)
 
-    _before(module.RayTaskError, "__init__", on_error)
+    call_before(module.RayTaskError, "__init__", on_error)
 
 
 def _watch_trial_thread(module: Any) -> None:
-    _before(getattr(module, "RunnerThread", None), "_propagate_exception", lambda _, error: _report(error))
+    call_before(getattr(module, "RunnerThread", None), "_propagate_exception", lambda _, error: _report(error))
 
 
 def _watch_trials(module: Any) -> None:
-    _before(module.Trainable, "train", lambda trial: _set_label(f"Tune trial {trial.trial_name}", is_lasting=True))
+    call_before(module.Trainable, "train", lambda trial: _set_label(f"Tune trial {trial.trial_name}", is_lasting=True))
 
 
 def _watch_train_worker(module: Any) -> None:
@@ -113,7 +117,7 @@ def _watch_train_worker(module: Any) -> None:
         _set_label("Ray Train worker", is_lasting=True)
         channel.send("joining", rank=place.world_rank, world=place.world_size, local_rank=place.local_rank)
 
-    _before(module.RayTrainWorker, "init_train_context", on_context)
+    call_before(module.RayTrainWorker, "init_train_context", on_context)
 
 
 def _watch_train_thread(module: Any) -> None:
@@ -135,3 +139,14 @@ def _watch_train_thread(module: Any) -> None:
         return run(runner, watched)
 
     module.ThreadRunner.run = run_watched
+
+
+def _do_without_dashboard(module: Any) -> None:
+    """Train asks the dashboard whether its controller lives. The head knows that too."""
+
+    def is_actor_alive(actor_id: str, timeout: int) -> bool:
+        from ray._private import state
+
+        return bool(state.actors(actor_id).get("State", "DEAD") != "DEAD")
+
+    module.is_actor_alive = is_actor_alive
