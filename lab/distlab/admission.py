@@ -91,7 +91,6 @@ def _wait_for_turn(
     scenario: Scenario, runtime: str | None, held: contextlib.ExitStack, tell: Callable[[str], None]
 ) -> None:
     scenarios = [cell.scenario for cell in cells(scenario)]
-    most_ranks, memory = rank_limit(), memory_limit(scenario, runtime)
     own_bytes = max(cluster_bytes(each, runtime) for each in scenarios)
     folder = _queue_folder()
     with _locked(folder):
@@ -107,7 +106,10 @@ def _wait_for_turn(
         fcntl.flock(file, fcntl.LOCK_EX)
         json.dump(asdict(own), file)
         file.flush()
-    said = None
+    # What will be refused should be refused at once.
+    if not others or all(_lack(each, runtime) for each in scenarios):
+        return
+    most_ranks, memory, said = rank_limit(), memory_limit(scenario, runtime), None
     while ahead := [ticket for place, ticket in others.items() if place < number and ticket.under == under]:
         if sum(ticket.ranks for ticket in (*ahead, own)) > most_ranks:
             scarce = "cores"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, Literal
 
 import pytest
 
-from distlab.admission import admit, require_memory
+from distlab.admission import admit
 from distlab.history.result import Result
 from distlab.pytest_plugin import RECORDS, RUNS
 from distlab.pytest_plugin.folders import new_folder
@@ -23,6 +24,14 @@ from distlab.scenario.model import Scenario
 from distlab.scenario.overrides import Overrides
 
 Source = Literal["scenario", "fixture", "mark"]
+
+
+def _overrides(options: dict[str, Any]) -> Overrides:
+    """An error blames a keyword, as it was typed, and not the flag that it stands for."""
+    overrides = Overrides.from_options(**options)
+    for path, label in overrides.labels.items():
+        overrides.labels[path] = re.sub(r"^--([\w-]+)", lambda flag: flag[1].replace("-", "_"), label)
+    return overrides
 
 
 class Runs:
@@ -39,17 +48,21 @@ class Runs:
         return config.stash[RUNS]
 
     def load(self, source: Any, base: Path | None = None, **options: Any) -> Scenario:
-        scenario = load_scenario(source, Overrides.from_options(**options), base=base)
+        scenario = load_scenario(source, _overrides(options), base=base)
         # A scenario that is warm already keeps its list of modules.
         if self.config.getoption("distlab_warm") and not scenario.warm and options.get("warm") is None:
-            return load_scenario(source, Overrides.from_options(**{**options, "warm": True}), base=base)
+            return load_scenario(source, _overrides({**options, "warm": True}), base=base)
         return scenario
 
     def run(self, scenario: Scenario, options: RunOptions, nodeid: str) -> Result:
         """Waits for room on the machine first. What `options` leaves open comes from pytest's command line."""
         runtime = options.runtime or self.config.getoption("distlab_runtime")
         seed = self.config.getoption("distlab_seed") if options.seed is None else options.seed
-        require_memory(scenario, runtime)
+        if self.config.getoption("capture", None) == "no" and not hasattr(self.config, "workerinput"):
+            from distlab.interactive.attendant import Attendant
+
+            # Only now is the terminal free for a rank's `breakpoint()`.
+            options = dataclasses.replace(options, attend=Attendant(options.progress).attend)
         with admit(scenario, self._say, runtime):
             out = options.out or new_folder(self.config, nodeid)
             try:

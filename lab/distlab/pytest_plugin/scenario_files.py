@@ -12,6 +12,7 @@ import pytest
 
 from distlab.errors import LabError, ScenarioError
 from distlab.history.result import Result
+from distlab.pytest_plugin.folders import as_typed
 from distlab.pytest_plugin.reports import plain_traceback
 from distlab.pytest_plugin.runs import Runs
 from distlab.report.progress import Progress, make_progress
@@ -28,7 +29,9 @@ class ScenarioFile(pytest.File):
             all_cells = cells(Runs.of(self.config).load(self.path))
         except ScenarioError as error:
             raise self.CollectError(str(error)) from None
-        name = self.path.name.removesuffix("scenario.yaml").rstrip(".") or self.path.parent.name
+        # Checkouts on two hosts may have different names, and their tests must not.
+        folder = "scenario" if self.path.parent == self.config.rootpath else self.path.parent.name
+        name = self.path.name.removesuffix("scenario.yaml").rstrip(".") or folder
         for cell in all_cells:
             yield ScenarioTest.from_parent(self, name=f"{name}[{cell.name}]" if cell.name else name, cell=cell)
 
@@ -68,8 +71,7 @@ class ScenarioTest(pytest.Item):
                 yield progress
 
     def _command_for(self, result: Result) -> str:
-        start = self.config.invocation_params.dir
-        words = ["distlab", "run", str(self.path.relative_to(start) if self.path.is_relative_to(start) else self.path)]
+        words = ["distlab", "run", as_typed(self.config, self.path)]
         for flag, value in (("--cell", result.cell), ("--runtime", result.runtime), ("--seed", result.seed)):
             words += [flag, str(value)] if value is not None else []
         if self.config.getoption("distlab_warm") and self.cell.scenario.warm is True:

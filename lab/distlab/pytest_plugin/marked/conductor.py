@@ -15,6 +15,7 @@ from distlab.pytest_plugin.marked.messages import GO, PURPOSE, Call, Group, Outc
 
 # How long the other ranks get to reach their own end once one has failed or skipped.
 _GRACE_S = 1.0
+_REMOVE = "import shutil, sys; [shutil.rmtree(each, ignore_errors=True) for each in sys.argv[1:]]"
 
 
 class Conductor:
@@ -50,6 +51,13 @@ class Conductor:
         if self._folders_to_copy:
             # An agent answers in order, so any answer shows that the files are there.
             stage.connection.ask(first, "listeners", job=stage.scenario.main_job)
+
+    def take_back_folders(self, stage: Stage) -> None:
+        """A cluster that is used again undoes what its ranks wrote, and knows nothing of these."""
+        plan = stage.cluster.plan
+        if self._folders_to_copy and stage.cluster.runtime.is_worth_reusing:
+            argv = [plan.system.python, "-I", "-S", "-c", _REMOVE, *map(str, self._folders_to_copy)]
+            stage.connection.ask(plan.nodes[0], "run", argv=argv, env=dict(plan.system.variables), cwd="/")
 
     def _on_tunnel(self, tunnel: Tunnel) -> bool:
         if tunnel.request["purpose"] != PURPOSE:

@@ -28,8 +28,7 @@ from distlab.pytest_plugin.marked.parameters import listed_values
 
 def main() -> None:
     rank = int(os.environ["RANK"])
-    # Under torchrun the store is there before any rank is.
-    awaited = None if rank == 0 or "TORCHELASTIC_RUN_ID" in os.environ else int(os.environ["MASTER_PORT"])
+    awaited = int(os.environ["MASTER_PORT"]) if rank else None
     tunnel = socket.socket(fileno=channel.open_tunnel(PURPOSE, rank=rank, port=awaited).detach())
     tunnel.settimeout(None)
     incoming = tunnel.makefile("rb")

@@ -6,13 +6,14 @@ All use of pytest's private parts in a rank is here.
 from __future__ import annotations
 
 import importlib
+import marshal
 import os
 import sys
 import traceback
 import types
 from functools import cached_property
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import spec_from_file_location
+from importlib.util import MAGIC_NUMBER, spec_from_file_location
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,12 +26,27 @@ from _pytest.terminal import TerminalReporter
 
 from distlab.pytest_plugin.marked.messages import Call, Outcome
 
+_VERSIONS = f"{MAGIC_NUMBER.hex()} {pytest.__version__}"
+
+
+def _rewritten(file: str) -> types.CodeType:
+    path = Path(file)
+    cached = rewrite._read_pyc(path, rewrite.get_cache_dir(path) / (path.stem + rewrite.PYC_TAIL))
+    return cached or rewrite._rewrite_test(path, None)[1]  # type: ignore[arg-type]
+
+
+def compile_for_ranks(file: str) -> tuple[str, bytes]:
+    return _VERSIONS, marshal.dumps(_rewritten(file))
+
 
 class _RewritingLoader(SourceFileLoader):
+    compiled: tuple[str, bytes] | None = None
+
     def get_code(self, fullname: str) -> types.CodeType:
-        path = Path(self.path)
-        cached = rewrite._read_pyc(path, rewrite.get_cache_dir(path) / (path.stem + rewrite.PYC_TAIL))
-        return cached or rewrite._rewrite_test(path, None)[1]  # type: ignore[arg-type]
+        if self.compiled and self.compiled[0] == _VERSIONS:
+            code: types.CodeType = marshal.loads(self.compiled[1])
+            return code
+        return _rewritten(self.path)
 
 
 def place_of(skip: BaseException) -> tuple[str, int] | None:
@@ -59,6 +75,8 @@ class LikePytest:
             spec.submodule_search_locations = module.folders or []
             return spec
         loader = (_RewritingLoader if module.is_rewritten else SourceFileLoader)(name, module.file)
+        if isinstance(loader, _RewritingLoader):
+            loader.compiled = module.compiled
         return spec_from_file_location(name, module.file, loader=loader, submodule_search_locations=module.folders)
 
     @cached_property

@@ -17,6 +17,8 @@ class Module:
     file: str | None
     folders: list[str] | None
     is_rewritten: bool
+    compiled: tuple[str, bytes] | None = None
+    """Its code with the assertions rewritten, after the versions of Python and pytest that can run it."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import io
 import os
@@ -17,6 +18,7 @@ from typing import Any
 import pytest
 
 from distlab.pytest_plugin import changed_variables
+from distlab.pytest_plugin.marked.like_pytest import compile_for_ranks
 from distlab.pytest_plugin.marked.messages import Call, Module
 from distlab.pytest_plugin.marked.parameters import listed_values
 
@@ -65,9 +67,9 @@ def _can_be_pickled(value: Any) -> bool:
     return True
 
 
-def temporary_root(item: pytest.Function) -> Path | None:
-    """The folder that holds `tmp_path` and its like, if the test or one of its fixtures uses them."""
-    factory = item.funcargs.get("tmp_path_factory")
+def temporary_root(config: pytest.Config) -> Path | None:
+    """The folder that holds `tmp_path` and its like."""
+    factory = getattr(config, "_tmp_path_factory", None)
     return factory.getbasetemp() if isinstance(factory, pytest.TempPathFactory) else None
 
 
@@ -78,7 +80,7 @@ def pack(item: pytest.Function, project: Path) -> Call:
     classes = [node for node in item.listchain() if isinstance(node, pytest.Class)]
     listed = list(listed_values([item.module, *(node.obj for node in classes), item.obj]))
     variables = _variables(item.config)
-    pickler = _Pickler(values := io.BytesIO(), temporary_root(item), listed)
+    pickler = _Pickler(values := io.BytesIO(), temporary_root(item.config), listed)
     for value in variables.values():
         pickler.persistent_id(value)
     try:
@@ -93,7 +95,7 @@ def pack(item: pytest.Function, project: Path) -> Call:
         function=item.originalname,
         values=values.getvalue(),
         modules=_modules([*conftests, item.module]),
-        import_path=[path for path in map(os.path.abspath, sys.path) if _is_source(path, project)],
+        import_path=[path for path in map(os.path.realpath, sys.path) if _is_source(path, project)],
         cwd=os.getcwd(),
         folders_to_make=sorted(map(str, pickler.folders)),
         variables=variables,
@@ -162,14 +164,23 @@ def _modules(own: list[ModuleType]) -> dict[str, Module]:
         parts = module.__name__.split(".")
         for name in (".".join(parts[:length]) for length in range(1, len(parts))):
             modules[name] = _place_of(sys.modules.get(name), hook)
-        modules[module.__name__] = _place_of(module, hook)
+        modules[module.__name__] = _place_of(module, hook, is_needed=module is own[-1])
     return modules
 
 
-def _place_of(module: ModuleType | None, hook: object) -> Module:
-    folders = getattr(module, "__path__", None)
+def _place_of(module: ModuleType | None, hook: object, is_needed: bool = False) -> Module:
+    """A node has the project at its real path, and not the links that may lead there."""
+    file, folders = getattr(module, "__file__", None), getattr(module, "__path__", None)
+    file = file and os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
     is_rewritten = hook is not None and getattr(module, "__loader__", None) is hook
-    return Module(getattr(module, "__file__", None), None if folders is None else list(folders), is_rewritten)
+    compiled = _compiled(module, file) if file and is_rewritten and is_needed else None
+    return Module(file, None if folders is None else list(map(os.path.realpath, folders)), is_rewritten, compiled)
+
+
+@functools.lru_cache(maxsize=16)
+def _compiled(module: ModuleType, file: str) -> tuple[str, bytes]:
+    """Once for each import. Where pytest may write no cache, each rank of each test would rewrite the file again."""
+    return compile_for_ranks(file)
 
 
 def _display_options(config: pytest.Config) -> list[str]:

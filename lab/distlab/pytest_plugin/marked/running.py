@@ -17,7 +17,7 @@ from distlab.history.folder import RunFolder
 from distlab.history.result import Result
 from distlab.history.roster import Actor
 from distlab.pytest_plugin import FAILURE
-from distlab.pytest_plugin.folders import new_folder
+from distlab.pytest_plugin.folders import as_typed, new_folder, runs_folder
 from distlab.pytest_plugin.marked import failures, packing
 from distlab.pytest_plugin.marked.conductor import Conductor
 from distlab.pytest_plugin.marked.messages import Outcome
@@ -62,14 +62,20 @@ def run_on_every_rank(item: pytest.Function) -> None:
                 out=Path(draft, "run"),
                 progress=progress,
                 writes_report=False,
-                reuses_cluster=not filled,
+                reuses_cluster=True,
                 before_jobs=conductor.attach,
+                after_jobs=conductor.take_back_folders,
             )
             _Ending(item, runs, scenario, runs.run(scenario, how, item.nodeid), conductor).conclude()
     except (ScenarioError, LabError) as error:
         if FAILURE in item.stash:
             raise
-        raise pytest.fail.Exception(f"@pytest.mark.distlab: {error}", pytrace=False) from None
+        _fail(item, f"@pytest.mark.distlab: {error}")
+
+
+def _fail(item: pytest.Item, text: str, summary: str | None = None) -> NoReturn:
+    item.stash[FAILURE] = plain_traceback(text, summary or text)
+    raise pytest.fail.Exception(text, pytrace=False) from None
 
 
 def _options(item: pytest.Function) -> dict[str, Any]:
@@ -90,11 +96,12 @@ def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any], joins:
     warm = options.pop("warm", True)
     if warm is not False:
         warm = [_IN_RANK, *([] if warm in (True, None) else [warm] if isinstance(warm, str) else warm)]
-    cluster: dict[str, Any] = {}
-    # The disk is the folder above each `tmp_path`, so that one cluster suits every test that has one.
-    if temporary := packing.temporary_root(item):
-        cluster["shared"] = [str(temporary)]
-        cluster["hide"] = [str(temporary)] if temporary.is_relative_to(project.resolve()) else []
+    # Docker keeps a cluster only for tests that ask for the same disks. So all share the folder above each
+    # `tmp_path`, and the place for run folders is hidden before the first failure has put one there.
+    shared = [temporary] if (temporary := packing.temporary_root(item.config)) else []
+    unseen = [*shared, *filter(None, [runs_folder(item.config)])]
+    hidden = [folder for folder in unseen if project.resolve() in folder.parents]
+    cluster = {"shared": list(map(str, shared)), "hide": list(map(str, hidden))}
     command = ["python", "-c", f"from {_IN_RANK} import main; main()"]
     job = {"command": command, "launcher": "env", "independent": not joins}
     document = {"project": str(project), "cluster": cluster, "jobs": {_JOB: job}, "hang_after": _HANG_AFTER_S}
@@ -142,12 +149,12 @@ class _Ending:
             pytest.skip(skip.message)
         if result.verdict != "pass":
             self._keep_folder()
-            self._fail(verdict_text(result, reproduce=self._command()), gist(result).split("\n")[0])
+            _fail(self._item, verdict_text(result, reproduce=self._command()), gist(result).split("\n")[0])
         is_meant_to_end_early = scenario.faults or scenario.expect or scenario.until or scenario.accept
         if (silent := [rank for rank in self._ranks if rank not in outcomes]) and not is_meant_to_end_early:
             self._keep_folder()
             message = f"{name_ranks(silent)} exited with 0 before the test returned"
-            self._fail(f"{message}\nrun folder {result.folder}", message)
+            _fail(self._item, f"{message}\nrun folder {result.folder}", message)
         result.folder = None
         self._runs.record(self._item, scenario, result, "mark")
 
@@ -164,13 +171,9 @@ class _Ending:
         self._item.stash[FAILURE] = shown
         raise failures.stand_in(next(iter(own.values())))
 
-    def _fail(self, text: str, summary: str) -> NoReturn:
-        __tracebackhide__ = True
-        self._item.stash[FAILURE] = plain_traceback(text, summary)
-        pytest.fail(text, pytrace=False)
-
     def _command(self) -> str:
-        result, nodeid = self._result, self._item.config.cwd_relative_nodeid(self._item.nodeid)
+        result, item = self._result, self._item
+        nodeid = f"{as_typed(item.config, item.path)}::{item.nodeid.partition('::')[2]}"
         runtime = [f"--distlab-runtime={result.runtime}"] if result.runtime else []
         return shlex.join(["pytest", nodeid, *runtime, f"--distlab-seed={result.seed}"])
 
