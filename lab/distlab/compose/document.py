@@ -15,7 +15,6 @@ from distlab.cluster.disks import mounted_files, plan_disks
 from distlab.compose.processes import plan_processes
 from distlab.jobs.environment import base_environment
 from distlab.runtimes.base import SHARED_MEMORY_BYTES, Build, System
-from distlab.runtimes.docker.network import NO_HOST_ADDRESS
 from distlab.scenario.bundled import bundled_folder
 from distlab.scenario.model import Scenario
 from distlab.scenario.patterns import is_within
@@ -79,7 +78,7 @@ def compose_document(scenario: Scenario, setting: Setting) -> dict[str, Any]:
             service["environment"] = service["environment"] | {"NCCL_HOSTID": node}
     # Memory that no container holds is let go, so a second `up` does not find the first one's marks.
     volumes = {"state": {"driver_opts": {"type": "tmpfs", "device": "tmpfs"}}} | {name: {} for name in disks.volumes}
-    networks = {"default": {"internal": True, "driver_opts": dict(NO_HOST_ADDRESS)}}
+    networks = {"default": {"internal": True, "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"}}}
     return {"services": services, "networks": networks, "volumes": volumes}
 
 

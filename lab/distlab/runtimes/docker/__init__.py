@@ -1,1 +1,1 @@
-"""Nodes that are Docker containers. Nothing is pulled, and no container is privileged."""
+"""Nodes that are Docker containers. None is privileged, and none is on a network of the engine's."""

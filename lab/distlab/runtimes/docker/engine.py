@@ -11,27 +11,54 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
+from docker.context import ContextAPI
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import kwargs_from_env
 
 from distlab.errors import LabError
+from distlab.runtimes.docker.dialling import Dialler
 from distlab.runtimes.scratch import Scratch, is_alive
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 ENGINE_ERRORS = (DockerException, OSError)
-_WORKERS = 16
+_WORKERS, _PATIENCE_S = 16, 120
 _RUN_LABEL, _OWNER_LABEL, _SCRATCH_LABEL = "distlab.run", "distlab.owner", "distlab.scratch"
 
 
-def connect() -> Any:
+class _Client(docker.APIClient):
     """The SDK's low-level client, which makes one request where the high-level one makes several."""
+
+    dialler: Dialler | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self.dialler:
+            self.dialler.close()
+
+
+def connect() -> Any:
+    """Finds the engine as the `docker` command does: by DOCKER_HOST, or else by the current context."""
+    where, dialler = "the default socket", None
     try:
-        return docker.from_env(max_pool_size=_WORKERS).api
+        settings = kwargs_from_env()
+        if "base_url" not in settings:
+            settings = ContextAPI.kwargs_from_context(environment=os.environ) | settings  # type: ignore[attr-defined]
+        where = settings.get("base_url") or where
+        if where.startswith("ssh:") or (settings.get("tls") and not where.startswith("unix:")):
+            dialler = Dialler()
+            settings = {"base_url": dialler.url}
+        client = _Client(max_pool_size=_WORKERS, timeout=_PATIENCE_S, **settings)
     except ENGINE_ERRORS as error:
-        where = os.environ.get("DOCKER_HOST", "the default socket")
+        if dialler:
+            complaint = dialler.complaint()
+            dialler.close()
+            raise LabError(f"no engine answers at {where}: {complaint or error}") from None
         if "Permission denied" in str(error):
             raise LabError(f"this user may not use the engine at {where}; join the `docker` group") from None
         raise LabError(f"no engine answers at {where}; install Docker and start it, or set DOCKER_HOST") from None
+    client.dialler = dialler
+    return client
 
 
 def explain(error: Exception) -> str:
@@ -78,14 +105,11 @@ def _remove_labelled(api: Any, label: str, is_chosen: Callable[[dict[str, str]],
                 api.wait(container["Id"], timeout=60, condition="removed")
         return f"container {container['Names'][0].lstrip('/')}"
 
-    def remove_named(kind_and_name: tuple[str, str]) -> str:
-        kind, name = kind_and_name
+    def remove_volume(volume: dict[str, Any]) -> str:
         with contextlib.suppress(NotFound):
-            getattr(api, f"remove_{kind}")(name)
-        return f"{kind} {name}"
+            api.remove_volume(volume["Name"])
+        return f"volume {volume['Name']}"
 
     filters = {"label": label}
     removed = in_parallel(remove_container, chosen(api.containers(all=True, filters=filters)))
-    networks = [("network", each["Name"]) for each in chosen(api.networks(filters=filters))]
-    volumes = [("volume", each["Name"]) for each in chosen(api.volumes(filters=filters)["Volumes"])]
-    return removed + in_parallel(remove_named, networks + volumes)
+    return removed + in_parallel(remove_volume, chosen(api.volumes(filters=filters)["Volumes"]))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import io
 import json
+import os
 import tarfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +21,7 @@ from distlab.runtimes.base import PACKAGE_FOLDER, System
 from distlab.runtimes.docker.errand import errand
 
 _OLDEST_PYTHON = [3, 10]
-_TOP = "/.distlab"
+_IMAGES_KEPT = 20
 _DESCRIBE = f"{PACKAGE}/runtimes/docker/describe_image.py"
 _COMPILED = [f"{PACKAGE}/agent", f"{PACKAGE}/probe"]
 
@@ -37,10 +41,37 @@ def examine(api: Any, name: str, details: dict[str, Any]) -> Image:
             f"{name} is for {details['Architecture']} and the engine is on {engine_arch}. "
             f"Emulated processes cannot be watched; use an image for linux/{engine_arch}"
         )
+    sources = _sources()
+    # One file for each image, which another version of the lab replaces.
+    file = _cache_folder() / details["Id"].rpartition(":")[2]
+    version = hashlib.sha256(sources).hexdigest().encode()
+    with contextlib.suppress(OSError, ValueError, zlib.error):
+        made_by, described, kit = file.read_bytes().split(b"\n", 2)
+        if made_by == version:
+            return Image(_system(details, json.loads(described)), zlib.decompress(kit))
+    found, kit = _look_inside(api, name, details["Id"], sources)
+    _keep(file, b"\n".join([version, json.dumps(found).encode(), zlib.compress(kit, 1)]))
+    return Image(_system(details, found), kit)
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "distlab", "images")
+
+
+def _keep(file: Path, content: bytes) -> None:
+    with contextlib.suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for old in sorted(file.parent.iterdir(), key=os.path.getmtime)[:-_IMAGES_KEPT]:
+            old.unlink()
+        (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(content)
+        draft.replace(file)
+
+
+def _look_inside(api: Any, name: str, image: str, sources: bytes) -> tuple[dict[str, Any], bytes]:
     refusals = []
     for python in ("python", "python3"):
         try:
-            with errand(api, details["Id"], [python, "-B", _DESCRIBE, *_COMPILED], _sources()) as done:
+            with errand(api, image, [python, "-B", _DESCRIBE, *_COMPILED], sources) as done:
                 _, mark, described = done.output.rpartition("\nDESCRIPTION ")
                 if not mark:
                     refusals.append(f"{python} failed: {done.output.strip()[-300:]}")
@@ -51,8 +82,7 @@ def examine(api: Any, name: str, details: dict[str, Any]) -> Image:
                 elif found["lacking"]:
                     refusals.append(f"{python} cannot import {', '.join(found['lacking'])}")
                 else:
-                    kit = b"".join(api.get_archive(done.container, _TOP)[0])
-                    return Image(_system(details, found), _roots_own(kit))
+                    return found, _roots_own(b"".join(api.get_archive(done.container, PACKAGE)[0]))
         except APIError as error:
             if "executable file not found" not in str(error):
                 raise
@@ -78,7 +108,7 @@ def _system(details: dict[str, Any], found: dict[str, Any]) -> System:
 
 def _sources() -> bytes:
     """Folders are open to all, so that an image's user who is not root can compile in them."""
-    files = [path.relative_to(PACKAGE_FOLDER) for path in PACKAGE_FOLDER.rglob("*.py")]
+    files = [path.relative_to(PACKAGE_FOLDER) for path in sorted(PACKAGE_FOLDER.rglob("*.py"))]
     places = {Path(PACKAGE.lstrip("/"), file): PACKAGE_FOLDER / file for file in files if file.parts[0] != "bundled"}
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
@@ -94,10 +124,12 @@ def _sources() -> bytes:
 
 
 def _roots_own(kit: bytes) -> bytes:
+    """The contents of the archive's one folder, for root alone to write."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=io.BytesIO(kit)) as given, tarfile.open(fileobj=archive, mode="w") as tar:
         for entry in given:
-            entry.uid = entry.gid = 0
+            entry.name = entry.name.partition("/")[2] or "."
+            entry.pax_headers, entry.uid, entry.gid = {}, 0, 0
             entry.mode = 0o755 if entry.isdir() else 0o644
             tar.addfile(entry, given.extractfile(entry))
     return archive.getvalue()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -10,34 +11,15 @@ from typing import Any
 
 from docker.errors import APIError
 
-from distlab.agent.netlink import mac_of
-from distlab.agent.places import PACKAGE, kit_command
 from distlab.errors import LabError
-from distlab.runtimes.base import (
-    PACKAGE_FOLDER,
-    SHARED_MEMORY_BYTES,
-    Build,
-    ClusterPlan,
-    NeedsImage,
-    Nodes,
-    Runtime,
-    System,
-    node_addresses,
-)
+from distlab.runtimes.base import Build, ClusterPlan, NeedsImage, Nodes, Runtime, System
 from distlab.runtimes.docker import engine
-from distlab.runtimes.docker.base_image import ensure_base_image
-from distlab.runtimes.docker.errand import command_settings
-from distlab.runtimes.docker.gpus import engine_gpus, gpu_settings, may_have_gpus
+from distlab.runtimes.docker.containers import Abilities, Containers
+from distlab.runtimes.docker.gpus import engine_gpus, may_have_gpus
 from distlab.runtimes.docker.image import Image, examine
-from distlab.runtimes.docker.network import create_network
-from distlab.runtimes.docker.stream import AttachedStream
-from distlab.runtimes.docker.volumes import Volumes
 from distlab.runtimes.nvidia import Gpu
 from distlab.runtimes.scratch import Scratch
 
-# For the agent alone, which shapes the node's own network and traces the caller's processes.
-_CAPABILITIES = ["NET_ADMIN", "SYS_PTRACE"]
-_SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0"}
 # What an engine on another machine says, and what Docker Desktop does.
 _CANNOT_SEE = ("bind source path does not exist", "is not shared from the host")
 
@@ -89,74 +71,23 @@ class DockerRuntime(Runtime):
             return self._gpus[system.image]
 
     def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
+        kit = self._images[plan.system.image].kit if plan.system.image else None
+        abilities = Abilities(overlays=kit is None)
         with _explained():
-            if plan.system.image is None:
+            has_own_root = any("rootless" in option for option in self._info.get("SecurityOptions") or [])
+            while True:
                 try:
-                    return self._start(plan, scratch, overlays=True)
+                    nodes = Containers(self._api, plan, scratch, abilities, kit).start()
                 except APIError as error:
-                    if "overlay" not in str(error):
+                    if abilities.ipv6 and "disable_ipv6" in str(error):
+                        abilities = dataclasses.replace(abilities, ipv6=False)
+                    elif abilities.overlays and "overlay" in str(error):
+                        abilities = dataclasses.replace(abilities, overlays=False)
+                    else:
                         raise
-            return self._start(plan, scratch, overlays=False)
-
-    def _start(self, plan: ClusterPlan, scratch: Scratch, overlays: bool) -> Nodes:
-        api, labels, network = self._api, engine.labels_of(scratch), f"distlab-{scratch.id}"
-
-        def remove() -> None:
-            try:
-                engine.remove_run(api, scratch)
-            except engine.ENGINE_ERRORS as error:
-                raise LabError(f"{engine.explain(error)}; `distlab clean` removes what is left") from None
-            finally:
-                for stream in nodes.streams.values():
-                    stream.close()
-
-        def start_node(node: str) -> None:
-            gpus = dict(zip(plan.nodes, plan.gpus, strict=False)).get(node, ())
-            host_config = api.create_host_config(
-                mounts=[*binds, *volumes.mounts_for(node)],
-                network_mode=network,
-                cap_add=_CAPABILITIES,
-                sysctls=_SYSCTLS,
-                shm_size=SHARED_MEMORY_BYTES,
-                auto_remove=True,
-                log_config={"type": "none"},
-                dns=["127.0.0.53"],
-                **gpu_settings(gpus),
-            )
-            address = nodes.addresses[node]
-            container = api.create_container(
-                image,
-                name=f"{network}-{node}",
-                hostname=node,
-                user="0:0",
-                stdin_open=True,
-                labels=labels,
-                host_config=host_config,
-                mac_address=mac_of(address).hex(":"),
-                networking_config=api.create_networking_config(
-                    {network: api.create_endpoint_config(ipv4_address=address)}
-                ),
-                **command_settings(kit_command(plan.system.python, "distlab.agent.main"), has_gpus=bool(gpus)),
-            )["Id"]
-            if plan.system.image:
-                api.put_archive(container, "/", self._images[image].kit)
-            nodes.streams[node] = AttachedStream(api, container)
-            api.start(container)
-
-        nodes = Nodes({}, {}, remove)
-        try:
-            image = plan.system.image or ensure_base_image(api, plan.system.links)
-            nodes.addresses = node_addresses(create_network(api, network, labels), plan.nodes)
-            nodes.has_own_root = any("rootless" in option for option in self._info.get("SecurityOptions") or [])
-            binds = [] if plan.system.image else _read_only_mounts(plan, scratch)
-            volumes = Volumes(api, plan, scratch, labels, overlays)
-            nodes.unseeded = volumes.unseeded
-            engine.in_parallel(start_node, plan.nodes)
-        except BaseException:
-            with contextlib.suppress(LabError):
-                remove()
-            raise
-        return nodes
+                else:
+                    nodes.has_own_root = has_own_root
+                    return nodes
 
     def remove_leftovers(self) -> list[str]:
         with _explained():
@@ -164,11 +95,3 @@ class DockerRuntime(Runtime):
 
     def close(self) -> None:
         self._api.close()
-
-
-def _read_only_mounts(plan: ClusterPlan, scratch: Scratch) -> list[dict[str, Any]]:
-    # An engine on another machine has a /usr too, but not this folder.
-    proof = scratch.path / "seen"
-    proof.mkdir(exist_ok=True)
-    pairs = [(str(proof), "/.distlab/seen"), (str(PACKAGE_FOLDER), PACKAGE), *plan.system.read_only]
-    return [{"Type": "bind", "Source": source, "Target": path, "ReadOnly": True} for source, path in pairs]

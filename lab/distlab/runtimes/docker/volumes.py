@@ -8,6 +8,11 @@ from distlab.runtimes.base import ClusterPlan, Disk
 from distlab.runtimes.scratch import Scratch
 
 
+def volume_mount(name: str, path: str, labels: dict[str, str]) -> dict[str, Any]:
+    """The engine makes the volume along with the first container that names it."""
+    return {"Type": "volume", "Source": name, "Target": path, "VolumeOptions": {"NoCopy": True, "Labels": labels}}
+
+
 class Volumes:
     def __init__(self, api: Any, plan: ClusterPlan, scratch: Scratch, labels: dict[str, str], overlays: bool) -> None:
         self._api = api
@@ -28,9 +33,8 @@ class Volumes:
         return self._shared + [self._create(disk, node) for disk in self._disks if not disk.shared]
 
     def _create(self, disk: Disk, owner: str) -> dict[str, Any]:
-        """The engine makes the volume along with the first container that names it."""
         name = f"{self._prefix}-{owner}-{self._disks.index(disk)}"
-        options: dict[str, Any] = {"NoCopy": True, "Labels": self._labels}
+        mount = volume_mount(name, disk.path, self._labels)
         if lower := self._lower.get(disk):
             # The work folder ends up root's. As volumes, the layers are the engine's to remove.
             upper, work = (
@@ -38,8 +42,8 @@ class Volumes:
                 for layer in ("upper", "work")
             )
             layers = f"lowerdir={lower},upperdir={upper},workdir={work},redirect_dir=on,volatile"
-            options["DriverConfig"] = {
+            mount["VolumeOptions"]["DriverConfig"] = {
                 "Name": "local",
                 "Options": {"type": "overlay", "device": "overlay", "o": layers},
             }
-        return {"Type": "volume", "Source": name, "Target": disk.path, "VolumeOptions": options}
+        return mount
