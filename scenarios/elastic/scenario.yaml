@@ -11,9 +11,9 @@ jobs:
       nnodes: "1:2"
       max-restarts: 2
       rdzv-backend: c10d
-      # By default torchrun takes 45 s to give up on a node.
-      rdzv-conf: {keep_alive_interval: 1, keep_alive_max_attempt: 4, last_call_timeout: 5}
-    # A fresh store for each attempt. Without it, ranks may dial the addresses of the attempt before.
+      # By default torchrun takes 45 s to give up on a node. Much less than this, and it gives up on a busy one.
+      rdzv-conf: {keep_alive_interval: 2, keep_alive_max_attempt: 3, last_call_timeout: 8}
+    # A fresh store for each attempt. The lab would set this itself, but a real cluster does not.
     env: {TORCH_DISABLE_SHARE_RDZV_TCP_STORE: 1}
 faults:
   - kill: {rank: 3}

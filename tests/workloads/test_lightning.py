@@ -62,3 +62,9 @@ def test_lightning_rounds_whole_batch_sizes_when_it_syncs_them(job):
 def test_telemetry_from_each_nodes_first_rank(job):
     plant(job, "telemetry.py", "not trainer.is_global_zero", "trainer.local_rank != 0")
     assert run(job).only("non-zero-writer", [2]).source == job.line_of("write_text", "telemetry.py")
+
+
+def test_a_trainer_that_is_not_told_of_the_other_node(job):
+    """Started once on each node, as in the scenario. With one device each, no rank has to start cold."""
+    options = {"ranks_per_node": 1, "warm": ["lightning"], "set": {"checks": {}}}
+    assert "world-mismatch" in job.run(job.path, command="python train.py --nodes 1", **options).kinds
