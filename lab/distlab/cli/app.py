@@ -16,7 +16,7 @@ from distlab.errors import LabError, ScenarioError
 COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "init", "list", "schema", "doctor", "clean")
 
 # Those that take a COMMAND of the user's after `--`.
-_TAKING_A_COMMAND = ("run", "compose", "hunt", "shell", "compose", "matrix", "init")
+_TAKING_A_COMMAND = ("run", "hunt", "shell", "compose", "matrix", "init")
 
 
 def build_app(only: str | None = None) -> typer.Typer:
