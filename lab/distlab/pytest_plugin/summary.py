@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from distlab.history.result import Result
-from distlab.report.ci import annotations, job_summary
+from distlab.report import ci
 from distlab.report.text import for_log
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist
@@ -75,7 +75,7 @@ def _write_verdicts(terminal: Any, runs: list[_Run]) -> None:
 
 def _tell_github(terminal: Any, runs: list[_Run]) -> None:
     workspace = Path(os.environ.get("GITHUB_WORKSPACE") or ".")
-    for command in dict.fromkeys(each for run in runs for each in annotations(run.result, run.project, workspace)):
+    for command in dict.fromkeys(each for run in runs for each in ci.annotations(run.result, run.project, workspace)):
         terminal.line(command)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         results: dict[str, Result] = {}
@@ -85,6 +85,6 @@ def _tell_github(terminal: Any, runs: list[_Run]) -> None:
             results[name] = run.result.model_copy(update={"cell": None})
         try:
             with open(path, "a", encoding="utf-8") as summary:
-                summary.write(job_summary(results))
+                summary.write(ci.job_summary(results))
         except OSError as error:
             terminal.line(f"the job summary could not be written to {path}: {error.strerror}", yellow=True)

@@ -32,6 +32,7 @@ class Conductor:
         self._waits: dict[str, tuple[str | None, float, float]] = {}
         """For each process: what it waits in, and when it first and last said so."""
         self._upset_at: float | None = None
+        self._has_released = False
 
     def attach(self, stage: Stage) -> None:
         self._stage, recorder = stage, stage.recorder
@@ -67,7 +68,8 @@ class Conductor:
         def on_data(data: bytes) -> None:
             received.extend(data)
             if received.endswith(b"\n"):
-                outcome = self.outcomes[rank] = Outcome(**json.loads(received))
+                is_late = self._has_released or self._has_lost_rank()
+                outcome = self.outcomes[rank] = Outcome(**json.loads(received) | {"is_late": is_late})
                 self._lingering.append(tunnel)
                 if outcome.kind != "passed" and self._upset_at is None:
                     self._upset_at = self._stage.recorder.now()
@@ -102,6 +104,7 @@ class Conductor:
 
     def _let_ranks_leave(self) -> None:
         if self._lingering and not self._stage.is_paused and self._is_no_use_waiting():
+            self._has_released = True
             while self._lingering:
                 self._lingering.pop().close()
 

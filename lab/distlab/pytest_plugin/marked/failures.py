@@ -23,11 +23,13 @@ _DELIBERATE = (["builtins", "AssertionError"], ["builtins", "Failed"], ["_pytest
 
 def own_failures(outcomes: dict[int, Outcome], history: History, job: str) -> dict[int, Outcome]:
     """The failures, less those of ranks that only lost a peer or were stopped."""
-    victims = {each.actor.rank for each in casualties_of(history, job) if each.cause != "own"}
+    # The lab knows best, but it may have stopped a rank before that could raise.
+    is_victim: dict[int | None, bool] = {rank: outcome.is_late for rank, outcome in outcomes.items()}
+    is_victim |= {each.actor.rank: each.cause != "own" for each in casualties_of(history, job)}
     return {
         rank: outcome
         for rank, outcome in outcomes.items()
-        if outcome.kind == "failed" and (rank not in victims or any(each in outcome.types for each in _DELIBERATE))
+        if outcome.kind == "failed" and (not is_victim[rank] or any(each in outcome.types for each in _DELIBERATE))
     }
 
 

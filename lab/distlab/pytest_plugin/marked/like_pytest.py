@@ -52,7 +52,7 @@ class _RewritingLoader(SourceFileLoader):
 def place_of(skip: BaseException) -> tuple[str, int] | None:
     """The line that pytest would name for a skip."""
     crash = pytest.ExceptionInfo.from_exception(skip)._getreprcrash()
-    return crash and (crash.path, crash.lineno)
+    return (crash.path, crash.lineno) if crash else None
 
 
 class LikePytest:

@@ -60,3 +60,5 @@ class Outcome:
     """A serialised pytest report that holds the traceback."""
     place: tuple[str, int] | None = None
     """The file and the line of a skip."""
+    is_late: bool = False
+    """Set by the lab if another rank had left by then, which may be all that went wrong."""
