@@ -46,7 +46,9 @@ def train(model: nn.Module, steps: int, device: torch.device) -> dict[str, float
     for step in range(steps):
         inputs, targets = (each[rank::world].to(device) for each in make_data(GLOBAL_BATCH, seed=step))
         errors = model(inputs) - targets
-        losses = {"mse": errors.square().mean(), "mae": errors.abs().mean()}
+        # DDP averages the ranks' gradients, so divide by the mean shard's size, in case shards differ.
+        share = GLOBAL_BATCH / world
+        losses = {"mse": errors.square().sum() / share, "mae": errors.abs().sum() / share}
         optimizer.zero_grad()
         losses["mse"].backward()
         optimizer.step()

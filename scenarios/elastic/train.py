@@ -50,7 +50,7 @@ def main() -> None:
 
     for step in range(first_step, STEPS):
         inputs, targets = (each[rank::world] for each in batch_at(step))
-        loss = nn.functional.mse_loss(replicated(inputs), targets)
+        loss = nn.functional.mse_loss(replicated(inputs), targets, reduction="sum") * world / GLOBAL_BATCH
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

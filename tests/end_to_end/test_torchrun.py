@@ -46,6 +46,23 @@ def test_options_are_torchruns_flags_however_they_are_spelled(project):
     assert (facts["ROLE_NAME"], facts["MASTER_PORT"], facts["TORCHELASTIC_RUN_ID"]) == ("trainer", "29600", "mine")
 
 
+@pytest.mark.parametrize(("command", "options"), [("job.py 1", {}), ("job 1", {"module": True})])
+def test_a_script_or_a_module_needs_no_python_before_it(project, command, options):
+    assert run(project, TELL, options, command=command).assert_clean().facts(1)["argv"] == ["1"]
+
+
+def test_options_copied_from_a_command_line_may_name_the_usual_variables(project):
+    options = {"nnodes": "$NNODES", "node_rank": "${NODE_RANK}", "rdzv_endpoint": "$MASTER_ADDR:$PORT"}
+    facts = run(project, TELL, options, env={"PORT": "29700"}).assert_clean().facts(1)
+    assert (facts["MASTER_ADDR"], facts["MASTER_PORT"], facts["GROUP_RANK"]) == ("node0", "29700", "1")
+
+
+def test_a_job_that_torchrun_ran_on_one_node_has_tested_nothing(project):
+    options = {"nnodes": "1:2", "rdzv-conf": {"last_call_timeout": 1}}
+    alone = run(project, TELL, options, ranks_per_node=2, condition="late-node: {seconds: 200}")
+    assert "node0 alone" in alone.unknown()
+
+
 def test_a_flag_that_torchrun_does_not_know_is_named(project):
     finding = run(project, TELL, {"max-restart-count": 1}).only("rank-failed", [])
     assert "max-restart-count" in " ".join([finding.message, *finding.evidence])
@@ -72,6 +89,12 @@ def test_the_c10d_rendezvous_meets_on_node0_and_places_rank_zero_as_planned(proj
     finished = run(project, body, {"rdzv-backend": "c10d"}, conditions=conditions, independent=True).assert_clean()
     assert [node for node, _ in places(finished, 2)] == nodes
     assert [each.node for each in finished.events(Listened) if each.port == 29500] == ["node0"]
+
+
+def test_the_single_process_run_drops_the_options_that_name_other_nodes(project):
+    options = {"nnodes": 2, "rdzv-backend": "c10d", "rdzv-endpoint": "node1:29700"}
+    checks = {"metrics": [{"published": {"output": r"loss (\S+)"}, "equals": "single_process"}]}
+    run(project, "barrier(); print('loss 1.5')", options, checks=checks).assert_clean()
 
 
 def test_each_restart_is_an_attempt_and_a_note(project):

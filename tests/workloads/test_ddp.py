@@ -79,7 +79,7 @@ def test_the_correct_job_survives_conditions_together(project, conditions):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("condition", [condition for group in SURVIVED for condition in group])
+@pytest.mark.parametrize("condition", [*(each for group in SURVIVED for each in group), "slow-disk", "late-node"])
 def test_the_correct_job_survives_each_condition(project_on_each_runtime, condition):
     assert_survived(project_on_each_runtime.run("ddp", warm=True, condition=condition))
 
@@ -92,6 +92,10 @@ def assert_survived(finished):
 def test_every_condition_is_tried():
     tried = {condition.split(":")[0] for group in SURVIVED for condition in group}
     assert tried == set(CONDITIONS)
+
+
+def test_it_learns_the_same_on_ranks_that_do_not_divide_the_batch(project):
+    project.run("ddp", warm=True, nodes=3, ranks_per_node=[2, 1, 2]).assert_clean()
 
 
 def test_it_learns_the_same_on_gpus(project):

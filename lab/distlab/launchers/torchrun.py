@@ -7,12 +7,18 @@ from typing import Any
 
 from distlab.agent.places import kit_command
 from distlab.launchers.base import Launcher, Layout, Start
+from distlab.probe.channel import expand_variables
+
+_COMMAND_FLAGS = ("m", "module", "no-python", "run-path")
 
 
 class TorchrunLauncher(Launcher):
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         self._options = {_flag_name(name): value for name, value in layout.job.options.items() if value is not None}
+        # The lab's shim is what torchrun starts, so it is for the lab to honour the flags about the command.
+        modes = {name for name in _COMMAND_FLAGS if _is_on(self._options.pop(name, None))}
+        self._command = _rank_command(layout.job.argv, modes)
         # torchrun also takes each flag from a variable, which a default on its command line would overrule.
         variables = {name[4:]: value for name, value in layout.job.env.items() if name.startswith("PET_")}
         self._chosen = {_flag_name(name.lower()): value for name, value in variables.items()} | self._options
@@ -24,22 +30,30 @@ class TorchrunLauncher(Launcher):
         layout = self.layout
         # Where the lab forks the rank itself, or cannot trace it, torchrun's child only stands in for it.
         mode = "warm" if layout.is_warm else "exec" if layout.history.run.watched else "cold"
-        shim = [*kit_command(layout.python, "distlab.probe.rank_shim"), mode, *layout.job.argv]
+        shim = [*kit_command(layout.python, "distlab.probe.rank_shim"), mode, *self._command]
         env = {"DISTLAB_OWN_TORCHRUN": "1"}
         if self._is_elastic:
             # A store that outlives an attempt hands the next one the addresses of ranks that are dead.
             env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
         for node_rank, node in enumerate(layout.ranks):
-            flags = _as_flags(self._flags(node_rank, node))
+            variables = self._variables(node_rank, node)
+            flags = [expand_variables(flag, variables) for flag in _as_flags(self._flags(node_rank, node))]
             argv = [layout.python, "-m", "distlab.probe.torchrun", *flags, "--no-python", *shim]
             yield Start(node, argv, {"role": "launcher"}, env, is_command=False)
+
+    def _variables(self, node_rank: int, node: str) -> dict[str, str]:
+        """What `$NAME` may stand for in an option: the names that people's torchrun command lines use."""
+        layout = self.layout
+        numbers = {"NODE_RANK": node_rank, "NNODES": len(layout.ranks), "NPROC_PER_NODE": len(layout.ranks[node])}
+        return {name: str(number) for name, number in numbers.items()} | layout.master | layout.job.env
 
     def _flags(self, node_rank: int, node: str) -> dict[str, Any]:
         defaults = self._defaults(node_rank, node)
         flags = {name: value for name, value in defaults.items() if name not in self._chosen} | self._options
         if "rdzv-conf" in defaults and "rdzv-conf" in self._chosen:
             # Of two values for one setting, torchrun keeps the later.
-            flags["rdzv-conf"] = ",".join(filter(None, map(_spell, (defaults["rdzv-conf"], self._chosen["rdzv-conf"]))))
+            settings = (defaults["rdzv-conf"], self._chosen["rdzv-conf"])
+            flags["rdzv-conf"] = ",".join(filter(None, map(_spell, settings)))
         return flags
 
     def _defaults(self, node_rank: int, node: str) -> dict[str, Any]:
@@ -94,6 +108,14 @@ class TorchrunLauncher(Launcher):
         history, name = self.layout.history, self.layout.name
         has_lost_a_rank = not self._may_restart and any(map(history.has_failed, history.ranks_of(name)))
         return super().is_failing(starts) or has_lost_a_rank
+
+
+def _rank_command(argv: list[str], modes: set[str]) -> list[str]:
+    """Like torchrun, takes a script or a module's name with no `python` before it."""
+    if modes & {"m", "module"}:
+        return ["python", "-m", *argv]
+    is_script = "run-path" in modes or "no-python" not in modes
+    return ["python", *argv] if is_script and argv[0].endswith(".py") else argv
 
 
 def _flag_name(name: str) -> str:

@@ -10,6 +10,8 @@ from distlab.scenario.metrics import Equals, MetricCheck, SingleProcess
 from distlab.scenario.model import Checks, Job, Scenario
 
 _SHAPE_OPTIONS = ("nnodes", "nproc-per-node", "node-rank", "nodes", "ntasks", "ntasks-per-node")
+# They may name a node that the reference does not have.
+_PLACE_OPTIONS = ("rdzv-endpoint", "master-addr", "local-addr")
 
 
 def reference_runs(scenario: Scenario, history: History) -> dict[str, Scenario]:
@@ -69,9 +71,8 @@ def _jobs_needed(scenario: Scenario, publisher: str) -> set[str]:
 
 
 def _on_one_rank(job: Job, names: set[str]) -> Job:
-    options = {
-        name: value for name, value in job.options.items() if name.lstrip("-").replace("_", "-") not in _SHAPE_OPTIONS
-    }
+    dropped = _SHAPE_OPTIONS + _PLACE_OPTIONS
+    options = {name: value for name, value in job.options.items() if name.lstrip("-").replace("_", "-") not in dropped}
     shape = {"nodes": None, "ranks_per_node": 1, "independent": True}
     return job.model_copy(update={**shape, "options": options, "until": _for_one_rank(job.until, names)})
 
