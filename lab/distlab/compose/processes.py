@@ -7,6 +7,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+from distlab.agent.places import kit_command
 from distlab.cluster.connection import Connection
 from distlab.disturb.conditions import Surroundings
 from distlab.errors import ScenarioError
@@ -19,7 +20,11 @@ from distlab.scenario.model import Scenario
 _PYTHON = "python"
 # A rank's own variables, such as $LOCAL_RANK, exist only once torchrun has started it.
 _EXPAND = "import os, sys; a = [*map(os.path.expandvars, sys.argv[1:])]; os.execvp(a[0], a)"
-_ROOT_ADDRESS = r"--initial_peers.*?(?P<INITIAL_PEERS>/ip4/\S+/p2p/\w+)"
+_DHT_ROOT = (
+    "import hivemind, json, sys; dht = hivemind.DHT(**json.loads(sys.argv[1]), start=True); "
+    'print("root at", *dht.get_visible_maddrs()); dht.join()'
+)
+_READY_LINES = {"ray": "Ray runtime started", "hivemind": r"root at (?P<INITIAL_PEERS>\S+)"}
 _NOT_CARRIED = ("DISTLAB_", "SLURM_JOB_USER", "SLURM_JOB_UID", "SLURM_JOB_GID")
 
 
@@ -39,6 +44,9 @@ class Processes:
 
 
 class _NoAgents(Connection):
+    def tell(self, *_: Any, **__: Any) -> None:
+        """Launchers write their helpers into nodes, and these nodes will have none of them."""
+
     def ask_each(self, *_: Any, **__: Any) -> dict[str, Any]:
         return {}
 
@@ -63,14 +71,13 @@ def plan_processes(scenario: Scenario, gpus_per_node: int) -> Processes:
                 env.pop("INITIAL_PEERS", None)
             env |= job.env
             if start.is_command or job.launcher == "torchrun":
-                argv = start.argv if start.is_command else _torchrun(start, job.argv)
+                argv = _unwrapped(start.argv) if start.is_command else _torchrun(start)
                 ready = job.ready and job.ready.model_dump(exclude_none=True)
                 settings = {"after": after + services, "background": job.background, "ready": ready}
                 processes.add(name, start.node, argv, env, **settings)
             else:
-                argv, sign = (
-                    (_ray(start), "Ray runtime started") if job.launcher == "ray" else (start.argv, _ROOT_ADDRESS)
-                )
+                argv = _ray(start) if job.launcher == "ray" else [_PYTHON, "-c", _DHT_ROOT, start.argv[-1]]
+                sign = _READY_LINES[job.launcher]
                 service = f"{name}+{job.launcher}@{start.node}"
                 settings = {"after": after + services[:1], "background": True, "ready": {"output": sign}}
                 processes.add(service, start.node, argv, env, **settings)
@@ -96,8 +103,16 @@ def _layout(scenario: Scenario, name: str, gpus_per_node: int) -> Layout:
     )
 
 
-def _torchrun(start: Start, command: list[str]) -> list[str]:
-    flags = [word for word in start.argv[: start.argv.index("--no-python")] if word.startswith("--")]
+def _unwrapped(argv: list[str]) -> list[str]:
+    """A command less the module of the lab's that would start it."""
+    wrapper = kit_command(_PYTHON, "")
+    return argv[len(wrapper) :] if argv[: len(wrapper) - 1] == wrapper[:-1] else argv
+
+
+def _torchrun(start: Start) -> list[str]:
+    split = start.argv.index("--no-python")
+    flags = [word for word in start.argv[:split] if word.startswith("--")]
+    _mode, *command = _unwrapped(start.argv[split + 1 :])
     expander = [_PYTHON, "-c", _EXPAND] if any("$" in word for word in command) else []
     return [_PYTHON, "-m", "torch.distributed.run", *flags, "--no-python", *expander, *command]
 

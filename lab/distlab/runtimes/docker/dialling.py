@@ -32,6 +32,7 @@ class Dialler:
         self._server.bind(f"{self._folder}/engine")
         self._server.listen(socket.SOMAXCONN)
         self._is_closed = False
+        self._latest: threading.Thread | None = None
         threading.Thread(target=self._serve, name="distlab dialler", daemon=True).start()
 
     def _serve(self) -> None:
@@ -43,10 +44,14 @@ class Dialler:
                     # In a session of its own, it outlives a Ctrl-C, after which the cluster is still to be removed.
                     fd = line.fileno()
                     process = subprocess.Popen(_DIAL, stdin=fd, stdout=fd, stderr=errors, start_new_session=True)
-                threading.Thread(target=process.wait, daemon=True).start()
+                    self._latest = threading.Thread(target=process.wait, daemon=True)
+                    self._latest.start()
                 time.sleep(_PAUSE_S)
 
     def complaint(self) -> str:
+        """The command hangs up first, and then says why."""
+        if self._latest:
+            self._latest.join(10)
         with contextlib.suppress(OSError), open(f"{self._folder}/errors", errors="replace") as errors:
             return " ".join(errors.read().split())[-400:]
         return ""

@@ -7,6 +7,7 @@ to, so it gets only the device files. An image needs the libraries too, which th
 from __future__ import annotations
 
 import dataclasses
+import os
 from typing import Any
 
 from docker.errors import APIError
@@ -25,7 +26,7 @@ def gpu_settings(handles: tuple[str, ...]) -> dict[str, Any]:
     if not handles:
         return {}
     if handles[0].startswith("/"):
-        return {"devices": [f"{path}:{path}:rw" for path in handles]}
+        return {"devices": [f"{path}:/dev/{os.path.basename(path)}:rw" for path in handles]}
     if handles[0].startswith(_CDI):
         return {"device_requests": [DeviceRequest(driver="cdi", device_ids=list(handles))]}
     return {"device_requests": [DeviceRequest(device_ids=list(handles), capabilities=[["gpu", "compute", "utility"]])]}
