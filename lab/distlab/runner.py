@@ -10,6 +10,7 @@ import os
 import secrets
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -133,12 +134,19 @@ class Lab:
                 return interruption.result
 
         folder.scenario_file.write_text(dump_scenario(scenario), encoding="utf-8")
-        batch, was_interrupted = Batch(planned, options.progress), False
+        batch, was_interrupted, began = Batch(planned, options.progress), False, time.monotonic()
         try:
             batch.run(perform, options.at_once)
         except KeyboardInterrupt:
             was_interrupted = True
-        result = finish_matrix(folder, batch.results, len(planned), was_interrupted)
+        from distlab.report.html import write_matrix_report
+
+        result = combine(batch.results, len(planned))
+        result.folder, result.interrupted = str(folder.path), was_interrupted or result.interrupted
+        if options.at_once:
+            result.seconds = round(time.monotonic() - began, 3)
+        folder.write_result(result)
+        write_matrix_report(folder, result)
         if result.interrupted:
             raise Interrupted(result)
         return result
@@ -173,16 +181,6 @@ def _marked_as_in_use(folder: RunFolder) -> Iterator[None]:
             undo.callback(os.close, fd := os.open(folder.path, os.O_RDONLY))
             fcntl.flock(fd, fcntl.LOCK_EX)
         yield
-
-
-def finish_matrix(folder: RunFolder, results: list[Result], planned: int = 0, interrupted: bool = False) -> Result:
-    from distlab.report.html import write_matrix_report
-
-    result = combine(results, planned)
-    result.folder, result.interrupted = str(folder.path), interrupted or result.interrupted
-    folder.write_result(result)
-    write_matrix_report(folder, result)
-    return result
 
 
 class _Run:

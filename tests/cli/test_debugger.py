@@ -89,6 +89,25 @@ def test_ctrl_c_twice_ends_the_run_and_restores_the_terminal(cli):
     assert cli.scratch_folders() == []
 
 
+def test_a_thread_can_stop_and_quit_fails_the_rank(cli):
+    cli.job(
+        """
+        import concurrent.futures
+        def load(number):
+            breakpoint()
+            return number
+        barrier()
+        if RANK == 1:
+            concurrent.futures.ThreadPoolExecutor().submit(load, 21).result()
+        """
+    )
+    terminal = cli.in_terminal("run")
+    terminal.expect(PROMPT)
+    terminal.ask("p number * 2", "42")
+    terminal.ask("quit", r"rank-failed.*BdbQuit")
+    assert terminal.exit_status() == 1
+
+
 def test_with_no_terminal_a_breakpoint_is_a_note(cli):
     cli.job("for _ in range(1000): barrier(); breakpoint()")
     assert "a breakpoint (job.py, in <module>) was passed over" in cli("run", "--out", "run")

@@ -127,6 +127,14 @@ def test_a_terminal_shows_a_row_for_each_rank_and_gets_its_cursor_back(cli):
     assert cli.scratch_folders() == []
 
 
+def test_a_reader_that_leaves_changes_neither_the_status_nor_the_junit_file(cli):
+    cli.job("barrier()")
+    run = cli.start("run", "--junit", "junit.xml", PYTHONUNBUFFERED="")
+    run.stdout.close()
+    assert run.wait() == 0
+    assert ElementTree.parse(cli.path / "junit.xml").getroot().get("tests") == "1"
+
+
 def test_a_run_imports_nothing_that_it_does_not_use(cli):
     cli.job("barrier()")
     command = [sys.executable, "-X", "importtime", "-m", "distlab", "run"]

@@ -46,7 +46,7 @@ LOOK_AROUND = """
         sections: all("section").map(node => node.id), findings: texts(".finding .kind"),
         files: texts("#files tbody tr"), ports: texts("#ports tbody tr"), stacks: texts(".trace .top"),
         dots: ["actual", "expected"].map(name => all(`figure:first-child .${name} circle`).length),
-        painted: ["write", "port", "collective", "error", "fault"].map(kind => painted(kind).length),
+        painted: ["write", "port", "collective", "error", "fault", "wait"].map(kind => painted(kind).length),
     };
     const [x, y] = painted("write")[0];
     pointer("pointermove", x + 1, y);
@@ -76,7 +76,7 @@ def seen(tmp_path_factory):
 
 
 def test_findings_come_first(seen):
-    assert " ".join(seen["sections"]) == "findings checks timeline files ports metrics stacks logs"
+    assert " ".join(seen["sections"]) == "findings checks timeline stacks metrics files ports logs"
     assert seen["findings"] == ["rank-failed", "non-zero-writer", "unknown"]
 
 
@@ -89,7 +89,7 @@ def test_the_timeline_draws_explains_zooms_and_hides(seen):
 
 def test_tables_say_who_did_what(seen):
     assert seen["files"][1].startswith("out/model.pt non-zero-writer node1 rank 2 wrote it")
-    assert seen["ports"][0].startswith("node0:29500 launcher node0 on 0.0.0.0 rank 2 got a refusal ranks 0-3 connected")
+    assert seen["ports"][0].startswith("node0:29500 launcher node0 on all addresses rank 2 got a refusal ranks 0-3")
     assert seen["ports"][1].startswith("node0:41871 bound as 0 rank 1 on 127.0.0.1 train.py:12 rank 0 conn")
     assert seen["stacks"] == ["rank 3 raised ValueError", "ranks 0-2 waiting in barrier"]
 
@@ -166,3 +166,12 @@ def test_lost_events_and_dials_that_never_got_through(tmp_path):
     data = embedded(write_run(tmp_path, run, passed(), {}))
     assert data["files"]["rows"][0]["writers"][0]["who"] == "an unknown process"
     assert [deed["bad"] for deed in data["ports"]["rows"][0]["diallers"]] == [False, False, True]
+
+
+def test_a_process_has_one_stack_that_starts_at_its_program(tmp_path):
+    run = HistoryBuilder()
+    stack = [["<string>", 1, "<module>"], ["/.distlab/lib/distlab/probe/warm/program.py", 9, "run"], ["a.py", 3, "f"]]
+    run.by(1, events.Snapshot, stack=stack, call="barrier")
+    run.by(1, events.Snapshot, stack=stack[::2])
+    (row,) = embedded(write_run(tmp_path, run, passed(), {}))["stacks"]["rows"]
+    assert (row["title"], row["frames"]) == ("waiting in barrier", [["a.py", 3, "f", True]])

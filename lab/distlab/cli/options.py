@@ -88,8 +88,7 @@ class Request:
 
     def load(self) -> Scenario:
         """With neither a scenario nor a command, it is the current folder's scenario.yaml."""
-        has_command = self.command or any("command" in each for each in self.options.get("set", []))
-        source = "." if self.source is None and not has_command and Path("scenario.yaml").is_file() else self.source
+        source = "." if self.source is None and not self.command and Path("scenario.yaml").is_file() else self.source
         return load_scenario(source, Overrides.from_options(command=self.command or None, **self.options))
 
 

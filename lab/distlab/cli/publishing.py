@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,8 +19,18 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 
+@contextlib.contextmanager
+def _reader_may_leave() -> Iterator[None]:
+    """Under `| head`, the exit status must still be the verdict's, and the JUnit file must still be written."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def say(text: str) -> None:
-    print(for_log(text), flush=True)
+    with _reader_may_leave():
+        print(for_log(text), flush=True)
 
 
 def warn(text: str) -> None:
@@ -31,7 +43,8 @@ def exit_status(result: Result) -> int:
 
 def show_verdict(result: Result, console: Console | None) -> None:
     brief = result.model_copy(update={"folder": result.folder and shown(result.folder)})
-    print_verdict(brief, console, reproduce=reproducer(result))
+    with _reader_may_leave():
+        print_verdict(brief, console, reproduce=reproducer(result))
 
 
 def reproducer(result: Result) -> str | None:
@@ -59,7 +72,8 @@ def tell_ci(result: Result, name: str, project: str, junit: Path | None, *, gith
     if is_github:
         workspace = Path(os.environ.get("GITHUB_WORKSPACE") or ".")
         for command in annotations(result, Path(project), workspace):
-            print(command, flush=True)
+            with _reader_may_leave():
+                print(command, flush=True)
     if summary:
         try:
             with open(summary, "a", encoding="utf-8") as file:

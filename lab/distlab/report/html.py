@@ -35,6 +35,7 @@ def write_report(folder: RunFolder, scenario: Scenario, history: History, result
     data = {
         **_verdict(result),
         "title": result.cell or posixpath.basename(scenario.project.rstrip("/")),
+        "reproduce": _replay_command(folder, history) if result.verdict == "fail" else None,
         "startedAt": history.run.started_at,
         "jobs": [_job(name, scenario) for name in scenario.jobs],
         "conditions": [condition.name for condition in scenario.cluster.conditions],
@@ -82,6 +83,10 @@ def _verdict(result: Result) -> dict[str, Any]:
         "notes": [{"kind": note.kind, "message": note.message} for note in result.notes[:MOST_FINDINGS]],
         "moreNotes": len(result.notes[MOST_FINDINGS:]),
     }
+
+
+def _replay_command(folder: RunFolder, history: History) -> str:
+    return shlex.join(["distlab", "replay", history.shorten(str(folder.path))])
 
 
 def _job(name: str, scenario: Scenario) -> dict[str, str]:

@@ -58,9 +58,10 @@ class _Panel(Progress):
         elif isinstance(event, events.JobStarted | events.JobEnded):
             others = [job for job in self._running if job != event.job]
             self._running = [*others, event.job] if isinstance(event, events.JobStarted) else others
-            self._stage = "" if self._running else "checking"
-        elif isinstance(event, events.Identified) and event.role != "launcher":
-            # Whatever the launcher was waiting for has come.
+            is_importing = history.run.warm and not history.of(events.Identified)
+            self._stage = "checking" if not self._running else "importing, for a warm start" if is_importing else ""
+        elif isinstance(event, events.Identified) and event.role != "launcher" and self._running:
+            # Whatever the job was waiting for has come.
             self._stage = ""
         elif news and isinstance(event, events.FaultFired | events.FaultHealed):
             self._screen.say(Text(self._safe(f"[{event.time:5.1f}s] {self._named(news.text)}"), _STYLES["fault"]))

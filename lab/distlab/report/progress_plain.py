@@ -62,6 +62,7 @@ class PlainProgress(Progress):
         self.resume()
         if self._hidden:
             self.stage(f"{counted(self._hidden, 'line')} of output not shown; logs/ has all of it")
+            self._hidden = 0
 
     def stage(self, text: str) -> None:
         self._write([f"[{self._clock() - self._began:5.1f}s] {text}"])

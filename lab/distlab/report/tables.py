@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from distlab.history import events
 from distlab.history.history import History
-from distlab.history.result import Result
+from distlab.history.result import Finding, Result
 from distlab.report.lanes import Lanes
 from distlab.report.text import clip, link_to, printable
 from distlab.report.timeline import CHANGES, dial_failed, file_changes
@@ -51,13 +53,18 @@ def _deeds(
 
 def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
     """A row per file and disk. Those that findings name come first, and then the project's."""
-    blamed = {history.absolute(each.path): each.kind for each in reversed(result.findings) if each.path}
+    blamed = _grouped(result.findings, lambda each: each.path and history.absolute(each.path))
     changes = _grouped(file_changes(history), lambda event: (event.path, history.disk(event.node, event.path)))
     kept = {(event.path, event.disk): event for event in history.of(events.FileKept)}
     roots = [history.run.project, *history.run.shared]
     files = sorted(
         {*changes, *(file for file in kept if "/__pycache__/" not in file[0])},
-        key=lambda file: (file[0] not in blamed, not any(is_within(file[0], root) for root in roots), file),
+        key=lambda file: (
+            file[0] not in blamed,
+            not any(is_within(file[0], root) for root in roots),
+            _in_counting_order(file[0]),
+            file,
+        ),
     )
     rows = []
     for path, disk in files[:MOST_ROWS]:
@@ -66,7 +73,7 @@ def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
             {
                 "path": printable(history.shorten(path)),
                 "disk": disk,
-                "finding": blamed.get(path),
+                "findings": _kinds(blamed.get(path, [])),
                 "writers": _deeds(changes.get((path, disk), []), lanes, _change),
                 "size": end.size if end else None,
                 "link": link_to(end.stored) if end and end.stored else None,
@@ -75,13 +82,22 @@ def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
     return {"rows": rows, "more": len(files) - len(rows)}
 
 
+def _kinds(findings: list[Finding]) -> list[str]:
+    return list(dict.fromkeys(finding.kind for finding in findings))
+
+
+def _in_counting_order(path: str) -> str:
+    """Puts step7.pt before step11.pt."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), path)
+
+
 def _change(event: events.FileChanged) -> str:
     return "moved it away" if event.how == "move" else f"{CHANGES[event.how]} it"
 
 
 def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
     """A row per node and port. Those that findings name come first, and then the fixed ones."""
-    blamed = {each.port: each.kind for each in reversed(result.findings) if each.port}
+    blamed = _grouped(result.findings, lambda each: each.port)
     failed_binds = [event for event in history.of(events.Bound) if event.error]
     holders: list[events.Listened | events.Bound] = [*history.of(events.Listened), *failed_binds]
     listeners = _grouped(holders, lambda event: (event.node, event.port))
@@ -98,7 +114,7 @@ def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
             "node": at[0],
             "port": at[1],
             "fixed": at not in chosen,
-            "finding": blamed.get(at[1]),
+            "findings": _kinds(blamed.get(at[1], [])),
             "listeners": _deeds(listeners.get(at, []), lanes, _listening, lambda e: isinstance(e, events.Bound)),
             "diallers": _deeds(dials.get(at, []), lanes, _outcome, failed),
             "blocked": sorted({f"{event.cause} blocked {event.source}" for event in blocks.get(at, [])}),
@@ -110,7 +126,9 @@ def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
 
 
 def _listening(event: events.Listened | events.Bound) -> str:
-    return f"could not bind: {event.error}" if isinstance(event, events.Bound) else f"on {event.address}"
+    if isinstance(event, events.Bound):
+        return f"could not bind: {event.error}"
+    return "on all addresses" if event.address in ("::", "0.0.0.0") else f"on {event.address}"
 
 
 def _outcome(event: events.Dialled) -> str:
@@ -128,10 +146,15 @@ def stack_groups(history: History, lanes: Lanes) -> dict[str, Any]:
     """Ranks with one stack share an entry: exceptions in order of time, then the rarest waits first."""
 
     def frames_of(stack: events.Stack) -> tuple[tuple[Any, ...], ...]:
-        return tuple(tuple(frame) for frame in stack[-_MOST_FRAMES:])
+        # A warm start leaves the lab's own frames outside the program's.
+        outer = itertools.dropwhile(lambda frame: frame[0] == "<string>" or "/distlab/probe/" in frame[0], stack)
+        return tuple(tuple(frame) for frame in (list(outer) or stack)[-_MOST_FRAMES:])
+
+    # A process can be seen twice, from within and by a signal, and only the first names its call.
+    snapshots = {each.process: each for each in sorted(history.of(events.Snapshot), key=lambda each: bool(each.call))}
 
     raised = _grouped(history.of(events.Raised), lambda e: (e.type, frames_of(e.stack)))
-    waiting = _grouped(history.of(events.Snapshot), lambda e: (e.call, e.handling, frames_of(e.stack)))
+    waiting = _grouped(snapshots.values(), lambda e: (e.call, e.handling, frames_of(e.stack)))
     groups: list[list[Any]] = [*raised.values(), *sorted(waiting.values(), key=len)]
     entries = [
         {

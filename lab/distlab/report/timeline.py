@@ -58,13 +58,18 @@ def timeline(history: History, lanes: Lanes) -> dict[str, Any]:
                 text = texts.setdefault(describe(event), len(texts))
                 flat += (lane, round(event.time * 1e6), text, texts.setdefault(source, len(texts)))
     end = max((event.time for event in history.events), default=0.0)
+    lives = _lives(history, lanes, end)
+    moments = _moments(history)
     return {
+        # Making the nodes can take longer than the job, and would leave most of the picture empty.
+        "start": min([*(life[1] for life in lives), *(each["time"] for each in moments if each["fault"])], default=0.0),
         "end": end,
         "marks": marks,
         "thinned": thinned,
         "texts": [_shown(text) for text in texts],
-        "lives": _lives(history, lanes, end),
-        "moments": _moments(history),
+        "lives": lives,
+        "waits": _waits(history, lanes),
+        "moments": moments,
     }
 
 
@@ -104,6 +109,20 @@ def _lives(history: History, lanes: Lanes, end: float) -> list[list[Any]]:
         text = _shown(f"{how}: {' '.join(process.argv)}" if process.argv else how)
         lives.append([lane, process.started, min(process.ended, end), failed, text])
     return lives
+
+
+def _waits(history: History, lanes: Lanes) -> list[list[Any]]:
+    """`[lane, start, end, text]` for each process that was found waiting, from the last call that it began."""
+    began: dict[str, float] = {}
+    for call in (*history.of(events.Rendezvous), *history.of(events.Joining), *history.of(events.Collective)):
+        began[call.process] = max(call.time, began.get(call.process, 0.0))
+    waits = []
+    for found in history.of(events.Snapshot):
+        if found.call and found.process in began and (lane := lanes.of(found.process)) is not None:
+            source = lanes.source(found.stack)
+            text = _shown(f"waiting in {found.call}" + (f" at {source}" if source else ""))
+            waits.append([lane, min(began[found.process], found.time), found.time, text])
+    return waits
 
 
 def _moments(history: History) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ function tableSection(title, {rows, more}, headings, render, ...after) {
     card, paged(rows, 20, card.querySelector("tbody"), render), after, leftOut(more, "history.jsonl"));
 }
 
-const blame = row => row.finding && [" ", pill("fail", row.finding)];
+const blame = row => row.findings.map(kind => [" ", pill("fail", kind)]);
 
 function filesSection() {
   return tableSection("Files", data.files, ["File", "Disk", "Who wrote it", "Size"], row => el("tr",

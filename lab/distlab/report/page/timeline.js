@@ -7,12 +7,13 @@ const MARKS = {
   write: {label: "Writes", top: 0.18, height: 0.22, width: 4},
   error: {label: "Errors", top: 0.12, height: 0.76, width: 2},
 };
-const AXIS_HEIGHT = 48, RIGHT_MARGIN = 20, REACH = 5;
+const AXIS_HEIGHT = 48, RIGHT_MARGIN = 20, REACH = 5, PIN_RADIUS = 9;
 
 class Timeline {
   constructor() {
     Object.assign(this, data.timeline);
-    this.whole = [0, (this.end || 1) * 1.01];
+    const margin = (this.end - this.start || 1) * 0.015;
+    this.whole = [Math.max(0, this.start - margin), this.end + margin];
     this.view = this.whole;
     this.hiddenKinds = new Set();
     this.selection = null;
@@ -36,8 +37,8 @@ class Timeline {
   timeAt(x) { return this.view[0] + (x - this.gutter) / this.scale; }
 
   zoom(from, to) {
-    const span = Math.min(Math.max(to - from, 1e-4), this.whole[1]);
-    const start = Math.max(0, Math.min(from, this.whole[1] - span));
+    const span = Math.min(Math.max(to - from, 1e-4), this.whole[1] - this.whole[0]);
+    const start = Math.max(this.whole[0], Math.min(from, this.whole[1] - span));
     this.view = [start, start + span];
     this.selection = null;
     this.draw();
@@ -81,7 +82,8 @@ class Timeline {
       el("div", el(`i.swatch.${kind}`), el("span.muted", `${at.toFixed(3)} s `), text, source ? el("code.source", ` ${source}`) : null);
     const near = list => list.filter(each => Math.abs(each.time - time) <= reach * 1.6);
     const moments = near(this.moments).map(each => line(each.time, each.fault ? "fault" : "life", each.text));
-    if (!data.lanes[index]) return [near(this.pins).map(each => line(each.time, "error", each.message)), moments];
+    const pins = this.placedPins().filter(pin => Math.abs(pin.x - x) <= PIN_RADIUS);
+    if (!data.lanes[index]) return [pins.map(each => line(each.time, "error", each.message)), moments];
     const found = [];
     for (const kind of this.kinds().reverse()) {
       const flat = this.marks[kind];
@@ -91,11 +93,13 @@ class Timeline {
         }
       }
     }
-    const life = this.lives.find(([lane, start, end]) => lane === index && start <= time && time <= end + reach);
+    const isHere = ([lane, start, end]) => lane === index && start <= time && time <= end + reach;
+    const life = this.lives.find(isHere), wait = this.waits.find(isHere);
     return [
       el("b", this.label(data.lanes[index]).join(" on ")), moments,
       found.slice(0, 8).sort((a, b) => a[0] - b[0]).map(mark => line(...mark)),
       found.length > 8 && el("div.muted", `and ${found.length - 8} more: zoom in`),
+      wait ? line(wait[1], "life", wait[3]) : null,
       life && !found.length ? line(life[2], "life", life[4]) : null,
     ];
   }
@@ -117,6 +121,7 @@ class Timeline {
     pen.rect(this.gutter - 2, 0, this.width, this.height);
     pen.clip();
     this.drawLives(pen, colour);
+    this.drawWaits(pen, colour, style.fontFamily);
     this.drawMarks(pen, colour);
     this.drawMoments(pen, colour, style.fontFamily);
     if (this.selection) {
@@ -162,6 +167,19 @@ class Timeline {
     }
   }
 
+  drawWaits(pen, colour, family) {
+    pen.font = `11px ${family}`;
+    pen.textAlign = "left";
+    for (const [lane, start, end, text] of this.waits) {
+      const left = Math.max(this.x(start), this.gutter), width = Math.min(this.x(end), this.width) - left;
+      if (width <= 0) continue;
+      pen.fillStyle = colour("wait");
+      pen.fillRect(left, this.y(lane + 0.12), width, this.laneHeight * 0.76);
+      pen.fillStyle = colour("text");
+      if (this.laneHeight >= 14 && pen.measureText(text).width + 16 < width) pen.fillText(text, left + 10, this.y(lane + 0.5));
+    }
+  }
+
   drawMarks(pen, colour) {
     const {scale, gutter, width, view: [from]} = this;
     for (const kind of this.kinds()) {
@@ -190,14 +208,24 @@ class Timeline {
     }
     pen.font = `bold 11px ${family}`;
     pen.textAlign = "center";
-    for (const pin of [...this.pins].reverse()) {
+    for (const pin of this.placedPins()) {
       pen.fillStyle = colour("fail");
       pen.beginPath();
-      pen.arc(this.x(pin.time), 36, 9, 0, 2 * Math.PI);
+      pen.arc(pin.x, 36, PIN_RADIUS, 0, 2 * Math.PI);
       pen.fill();
       pen.fillStyle = colour("card");
-      pen.fillText(pin.index + 1, this.x(pin.time), 36.5);
+      pen.fillText(pin.index + 1, pin.x, 36.5);
     }
+  }
+
+  // One bug often gives several findings at one moment. Their pins line up to the left of it, and hide none.
+  placedPins() {
+    let edge = Infinity;
+    return [...this.pins].sort((a, b) => b.time - a.time || b.index - a.index).map(pin => {
+      const x = this.x(pin.time);
+      if (x <= this.width) edge = Math.min(x, edge - 2 * PIN_RADIUS - 1);
+      return {...pin, x: x <= this.width ? edge : x};
+    });
   }
 }
 

@@ -1,11 +1,13 @@
 // The verdict, its findings, what was checked, and the cells of a matrix.
 function banner() {
   const conditions = (data.conditions ?? []).map(name => `condition ${name}`);
+  const startedAt = data.startedAt && new Date(data.startedAt).toLocaleString("en-GB", {dateStyle: "medium", timeStyle: "short"});
   const headline = data.headline[0].toUpperCase() + data.headline.slice(1);
   return el(`header.banner.${data.verdict}`,
     el("h1", el("span.verdict", data.verdict), " ", el("span", headline)),
-    el("div.chips", [...data.setting, ...conditions, data.startedAt].filter(Boolean).map(fact => el("span.chip", fact))),
-    (data.jobs ?? []).map(job => el("div.job", el("b", job.name), el("span.muted", job.launcher), el("code", job.command))));
+    el("div.chips", [...data.setting, ...conditions, startedAt].filter(Boolean).map(fact => el("span.chip", fact))),
+    (data.jobs ?? []).map(job => el("div.job", el("b", job.name), el("span.muted", job.launcher), el("code", job.command))),
+    data.reproduce ? el("div.job", el("b", "reproduce"), el("code", data.reproduce)) : null);
 }
 
 function findingCard(finding, index) {
