@@ -86,7 +86,11 @@ def _explain(wreck: Wreck) -> Finding:
         is_the_finding = finding.kind == "rank-failed" and casualty is wreck.first
         is_only_a_parent = casualty.cause == "secondary" and casualty.process.role == "starter"
         if casualty.actor.rank is not None and not is_the_finding and not is_only_a_parent:
-            effects.setdefault(casualty.describe(history), []).append(casualty.actor.rank)
+            what = casualty.describe(history)
+            if casualty.cause == "lost-peer" and casualty.raised and casualty is not wreck.first:
+                # Each victim's message names its own socket, and would bury the cause under near copies.
+                what = f"lost a peer and raised {casualty.raised.type}{at(history.source(casualty.raised.stack))}"
+            effects.setdefault(what, []).append(casualty.actor.rank)
     finding.consequences = [f"{name_ranks(ranks)} {what}" for what, ranks in effects.items()][:_MAX_CONSEQUENCES]
     return finding
 
