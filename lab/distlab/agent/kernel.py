@@ -50,6 +50,12 @@ def setns(fd: int, flags: int = 0) -> None:
     checked(libc.setns(fd, flags), "setns")
 
 
+def memory_file(name: str) -> int:
+    """conda's Pythons are built for an old libc, and have no `os.memfd_create`."""
+    close_on_exec = 1
+    return syscall(279 if os.uname().machine == "aarch64" else 319, name.encode(), close_on_exec)
+
+
 def pidfd_open(pid: int) -> int:
     return syscall(_PIDFD_OPEN, pid, 0)
 

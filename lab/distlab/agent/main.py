@@ -113,7 +113,7 @@ class Agent:
 
     def do_run(self, request: wire.Message, data: bytes, reply: Reply) -> None:
         """Runs a helper of the lab's, unwatched and outside the history, and replies with its output."""
-        streams = tuple(os.memfd_create(name) for name in ("in", "out", "err"))
+        streams = tuple(kernel.memory_file(name) for name in ("in", "out", "err"))
         os.pwrite(streams[0], data, 0)
         pid = os.fork()
         if pid == 0:
