@@ -101,6 +101,13 @@ def _why_untested(scenario: Scenario, history: History, job: str) -> list[str]:
         return []
     if history.run.gpus == "none" and (reason := idle_for_want_of_gpu(history, job, independent=settings.independent)):
         return [reason]
+    used = {each.node for each in history.ranks_of(job)}
+    is_undisturbed = not history.of(FaultFired) and not settings.independent
+    if settings.launcher == "torchrun" and is_undisturbed and len(used) == 1 < len(history.planned_ranks(job)):
+        return [
+            f"torchrun ran {job} on {min(used)} alone, so nothing between nodes was tested. Check its `nnodes`, or "
+            "give the other nodes longer to join with `rdzv-conf: {last_call_timeout: N}`"
+        ]
     planned = sum(map(len, history.planned_ranks(job).values()))
     connections = [each for each in history.of(Dialled) if each.outcome == "connected"] + history.of(Joined)
     has_connected = any((actor := history.actor(each)).job == job and actor.role != "launcher" for each in connections)
