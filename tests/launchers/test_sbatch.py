@@ -30,6 +30,7 @@ def test_an_ordinary_script_runs_as_it_is(project_on_each_runtime):
     script = """
         set -euo pipefail
         module purge; module load cuda/12.1
+        eval "$(conda shell.bash hook)"; conda activate training; source activate training
         export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1) GREETING="$1 $GREETING"
         address=$(srun -N1 -n1 -w node1 hostname --ip-address)
         echo "$SLURM_JOB_NAME has $SLURM_NTASKS tasks of $SLURM_CPUS_PER_TASK cores and $SLURM_MEM_PER_NODE MB"
@@ -191,3 +192,24 @@ def test_a_large_job_can_be_shrunk_from_the_command_line(project):
     header = "#SBATCH --nodes=128 --ntasks-per-node=8 --gpus-per-node=8\n"
     script = "echo $SLURM_NNODES $SLURM_NTASKS $SLURM_NTASKS_PER_NODE $SLURM_GPUS_PER_NODE\nsrun python job.py"
     assert shared(submit(project, script, header=header, nodes=2, ranks_per_node=2).assert_clean()) == "2 4 2 2\n"
+
+
+def test_a_script_that_counts_gpus_and_finds_none_is_unknown(project):
+    script = "GPUS=$(nvidia-smi -L | wc -l) srun python job.py"
+    program = "barrier(); assert int(os.environ['GPUS']), 'too few processes'"
+    assert "--gpus simulated" in submit(project, script, program, gpus="none").unknown()
+    submit(project, script, program, gpus="simulated").assert_clean()
+
+
+@pytest.mark.parametrize("condition", ["no-dns", "shuffled-ranks", "late-node: {seconds: 0.5}"])
+def test_the_first_host_has_task_zero_whatever_the_cluster(project, condition):
+    script = "MASTER_ADDR=$(scontrol show hostnames | head -n 1)\nexport MASTER_ADDR\nsrun python job.py"
+    submit(project, script, condition=condition).assert_clean()
+
+
+def test_a_task_that_a_fault_kills_fails_the_job(project):
+    faults = [{"kill": {"rank": 3}, "when": {"output": "step 1"}}]
+    program = "barrier(); print('step 1')\nwhile True: barrier(); time.sleep(0.02)"
+    assert (
+        "fault `kill`" in submit(project, "srun python job.py", program, faults=faults).only("rank-failed", [3]).message
+    )

@@ -16,6 +16,7 @@ from distlab.history.events import (
     ProcessEvent,
     Raised,
     Recorded,
+    Rendezvous,
 )
 from distlab.history.history import History
 from distlab.scenario.patterns import is_within
@@ -79,6 +80,9 @@ def gpu_excuse(history: History, job: str, errors: list[str]) -> str | None:
     if wants:
         sign = sign or _complaint(errors) or _zero_count(history, job, wants, errors)
         sign = sign or _failed_assertion(history, job, wants, errors)
+        if any(want.call == "nvidia-smi" for want in wants) and not _of_job(history, job, Rendezvous):
+            # A script that counts its GPUs this way gets 0, and its launcher fails before the ranks meet.
+            sign = sign or "its script found no nvidia-smi"
     return sign and f"job {job} failed for want of a GPU ({sign}); {_CURE}"
 
 

@@ -15,8 +15,10 @@ from distlab.launchers.base import Launcher, Layout, Start, Wait
 from distlab.launchers.sbatch_output import OutputFiles, Sinks, discard
 from distlab.launchers.slurm_allocation import PROBES, Allocation, as_text
 from distlab.launchers.srun import Step
-from distlab.probe.slurm import task
+from distlab.probe.slurm import frames, task
 from distlab.scenario.sbatch import granted_flags, granted_shape, script_of
+
+_NO_NVIDIA_SMI = re.compile(r"nvidia-smi: (command )?not found")
 
 
 class SbatchLauncher(Launcher):
@@ -84,6 +86,10 @@ class SbatchLauncher(Launcher):
         root = process.lineage()[-1]
         known = [*([self._batch] if self._batch else []), *(each for step in self._steps[::-1] for each in step.tasks)]
         return next((sinks for start, sinks in known if start.process is root), (discard, discard))
+
+    def on_output(self, process: Process, lines: list[str]) -> None:
+        if self.layout.history.run.gpus == "none" and self._files.scribe and any(map(_NO_NVIDIA_SMI.search, lines)):
+            self._files.scribe.send(frames.pack("gpu-wanted:nvidia-smi"))
 
     def on_bytes(self, process: Process, data: bytes, is_error: bool) -> None:
         self._sinks_of(process)[is_error](data)

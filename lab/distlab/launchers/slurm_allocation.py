@@ -18,6 +18,13 @@ from distlab.scenario.sbatch_flags import Flags, count
 FIRST_JOB_ID = 1001
 PROBES = ("distlab.probe.slurm.task",)
 _UNSUPPORTED_PROGRAMS = ("sacct", "salloc", "sbatch", "sbcast", "scancel", "sinfo", "squeue", "srun", "sstat")
+# The job has the caller's Python environment already, so whatever would choose one does nothing.
+_CONDA = """case "$1" in activate | deactivate | init | shell*) exit ;; esac
+PATH=$(echo ":$PATH:" | sed "s|:${0%/*}:|:|g; s|^:||; s|:$||")
+exec "${0##*/}" "$@"
+"""
+_ENVIRONMENT_MANAGERS = dict.fromkeys(("module", "ml", "activate"), ":")
+_ENVIRONMENT_MANAGERS |= dict.fromkeys(("conda", "mamba", "micromamba"), _CONDA)
 # Slurm sets these only if the flag was given.
 _FROM_FLAGS = {
     "account": "SLURM_JOB_ACCOUNT",
@@ -56,7 +63,7 @@ class Allocation:
         """Gives the job those modules of `probe.slurm` as programs, and stand-ins for the rest of Slurm."""
         for node in self.nodes:
             bodies = {name: self._running("unsupported", name) for name in _UNSUPPORTED_PROGRAMS}
-            bodies |= {name: self._running(name) for name in programs} | {"module": ":", "ml": ":"}
+            bodies |= {name: self._running(name) for name in programs} | _ENVIRONMENT_MANAGERS
             if self.is_simulated:
                 bodies["nvidia-smi"] = self._running("nvidia_smi", str(self.layout.gpus[node]))
             for name, body in bodies.items():

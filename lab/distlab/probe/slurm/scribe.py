@@ -11,10 +11,13 @@ _MODES = {"truncate": "wb", "append": "ab"}
 
 
 def main() -> None:
-    """Each frame's label is "truncate:PATH" or "append:PATH"."""
+    """Each frame's label is "truncate:PATH" or "append:PATH", or "gpu-wanted:CALL" for the history."""
     failed: set[str] = set()
     for label, data in frames.receive(channel.open_tunnel("scribe")):
         how, _, path = label.partition(":")
+        if how == "gpu-wanted":
+            channel.send(how, call=path)
+            continue
         try:
             if not data and not os.path.isdir(folder := os.path.dirname(path)):
                 os.makedirs(folder, exist_ok=True)
