@@ -85,6 +85,16 @@ def test_a_job_that_needs_a_peer_has_no_bug_and_keeps_its_shape():
     assert "other shapes" in gaps(outcome)
 
 
+def test_a_check_that_holds_for_one_size_alone_is_no_bug_at_the_others():
+    class CountsTwo(Model):
+        def look(self, trial, purpose):
+            return self.sighting([] if sum(trial.shape) == 2 else [Bug("metric-mismatch")])
+
+    outcome = search(CountsTwo([]))
+    assert {outcome.verdict, *(each.verdict for each in outcome.covered.values())} == {"pass"}
+    assert "2 nodes of 2 ranks: it fails as one rank does" in gaps(outcome)
+
+
 def test_the_history_says_which_conditions_are_tried():
     idle, busy = Model([]), Model([], BUSY)
     assert "port-thief: no rank was seen" in gaps(search(idle))

@@ -213,3 +213,8 @@ def test_a_task_that_a_fault_kills_fails_the_job(project):
     assert (
         "fault `kill`" in submit(project, "srun python job.py", program, faults=faults).only("rank-failed", [3]).message
     )
+
+
+def test_a_flood_of_output_reaches_the_script_whole(project_on_each_runtime):
+    script = "srun sh -c 'seq -f %0100.0f 60000' | wc -l\nsrun -n1 seq 1000000 | head -n 1"
+    assert shared(submit(project_on_each_runtime, script, independent=True).assert_clean()) == "240000\n1\n"

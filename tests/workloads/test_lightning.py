@@ -47,6 +47,13 @@ def test_log_dir_read_on_rank_zero_alone_hangs(job):
     assert finding.source == job.line_of("# alone", "telemetry.py")
 
 
+@pytest.mark.sweep
+def test_the_hang_is_named_among_ranks_that_lightning_starts_itself(job):
+    plant(job, "telemetry.py", "folder = self.folder", "folder = Path(trainer.log_dir)  # alone")
+    finding = job.run(job.path, hang_after=5).only("hang", [0])
+    assert finding.source == job.line_of("# alone", "telemetry.py")
+
+
 def test_a_metric_without_sync_dist_is_rank_zeros_only(job):
     plant(job, "train.py", "batch_size=float(size), sync_dist=True", "batch_size=float(size)")
     finding = run(job).only("metric-mismatch", [0])

@@ -28,6 +28,11 @@ def is_script(process: Process) -> bool:
     return bool(process.identity and process.identity.is_script)
 
 
+def is_scripts_shell(process: Process) -> bool:
+    """Its output may be a copy of every rank's, as after `srun ... | tee`."""
+    return is_script(process) and not is_python(process)
+
+
 def step_of(history: History, process: Process) -> int:
     """0 for the batch script, and for every process of a job that has none."""
     return history.roster.actor(process.id).step

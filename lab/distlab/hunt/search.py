@@ -152,6 +152,9 @@ class Search:
         if sighting.verdict == "unknown":
             self.outcome.not_covered.append((str(trial), sighting.reason))
             return
+        if sighting.findings and self._of_one_rank.issuperset(map(cause_of, sighting.findings)):
+            self.outcome.not_covered.append((str(trial), "it fails as one rank does, for not being the shape given"))
+            return
         self.outcome.covered[trial] = sighting
         for group in group_by_cause(sighting.findings):
             causes = set(map(cause_of, group))

@@ -56,6 +56,8 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
 
 def _load_trials(states: list[File], files: dict[str, File]) -> dict[str, _Trial]:
     """Tune keeps a staging copy of an experiment, so a trial may be seen twice. The newer one counts."""
+    # Loading a trial revives its S3 client, which would ask the cloud's metadata service for credentials.
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     trials = {}
     for state in sorted(states, key=lambda file: os.path.getmtime(file.path)):
         if problem := json_file.parse(state)[1]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import sys
 from typing import Any
 
@@ -72,7 +73,8 @@ def _traceback(outcome: Outcome) -> Any:
 
 def _crash(traceback: Any) -> tuple[str, str]:
     crash = traceback.reprcrash
-    return f"{crash.path}:{crash.lineno}", crash.message.partition("\n")[0]
+    # Addresses differ between ranks that fail alike.
+    return f"{crash.path}:{crash.lineno}", re.sub(r" at 0x[0-9a-f]+", "", " ".join(crash.message.split()))
 
 
 def stand_in(outcome: Outcome) -> BaseException:
