@@ -11,11 +11,14 @@ EXTRAS := $(shell sed -n '/^\[project.optional-dependencies\]/,/^$$/s/^\([a-z]*\
 CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/end_to_end/test_files.py \
 	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py
 
-.PHONY: install lint test test-core test-gpu sweeps gallery soak benchmark
+.PHONY: install programs lint test test-core test-gpu sweeps gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
 install: $(VENV)/.has-all
+
+programs:
+	tests/install-programs
 
 # A scenario installs the extra that has its name, or else torch.
 scenario-%: $(VENV)/.has-$$(or $$(filter $$*,$(EXTRAS)),torch)
@@ -26,7 +29,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: install
+test: install programs
 	$(PYTEST) -n $(JOBS) --dist worksteal $(ARGS)
 
 # What needs no torch, for other Pythons: make test-core PYTHON=python3.13 VENV=.venv-3.13
@@ -36,16 +39,16 @@ test-core: $(VENV)/.has-test
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
-sweeps: install
+sweeps: install programs
 	$(PYTEST) -m sweep --ignore tests/soak $(ARGS)
 
-gallery: install
+gallery: install programs
 	$(PYTEST) scenarios/gallery $(ARGS)
 
-soak: install
+soak: install programs
 	SOAK_COUNT=$(COUNT) $(PYTEST) -m sweep tests/soak $(ARGS)
 
-benchmark: $(VENV)/.has-torch
+benchmark: $(VENV)/.has-torch programs
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/uv:

@@ -66,7 +66,7 @@ services:
 
         PLAN = json.loads(os.environ.pop("DISTLAB_PLAN"))
         NODE, STATE, KIT = socket.gethostname(), Path(PLAN["state"]), PLAN["kit"]
-        children = []
+        children: list[subprocess.Popen[bytes]] = []
 
 
         def mark(name: str, text: str = "") -> None:

@@ -112,5 +112,5 @@ jobs:
       - uses: ./.github/actions/set-up
       - name: Make room for torch and its CUDA libraries
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - run: sudo apt-get update && sudo apt-get install -y debootstrap gdb libfaketime openssh-server strace
+      - uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.target }}

@@ -45,7 +45,12 @@ def test_the_command_hands_over_a_scenario_that_fails_wherever_the_project_goes(
     shape = ["--nodes", "3", "--ranks-per-node", "2", "--condition", "no-dns", "--rank-zero-only", "out"]
     status, output = distlab(project, "hunt", *FLAGS, *shape, "--first", "--out", "found", "--", "python", "job.py")
     assert status == 1, output
-    for expected in ("start   1 node of 1 rank: pass", "confirm 2 nodes of 1 rank, cold", "not covered", "out/model.pt at peers.py"):
+    for expected in (
+        "start   1 node of 1 rank: pass",
+        "confirm 2 nodes of 1 rank, cold",
+        "not covered",
+        "out/model.pt at peers.py",
+    ):
         assert expected in output
     assert "distlab run found/repro/non-zero-writer.scenario.yaml" in output
     (failure,) = json.loads((project.path / "found/hunt.json").read_text())["failures"]

@@ -218,3 +218,9 @@ def test_a_task_that_a_fault_kills_fails_the_job(project):
 def test_a_flood_of_output_reaches_the_script_whole(project_on_each_runtime):
     script = "srun sh -c 'seq -f %0100.0f 60000' | wc -l\nsrun -n1 seq 1000000 | head -n 1"
     assert shared(submit(project_on_each_runtime, script, independent=True).assert_clean()) == "240000\n1\n"
+
+
+def test_a_line_that_the_script_copies_is_not_rank_zeros(project):
+    faults = [{"kill": {"rank": 1}, "when": {"output": "I am 3", "rank": 0}}]
+    run = submit(project, "srun python job.py | tee copy.log", "print('I am', RANK)\nbarrier()", faults=faults)
+    assert "never fired" in run.unknown()

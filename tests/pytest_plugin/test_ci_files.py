@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,10 +35,7 @@ def shell(script, folder, **variables):
 
 
 def test_the_workflows_are_clean_under_actionlint():
-    actionlint = shutil.which("actionlint", path=f"{os.environ['PATH']}:{ROOT}/.tools/bin")
-    if actionlint is None and "CI" not in os.environ:
-        pytest.skip("actionlint is not on PATH; .ci/run installs it")
-    done = subprocess.run([actionlint or "actionlint", *WORKFLOWS], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run([ROOT / ".tools/bin/actionlint", *WORKFLOWS], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 

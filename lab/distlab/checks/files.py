@@ -111,9 +111,10 @@ def _conflict(history: History, job: str, path: str, clashes: list[Change]) -> F
     actors, short = [actor for actor, _ in changes], history.shorten(path)
     source = next(filter(None, (history.source(event.stack) for _, event in reversed(changes))), None)
     verbs = {VERBS[event.how] for _, event in changes}
+    verb = verbs.pop() if len(verbs) == 1 else "changed"
     return Finding(
         kind="write-conflict",
-        message=f"{name_ranks(ranks_of(actors))} each {verbs.pop() if len(verbs) == 1 else 'changed'} {short}{at(source)}",
+        message=f"{name_ranks(ranks_of(actors))} each {verb} {short}{at(source)}",
         job=job,
         ranks=ranks_of(actors),
         nodes=nodes_of(actors),

@@ -77,7 +77,8 @@ def compose_document(scenario: Scenario, setting: Setting) -> dict[str, Any]:
             }
             service["environment"] = service["environment"] | {"NCCL_HOSTID": node}
     # Memory that no container holds is let go, so a second `up` does not find the first one's marks.
-    volumes = {"state": {"driver_opts": {"type": "tmpfs", "device": "tmpfs"}}} | {name: {} for name in disks.volumes}
+    volumes: dict[str, Any] = {"state": {"driver_opts": {"type": "tmpfs", "device": "tmpfs"}}}
+    volumes |= {name: {} for name in disks.volumes}
     networks = {"default": {"internal": True, "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"}}}
     return {"services": services, "networks": networks, "volumes": volumes}
 

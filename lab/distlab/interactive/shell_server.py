@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from distlab.agent import wire
 from distlab.errors import LabError
@@ -149,7 +150,7 @@ class ShellServer:
         variables = job_environment(job.job, variables) | {"TERM": wish["term"], "PS1": f"{node}:$PWD$ "}
         # Here a debugger has a terminal already.
         variables.pop("PYTHONBREAKPOINT", None)
-        request = {"argv": wish["argv"] or _SHELL, "env": variables, "cwd": stage.scenario.project}
+        request: dict[str, Any] = {"argv": wish["argv"] or _SHELL, "env": variables, "cwd": stage.scenario.project}
         stage.connection.tell(node, "terminal", job=_JOB, ticket=ticket, size=wish["size"], **request)
 
     def _on_message(self, node: str, message: wire.Message, data: bytes) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from distlab.checks.steps import is_python, is_script
+from distlab.checks.steps import is_scripts_shell
 from distlab.history.folder import RunFolder
 from distlab.history.roster import Actor, Process, Roster
 
@@ -25,7 +25,7 @@ class Logs:
     def write(self, process: Process, data: bytes) -> None:
         """A process that may yet join a group has its output held aside until its rank is known."""
         owner = next((each for each in process.lineage() if each.identity), process)
-        if is_script(process) and not is_python(process):
+        if is_scripts_shell(process):
             path = self._folder.log_file(Actor(process.job, process.node, "launcher"))
         elif owner.role == "starter" and process.joining is None and process.exit is None:
             name = f"{process.job}.unranked.{process.id.replace(':', '.')}.log"

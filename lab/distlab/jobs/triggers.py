@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from distlab.checks.steps import is_scripts_shell
 from distlab.history.events import Event, FileChanged, JobStarted
 from distlab.history.roster import Process
 from distlab.jobs.recorder import Recorder
@@ -41,6 +42,6 @@ class TriggerWatch:
         is_any_job = trigger.job is None and trigger.rank is None
         if self._due_at is not None or self._pattern is None or not (is_any_job or process.job == self._job):
             return
-        actor = self._recorder.history.roster.actor(process.id)
-        if trigger.rank in (None, actor.rank) and any(map(self._pattern.search, lines)):
+        rank = None if is_scripts_shell(process) else self._recorder.history.roster.actor(process.id).rank
+        if trigger.rank in (None, rank) and any(map(self._pattern.search, lines)):
             self._due_at = self._recorder.now()

@@ -57,7 +57,8 @@ class Step:
             return
         self._request += data
         if len(self._request) >= (size := self._tunnel.request["size"]):
-            call, self._request, self._signals = self._request[:size], None, list(self._request[size:])
+            call, self._signals = self._request[:size], list(self._request[size:])
+            self._request = None
             try:
                 self._begin(marshal.loads(call))
             except BadFlag as error:

@@ -65,7 +65,7 @@ def _become_worker(_: object) -> None:
     os.close(read_end)
     os.close(write_end)
     for stream in (sys.stdout, sys.stderr):
-        stream.write = _without_markers(stream.write)  # type: ignore[assignment]
+        stream.write = _without_markers(stream.write)  # type: ignore[method-assign]
     # Train prints each line twice if it takes Ray's own streams for the job's redirection.
     vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
 

@@ -95,7 +95,7 @@ def _context(build: Build, names: list[str]) -> Iterator[str]:
         path = os.path.join(build.context, relative)
         if path in build.left_out or os.path.basename(path) in (".distlab", "__pycache__") or is_environment(path):
             return
-        if not (is_ignored := matcher.matches(relative)):
+        if not (is_ignored := matcher.matches(relative)):  # type: ignore[arg-type]
             yield relative
         if stat.S_ISDIR(os.lstat(path).st_mode) and (has_exceptions or not is_ignored):
             with contextlib.suppress(*([PermissionError] if is_ignored else [])):

@@ -43,7 +43,7 @@ def connect() -> Any:
     try:
         settings = kwargs_from_env()
         if "base_url" not in settings:
-            settings = ContextAPI.kwargs_from_context(environment=os.environ) | settings  # type: ignore[attr-defined]
+            settings = ContextAPI.kwargs_from_context(environment=os.environ) | settings
         where = settings.get("base_url") or where
         if where.startswith("ssh:") or (settings.get("tls") and not where.startswith("unix:")):
             dialler = Dialler()

@@ -33,7 +33,7 @@ def main() -> None:
         server.bind(SOCKET)
         server.listen(socket.SOMAXCONN)
         for _ in range(int(sys.argv[1])):
-            if 0 in select.select([0, server], [], [])[0]:
+            if 0 in select.select([0, server.fileno()], [], [])[0]:
                 return
             with server.accept()[0] as line:
                 link, (namespace,), _, _ = socket.recv_fds(line, 16, 1)
