@@ -11,7 +11,7 @@ EXTRAS := $(shell sed -n '/^\[project.optional-dependencies\]/,/^$$/s/^\([a-z]*\
 CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/end_to_end/test_files.py \
 	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py
 
-.PHONY: install programs lint test test-core test-gpu sweeps gallery soak benchmark
+.PHONY: install programs lint test test-core test-gpu sweeps hunt-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -40,7 +40,10 @@ test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
 sweeps: install programs
-	$(PYTEST) -m sweep --ignore tests/soak $(ARGS)
+	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/gallery/test_hunt_sweep.py $(ARGS)
+
+hunt-sweep: install programs
+	$(PYTEST) -m sweep tests/gallery/test_hunt_sweep.py $(ARGS)
 
 gallery: install programs
 	$(PYTEST) scenarios/gallery $(ARGS)

@@ -106,7 +106,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [gallery, soak, sweeps]
+        target: [gallery, hunt-sweep, soak, sweeps]
     steps:
       - uses: actions/checkout@v6
       - uses: ./.github/actions/set-up
