@@ -112,7 +112,7 @@ class Stage:
             self._stalls.restart_clock()
         for job in running:
             roots = [start.process for start in job.starts if start.process]
-            if len(roots) == len(job.starts) and self._stalls.stalled_for(job.name, roots) >= max(hang_after, 0.1):
+            if len(roots) == len(job.starts) and self._stalls.stalled_for(job.name, roots, now) >= max(hang_after, 0.1):
                 job.end("stalled")
             else:
                 for node in job.ranks:

@@ -12,6 +12,8 @@ class StallWatch:
         self._history = history
         self._waits: dict[str, tuple[str, float, float]] = {}
         """For each waiting process: its token, and when it was first and last heard."""
+        self._all_waiting_since: dict[str, float] = {}
+        """By job. A rank that ends may just have released the rest, whose old waits then count for nothing."""
 
     def note(self, process: str, token: str | None, now: float) -> None:
         earlier = self._waits.pop(process, None)
@@ -20,18 +22,19 @@ class StallWatch:
 
     def restart_clock(self) -> None:
         self._waits.clear()
+        self._all_waiting_since.clear()
 
-    def stalled_for(self, job: str, roots: list[Process]) -> float:
+    def stalled_for(self, job: str, roots: list[Process], now: float) -> float:
         """How long all have waited at once, by what they said themselves: silence is never taken for waiting."""
         waiting = [self._history.roster.processes[each] for each in self._waits]
         waiting = [process for process in waiting if process.job == job and not process.exit]
-        if not waiting:
-            return 0
-        needed = self._who_must_wait(job, roots, waiting)
+        needed = self._who_must_wait(job, roots, waiting) if waiting else []
         if not needed or not all(process in waiting for process in needed):
+            self._all_waiting_since.pop(job, None)
             return 0
+        since = self._all_waiting_since.setdefault(job, now)
         spans = [self._waits[process.id] for process in needed]
-        return min(last for _, _, last in spans) - max(first for _, first, _ in spans)
+        return min(last for _, _, last in spans) - max(since, *(first for _, first, _ in spans))
 
     def _who_must_wait(self, job: str, roots: list[Process], waiting: list[Process]) -> list[Process]:
         history, roster = self._history, self._history.roster

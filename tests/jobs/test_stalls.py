@@ -1,0 +1,17 @@
+from distlab.history.events import Exited
+from distlab.jobs.stalls import StallWatch
+from support.histories import HistoryBuilder
+
+
+def test_a_wait_for_a_slow_rank_does_not_count_once_that_rank_has_ended():
+    job = HistoryBuilder(nodes=2, ranks_per_node=1)
+    job.join()
+    watch, roots = StallWatch(job.history), [job.history.roster.processes[each] for each in job.launchers.values()]
+    for now in (0, 30):
+        watch.note(job.processes[1], "barrier", now)
+        assert watch.stalled_for("train", roots, now) == 0
+
+    job.by(0, Exited, status=0)
+    assert watch.stalled_for("train", roots, 31) <= 0
+    watch.note(job.processes[1], "barrier", 51)
+    assert watch.stalled_for("train", roots, 52) == 20
