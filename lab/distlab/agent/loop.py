@@ -14,15 +14,19 @@ from distlab.agent import wire
 
 
 class Loop:
-    """Calls back on readable descriptors and timers, and carries messages to the lab."""
+    """Calls back on readable descriptors and timers, and carries messages to and from the lab."""
 
-    def __init__(self, lab_fd: int) -> None:
-        self._lab_fd = lab_fd
+    def __init__(self, from_lab: int, to_lab: int) -> None:
+        self._from_lab, self._to_lab = from_lab, to_lab
         self._poller = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
+        self._inbox = bytearray()
         self._outbox = bytearray()
+        for fd in (from_lab, to_lab):
+            os.set_blocking(fd, False)
+        self.watch(from_lab, self._receive)
 
     def watch(self, fd: int, on_readable: Callable[[], None]) -> None:
         """A callback can come with nothing to read, so the descriptor must not block."""
@@ -49,19 +53,42 @@ class Loop:
         """Blocks while the lab is behind, which slows a flood of output down instead of losing it."""
         while self._outbox:
             try:
-                del self._outbox[: os.write(self._lab_fd, self._outbox)]
+                del self._outbox[: os.write(self._to_lab, self._outbox)]
             except BlockingIOError:
-                select.select([], [self._lab_fd], [])
+                self._wait_for_lab()
             except OSError:
                 os._exit(0)
 
-    def run(self) -> NoReturn:
+    def _wait_for_lab(self) -> None:
+        """The lab may be behind because it is writing to this agent, so that must go on."""
+        waiter = select.poll()
+        waiter.register(self._to_lab, select.POLLOUT)
+        waiter.register(self._from_lab, select.POLLIN | (select.POLLOUT if self._from_lab == self._to_lab else 0))
+        waiter.poll()
+        self._receive()
+
+    def _receive(self) -> None:
+        try:
+            data = os.read(self._from_lab, 1 << 20)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            os._exit(0)
+        self._inbox += data
+
+    def run(self, on_data: Callable[[bytes], None]) -> NoReturn:
+        """`on_data` gets what the lab sends."""
         while True:
             self.flush()
             timeout = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else -1
-            for fd, _ in self._poller.poll(timeout):
+            for fd, _ in self._poller.poll(0 if self._inbox else timeout):
                 if reader := self._readers.get(fd):
                     reader()
+            if data := bytes(self._inbox):
+                self._inbox.clear()
+                on_data(data)
             now = time.monotonic()
             while self._timers and self._timers[0][0] <= now:
                 heapq.heappop(self._timers)[2]()

@@ -207,21 +207,14 @@ class Agent:
 
 
 class _Server:
-    def __init__(self, loop: Loop, fd: int, greeting: wire.Message, templates: list[int]) -> None:
+    def __init__(self, loop: Loop, greeting: wire.Message, templates: list[int]) -> None:
         self._loop = loop
-        self._fd = fd
         self._greeting = greeting
         self._templates = templates
         self._decoder = wire.Decoder()
         self._agent: Agent | None = None
 
-    def on_readable(self) -> None:
-        try:
-            data = os.read(self._fd, 1 << 20)
-        except OSError:
-            data = b""
-        if not data:
-            os._exit(0)
+    def on_data(self, data: bytes) -> None:
         for request, payload in self._decoder.feed(data):
             self._serve(request, payload)
 
@@ -244,10 +237,9 @@ def serve(read_fd: int, write_fd: int, greeting: wire.Message, templates: list[i
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 65536),) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    loop = Loop(write_fd)
+    loop = Loop(read_fd, write_fd)
     try:
-        loop.watch(read_fd, _Server(loop, read_fd, greeting, templates).on_readable)
-        loop.run()
+        loop.run(_Server(loop, greeting, templates).on_data)
     except Exception as error:
         loop.send({"crash": str(error) if isinstance(error, OSError) else traceback.format_exc()})
         loop.flush()

@@ -27,6 +27,7 @@ class Connection:
         self._on_reply: dict[int, Callable[[wire.Message], None]] = {}
         self._write_lock = threading.Lock()
         self._is_closed = False
+        self._deafness: str | None = None
         self.on_message: Callable[[str, wire.Message, bytes], None] = lambda *_: None
         """Must not wait for a reply itself."""
         for node in streams:
@@ -66,7 +67,11 @@ class Connection:
             self._on_reply[serial] = then
         # If the agent has died, its last message or its silence says so better than this error would.
         with self._write_lock, contextlib.suppress(OSError):
-            self._streams[node].write(wire.encode(message, payload))
+            try:
+                if self._deafness is None:
+                    self._streams[node].write(wire.encode(message, payload))
+            except TimeoutError as error:
+                self._deafness = f"the agent of {node} {error}"
 
     def ask(self, node: str, request: str, payload: bytes = b"", /, **fields: Any) -> wire.Message:
         return self.ask_each(request, {node: fields}, payload)[node]
@@ -92,6 +97,8 @@ class Connection:
 
     def pump(self, timeout_s: float) -> bool:
         """Handles the messages that have arrived, waiting so long for the first. Raises if an agent died."""
+        if self._deafness:
+            raise LabError(self._deafness)
         for handled in range(_BATCHES_IN_FLIGHT):
             try:
                 node, batch = self._inbox.get(block=not handled, timeout=timeout_s)

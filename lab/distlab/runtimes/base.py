@@ -86,7 +86,8 @@ class Stream(Protocol):
     def read(self) -> bytes:
         """Blocks for the next bytes. Empty once the agent is gone."""
 
-    def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes) -> None:
+        """Raises TimeoutError if the agent has stopped reading."""
 
     def close(self) -> None: ...
 
