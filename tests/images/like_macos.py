@@ -35,6 +35,7 @@ if __name__ == "__main__":
     for module, pattern in ONLY_LINUX.items():
         for name in filter(re.compile(pattern).fullmatch, dir(module)):
             delattr(module, name)
+    del sys.modules["tempfile"]  # It has noted O_TMPFILE, and loads again without.
     sys.addaudithook(refuse_linux)
     sys.platform = "darwin"
     from distlab.cli import main

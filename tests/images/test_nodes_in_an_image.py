@@ -51,7 +51,9 @@ def test_findings_need_nothing_but_python(docker_project):
 
     expected = ["dump-missing", "metric-mismatch", "non-zero-writer", "port-not-allowed", "write-conflict"]
     assert run.kinds == expected, run
-    assert any(docker_project.line_of('write("metrics') in each.message for each in run.result.findings)
+    sources = {each.kind: each.source for each in run.result.findings}
+    assert sources["non-zero-writer"] == docker_project.line_of("with open(path, mode)", "peers.py")
+    assert sources["port-not-allowed"] == docker_project.line_of("7777")
 
 
 @pytest.mark.parametrize(

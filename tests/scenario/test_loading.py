@@ -81,6 +81,8 @@ REFUSED = [
     (JOB.encode() + b"until: caf\xe9", 4, "save the file as UTF-8"),
     (JOB + "until: 'step ('", 4, "not a regular expression"),
     (JOB + "novelty: 1\nformat: 2", 5, "upgrade"),
+    (JOB + "novelty: 1\nformat: '2'", 5, "upgrade"),
+    (JOB + "format: '1'\nnovelty: 1", 5, "novelty"),
     (JOB + "project: absent", 4, "does not exist"),
     (JOB + "timeout: soon", 4, "a duration such as"),
     (JOB + "timeout: 0", 4, "more than 0"),

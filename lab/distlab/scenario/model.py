@@ -159,6 +159,8 @@ class Scenario(Part):
     def _is_known_format(cls, given: Any) -> Any:
         """Runs first, since a newer format's keys would otherwise be reported as typing errors."""
         version = given.get("format") if isinstance(given, dict) else None
+        if isinstance(version, str) and re.fullmatch(r"[0-9]{1,9}", version):
+            given = given | {"format": (version := int(version))}
         if isinstance(version, int | float) and version > 1:
             raise Problem(f"this is format {version}, and this distlab reads format 1; upgrade it", "format")
         return given
