@@ -87,7 +87,7 @@ def _sample(usage, own_pid, mark):
             status, command = (entry / "status").read_text(), (entry / "cmdline").read_text()
             if int(entry.name) == own_pid:
                 usage.own_mb = max(usage.own_mb, _megabytes(status, "VmHWM"))
-            elif "distlab.agent.main" in command or "namespaces.keeper" in command:
+            elif "runtimes.docker.node" in command or "namespaces.keeper" in command:
                 usage.agent_mb = max(usage.agent_mb, _megabytes(status, "VmHWM"))
             total += _megabytes((entry / "smaps_rollup").read_text(), "Pss:")
     usage.total_mb = max(usage.total_mb, total)

@@ -40,8 +40,12 @@ def sixteen():
 def memory():
     plain, warm = (measure(each, memory=True) for each in (torchrun(16), distlab("namespaces", 16, 1, "--warm")))
     yield Sample("PSS of 16 nodes warm / torchrun 16", warm.total_mb, "MB", plain.total_mb, 0.35)
+
+
+def footprint():
     for runtime in ("namespaces", "docker"):
         usage = measure(distlab(runtime, 2, 2), memory=True)
+        assert usage.own_mb and usage.agent_mb, "the lab's processes were not recognised"
         yield Sample(f"the lab's process, 2x2, {runtime}", usage.own_mb, "MB", None, 150)
         yield Sample(f"an agent, 2x2, {runtime}", usage.agent_mb, "MB", None, 25)
 
@@ -103,4 +107,5 @@ def project():
             yield Sample(f"a project of 200,000 files, 20 GB / a small one, {runtime}", big, "s", small, 1.2)
 
 
-GROUPS = {each.__name__: each for each in (start, sixteen, memory, nodes, watching, gpus, report, scale, project)}
+_GROUPS = (start, sixteen, memory, footprint, nodes, watching, gpus, report, scale, project)
+GROUPS = {each.__name__: each for each in _GROUPS}
