@@ -33,6 +33,8 @@ class Thread:
     def __init__(self, tid: int, process: Process) -> None:
         self.tid = tid
         self.process = process
+        self.is_stopped = False
+        """As far as the tracer has been told."""
         self.steps: Steps | None = None
         self.awaits: Any = None
         self.stack_signals_due = 0
@@ -150,11 +152,14 @@ class Tracer:
         thread = self._threads.get(tid) or self._meet(tid)
         if thread is None:
             ptrace.resume(tid)
-        elif event == ptrace.EVENT_SECCOMP:
+            return
+        thread.is_stopped = True
+        if event == ptrace.EVENT_SECCOMP:
             self._on_trap(thread)
         elif number == _CALL_STOP:
             self._on_call_stop(thread)
         elif event == ptrace.EVENT_STOP and number in _GROUP_STOPS:
+            thread.is_stopped = False
             ptrace.resume(tid, ptrace.LISTEN)
         elif event == ptrace.EVENT_EXEC:
             self._on_exec(thread)
@@ -166,6 +171,10 @@ class Tracer:
             self._on_signal(thread, number)
 
     def _resume(self, thread: Thread, number: int = 0) -> None:
+        # A running thread may stop at any moment, and resuming it then would swallow that stop and its signal.
+        if not thread.is_stopped:
+            return
+        thread.is_stopped = False
         is_stepping = thread.awaits == RESULT or (thread.followers and thread.awaits != STACK)
         ptrace.resume(thread.tid, ptrace.TO_NEXT_CALL if is_stepping else ptrace.CONTINUE, number)
 
