@@ -1,6 +1,7 @@
 """Bugs planted in real `torch.distributed` jobs, and correct jobs that must raise no alarm."""
 
 import pytest
+from distlab.history.events import Collective
 
 JOIN = 'dist.init_process_group("gloo")'
 SPAWNING = """
@@ -134,3 +135,17 @@ def test_data_loader_workers_and_a_sharded_checkpoint_raise_no_finding(project):
 def test_a_job_that_ends_right_after_a_collective_is_not_blamed_for_gloos_abort(project):
     for _ in range(4):
         project.torch_job(f"{JOIN}\ndist.all_reduce(torch.ones(1000))", ranks_per_node=2).assert_clean()
+
+
+@pytest.mark.parametrize("warm_and_cold", ["cold"], indirect=True)
+def test_reading_a_ranks_collectives_imports_nothing_into_it(project):
+    run = project.torch_job(
+        f"""
+        import atexit
+        atexit.register(lambda: tell(new=sorted(name for name in set(sys.modules) - before if "torch" in name)))
+        {JOIN}
+        dist.all_reduce(torch.ones(1))
+        before = set(sys.modules)
+        """
+    )
+    assert run.assert_clean().facts(0) == {"new": []} and run.events(Collective)

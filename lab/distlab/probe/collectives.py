@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from distlab.probe import channel
@@ -40,8 +42,9 @@ class Collectives:
     def _new_calls(self, dump_name: str) -> list[dict[str, Any]]:
         # These are private functions, so a torch without them, or with others, costs only this evidence.
         try:
-            dump = getattr(sys.modules["torch"]._C._distributed_c10d, dump_name)
-            entries = pickle.loads(dump()).get("entries", [])
+            torch = sys.modules["torch"]
+            with _without_lazy_imports(torch):
+                entries = pickle.loads(getattr(torch._C._distributed_c10d, dump_name)()).get("entries", [])
             waiting = [_operation(entry) for entry in entries if not entry.get("retired", True)]
             self.unfinished = self.unfinished or next(iter(waiting), None)
             fresh = [entry for entry in entries if entry["record_id"] > self._reported.get(dump_name, -1)]
@@ -50,6 +53,23 @@ class Collectives:
             return [_describe(entry) for entry in fresh if not entry.get("is_p2p")]
         except Exception:
             return []
+
+
+@contextlib.contextmanager
+def _without_lazy_imports(torch: Any) -> Iterator[None]:
+    """A dump looks for `torch._inductor`, whose import takes longer than a dying rank has."""
+    lazy, dumper = torch.__getattr__, threading.get_ident()
+
+    def look_up(name: str) -> Any:
+        if threading.get_ident() == dumper:
+            raise AttributeError(name)
+        return lazy(name)
+
+    torch.__getattr__ = look_up
+    try:
+        yield
+    finally:
+        torch.__getattr__ = lazy
 
 
 def _operation(entry: dict[str, Any]) -> str:
