@@ -48,7 +48,11 @@ def _report_misses(owner: Any, name: str) -> None:
     def reporting_test(path: Any, *args: Any, **kwargs: Any) -> Any:
         is_there = test(path, *args, **kwargs)
         if not is_there:
-            _on_audit_event("os.listdir", (path,))
+            try:
+                # It may be there as another kind of file, or have been written only since the test.
+                _report_read(path, is_found=os.access(path, os.F_OK) and not test(path, *args, **kwargs))
+            except Exception:
+                return is_there
         return is_there
 
     for attribute in ("__name__", "__qualname__", "__doc__"):
@@ -69,7 +73,7 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
             return
 
 
-def _report_read(name: Any) -> None:
+def _report_read(name: Any, is_found: bool | None = None) -> None:
     if isinstance(name, int):
         return
     path = os.fsdecode("." if name is None else name)
@@ -78,4 +82,5 @@ def _report_read(name: Any) -> None:
     caller = sys._getframe(2)
     if "importlib._bootstrap" not in caller.f_code.co_filename:
         stack = channel.trim_stack(channel.stack_of(caller))
-        channel.send("file-read", path=os.path.abspath(path), found=os.access(path, os.F_OK), stack=stack)
+        is_found = os.access(path, os.F_OK) if is_found is None else is_found
+        channel.send("file-read", path=os.path.abspath(path), found=is_found, stack=stack)

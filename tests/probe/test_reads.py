@@ -1,0 +1,19 @@
+import os
+from types import SimpleNamespace
+
+from distlab.probe import reads
+
+
+def test_a_file_that_appears_just_after_a_test_for_it_was_missed(tmp_path, monkeypatch):
+    sent = []
+    monkeypatch.setattr(reads.channel, "send", lambda _, path, found, stack: sent.append(found))
+
+    def isfile_before_a_peer_writes(path):
+        answer = os.path.isfile(path)
+        path.touch()
+        return answer
+
+    paths = SimpleNamespace(isfile=isfile_before_a_peer_writes, __name__="paths")
+    reads._report_misses(paths, "isfile")
+    assert not paths.isfile(tmp_path / "state.txt") and not paths.isfile(tmp_path)
+    assert sent == [False, True]
