@@ -98,6 +98,12 @@ def test_the_project_is_copy_on_write_and_only_shared_folders_are_shared(project
     assert (run.folder.files / "shared/data/new.txt").read_text() == "data"
 
 
+def test_a_shared_folder_inside_another_is_made_too(project):
+    body = "open(f'runs/today/{RANK}', 'w'), open(f'/mnt/nfs/logs/{RANK}', 'w')\nbarrier()"
+    project.job(body, shared=["runs/today", "/mnt/nfs", "/mnt/nfs/logs"], condition=["shared-disk"]).assert_clean()
+    assert not (project.path / "runs").exists()
+
+
 def test_a_lock_on_a_shared_disk_holds_between_nodes(project):
     run = project.job(
         """

@@ -37,6 +37,14 @@ def prepare(settings: dict[str, Any], user: User) -> None:
             os.chmod(path, 0o555)
 
 
+def make_folder(path: str, user: User) -> None:
+    """Other nodes may be making it too."""
+    if not os.path.lexists(path):
+        make_folder(os.path.dirname(path), user)
+        os.makedirs(path, exist_ok=True)
+        os.chown(path, user[0], user[1])
+
+
 def write_text(path: str, text: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:

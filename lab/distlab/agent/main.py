@@ -60,6 +60,8 @@ class Agent:
         """Gets ready for a run, with its own watchers."""
         if request["watched"]:
             require_tracing()
+        for path in request["folders"]:
+            disk.make_folder(path, self._user)
         self._began_ns = time.time_ns() - 10_000_000
         self._files = FileWatch(self._loop, request)
         self._ports = PortWatch(self._loop, self._processes, request)

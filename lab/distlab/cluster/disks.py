@@ -33,6 +33,12 @@ def mounted_files(scenario: Scenario, home: str) -> list[str]:
     return [path for path in paths if os.path.isfile(path) and not is_within(path, scenario.project)]
 
 
+def inner_folders(scenario: Scenario, home: str, disks: Iterable[Disk]) -> list[str]:
+    """Shared folders that lie on another's disk, and so are made by no mount."""
+    places = {_place(typed, scenario.project, home) for typed in scenario.cluster.shared}
+    return sorted(places - {disk.path for disk in disks})
+
+
 def _place(typed: str, project: str, home: str) -> str:
     """The project's links are there in the nodes too, so a folder behind one belongs where it points."""
     path = absolute(typed, project, home)

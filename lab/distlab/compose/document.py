@@ -11,7 +11,7 @@ from typing import Any
 from ruamel.yaml.scalarstring import LiteralScalarString
 
 from distlab.cluster.caller_system import caller_system
-from distlab.cluster.disks import mounted_files, plan_disks
+from distlab.cluster.disks import inner_folders, mounted_files, plan_disks
 from distlab.compose.processes import plan_processes
 from distlab.jobs.environment import base_environment
 from distlab.runtimes.base import SHARED_MEMORY_BYTES, Build, System
@@ -91,14 +91,18 @@ class _Disks:
         self.plan: dict[str, Any] = {"folders": [_KIT], "private": {}, "shared": {}, "left_out": []}
         disks = plan_disks(scenario, setting.home, setting.run_folders)
         taken = [disk.path for disk in disks] + [path for _, path in system.read_only]
+
+        def place_of(path: str) -> str:
+            return setting.project + path.removeprefix(scenario.project) if is_within(path, scenario.project) else path
+
+        self.plan["folders"] += map(place_of, inner_folders(scenario, setting.home, disks))
         for index, disk in enumerate(disks):
-            is_projects = is_within(disk.path, scenario.project)
-            place = setting.project + disk.path.removeprefix(scenario.project) if is_projects else disk.path
+            place = place_of(disk.path)
             if disk.shared:
                 self.volumes.append(f"shared{len(self.volumes)}")
                 mount = {"type": "volume", "source": self.volumes[-1], "target": place, "volume": {"nocopy": True}}
                 self.mounts.append(mount)
-            elif disk.seed and not is_projects:
+            elif disk.seed and not is_within(disk.path, scenario.project):
                 self._bind(disk.seed, place)
                 continue
             self.plan["folders"].append(place)

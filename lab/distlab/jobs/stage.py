@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from distlab.cluster.cluster import Cluster
+from distlab.cluster.disks import inner_folders
 from distlab.cluster.gpus import Gpus
 from distlab.disturb.conditions import Surroundings
 from distlab.disturb.faults import Faults
@@ -46,7 +47,8 @@ class Stage:
 
     def _prepare_agents(self) -> None:
         run, nodes = self.recorder.history.run, self.cluster.plan.nodes
-        common = {"watched": run.watched, "checked_paths": checked_paths(self.scenario, run)}
+        folders = inner_folders(self.scenario, run.home, self.cluster.plan.disks)
+        common = {"watched": run.watched, "checked_paths": checked_paths(self.scenario, run), "folders": folders}
         asked_at = time.monotonic()
         replies = self.connection.ask_each("begin", {node: common | self.surroundings.watching(node) for node in nodes})
         self.recorder.align_clock(asked_at, replies[nodes[0]]["clock"])
