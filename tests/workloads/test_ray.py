@@ -179,8 +179,12 @@ def test_ray_trains_workers_are_ranks_on_different_nodes(project, gpus):
 @pytest.mark.sweep
 def test_a_train_worker_that_fails_again_after_a_restart(project):
     body = """
+        import os
+
+        model = os.path.abspath("model.txt")
+
         def loop():
-            open("model.txt", "w").write("every worker's")
+            open(model, "w").write("every worker's")
             dist.barrier()
             if ray.train.get_context().get_world_rank() == 1:
                 raise ValueError("bad batch")

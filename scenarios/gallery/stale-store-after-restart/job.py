@@ -13,7 +13,7 @@ if is_restart and os.environ["RANK"] == "0":
     time.sleep(3)
 
 dist.init_process_group("gloo")
-for step in range(3 if is_restart else 1000):
+for step in range(3 if is_restart else 80):
     dist.all_reduce(torch.ones(1))
     print(f"step {step}")
     time.sleep(0.1)

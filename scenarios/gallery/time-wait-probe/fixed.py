@@ -2,10 +2,6 @@ import socket
 
 PORT = 30000
 
-with socket.socket() as probe:
-    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    probe.bind(("", PORT))
-
 # create_server sets SO_REUSEADDR. The side that closes first is the one left in TIME_WAIT.
 with socket.create_server(("", PORT)) as server, socket.create_connection(("127.0.0.1", PORT)) as client:
     with server.accept()[0] as connection:

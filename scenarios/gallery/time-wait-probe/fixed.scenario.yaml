@@ -1,4 +1,4 @@
-# The test of the port sets SO_REUSEADDR, as the listener does.
+# The listener, which sets SO_REUSEADDR, is its own test of the port. A separate one would leave a race.
 cluster:
   nodes: 1
 jobs:

@@ -5,7 +5,7 @@ jobs:
   train:
     launcher: torchrun
     options: {rdzv-backend: c10d}
-    command: python job.py
+    command: python broken.py
 warm: true
 hang_after: 5
 expect: [unreachable]

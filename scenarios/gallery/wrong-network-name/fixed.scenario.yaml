@@ -4,7 +4,6 @@ cluster:
 jobs:
   train:
     launcher: torchrun
-    env: {GLOO_SOCKET_IFNAME: eth1}
-    command: python job.py
+    command: python fixed.py
 warm: true
 hang_after: 5
