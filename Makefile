@@ -34,7 +34,7 @@ test: install programs
 
 # What needs no torch, for other Pythons: make test-core PYTHON=python3.13 VENV=.venv-3.13
 test-core: $(VENV)/.has-test
-	$(PYTEST) -n $(JOBS) $(CORE_TESTS) $(ARGS)
+	$(PYTEST) -n $(JOBS) -W error::pytest.PytestUnraisableExceptionWarning $(CORE_TESTS) $(ARGS)
 
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)

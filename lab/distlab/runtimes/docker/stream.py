@@ -16,8 +16,10 @@ class AttachedStream(SocketStream):
     """Attach before the container starts: the engine closes the agent's input when this connection ends."""
 
     def __init__(self, api: Any, container: str) -> None:
-        self._response = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
-        super().__init__(getattr(self._response, "_sock", self._response))
+        raw = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+        super().__init__(getattr(raw, "_sock", raw))
+        # Python 3.13 complains of a response whose file was closed under it.
+        self._response = getattr(raw, "_response", raw)
         self._buffer = bytearray()
         self._errors = b""
 
