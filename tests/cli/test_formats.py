@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from distlab.history.folder import RunFolder
 from distlab.scenario.loading import load_scenario
+from distlab.scenario.overrides import Overrides
 
 FORMATS = sorted(Path(__file__).parents[1].glob("formats/*"))
 each_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)
@@ -44,7 +45,8 @@ def test_no_stored_event_is_dropped(stored):
 
 @each_format
 def test_a_stored_scenario_means_what_it_did(stored):
-    written, resolved = load_scenario(stored / "project"), load_scenario(stored / "run/scenario.yaml")
+    written = load_scenario(stored / "project")
+    resolved = load_scenario(stored / "run/scenario.yaml", Overrides.from_options(project=written.project))
     for key in ("jobs", "checks", "faults", "matrix", "timeout"):
         assert getattr(written, key) == getattr(resolved, key)
     assert written.cluster.conditions == resolved.cluster.conditions

@@ -87,8 +87,14 @@ class Observer:
             return
         self.collectives.report()
         channel.send("finishing")
-        # A gloo worker that frees its last tensor needs the GIL, and aborts the process if Python has begun
-        # to shut down by then (pytorch/pytorch#190489). So let the workers come to rest first.
+        self.let_workers_rest()
+
+    def let_workers_rest(self) -> None:
+        """A gloo worker that frees its last tensor needs the GIL, and is late for it when nodes share cores.
+
+        It then aborts a Python that is shutting down (pytorch/pytorch#190489), or deadlocks with a thread that
+        holds the GIL as it frees the group.
+        """
         quiet_looks = 0
         for _ in range(200):
             time.sleep(0.005)

@@ -99,6 +99,7 @@ def _around_new_group(original: Any) -> Any:
 def _around_destroy(original: Any) -> Any:
     def destroy_process_group(*args: Any, **kwargs: Any) -> Any:
         _observer().collectives.report()
+        _observer().let_workers_rest()
         return original(*args, **kwargs)
 
     return destroy_process_group
