@@ -46,6 +46,12 @@ def test_each_other_workload_passes(project, busy_cores, name, turn):
     project.run(name, seed=turn).assert_passed()
 
 
+@turns()
+def test_a_job_that_frees_its_group_right_after_a_collective_ends(project, turn):
+    """gloo deadlocks there in some runs, unless its workers have come to rest."""
+    project.run("slurm", seed=turn, timeout=120).assert_passed()
+
+
 def test_each_planted_bug_is_found(busy_cores):
     planted = [f"tests/end_to_end/test_{name}.py" for name in ("files", "ports", "failures", "torch", "hangs")]
     assert subprocess.run([sys.executable, "-m", "pytest", "-q", *planted], cwd=ROOT).returncode == 0
