@@ -1,10 +1,8 @@
 """Every bundled workload passes as it is shipped."""
 
-from pathlib import Path
-
 import pytest
+from support.workloads import SCENARIOS
 
-SCENARIOS = Path(__file__).parents[2] / "scenarios"
 WORKLOADS = sorted(path.parent.name for path in SCENARIOS.glob("*/scenario.yaml"))
 WITH_FAULTS = ("elastic", "partition")
 

@@ -101,10 +101,13 @@ def _in_the_worker(history: History, driver: Casualty) -> Casualty:
         is_quoted = event.time <= driver.time and event.type in text and event.message[:200] in text
         if is_quoted and process.job == driver.actor.job and process.is_pooled:
             worker = Casualty(process, history.actor(event), event.time, "own", event)
-            is_victim = worker.says(_LOST_PEER) and not worker.says(_PORT_TAKEN)
-            originals.append(replace(worker, cause="lost-peer") if is_victim else worker)
+            originals.append(replace(worker, cause=_cause_by_its_errors(worker)))
     # Earlier ones were retried or handled.
     return max(originals, key=lambda each: (each.cause == "own", each.time), default=driver)
+
+
+def _cause_by_its_errors(casualty: Casualty) -> str:
+    return "lost-peer" if casualty.says(_LOST_PEER) and not casualty.says(_PORT_TAKEN) else "own"
 
 
 def _examine(history: History, process: Process, failed: list[Process]) -> Casualty:
@@ -121,7 +124,7 @@ def _examine(history: History, process: Process, failed: list[Process]) -> Casua
     if is_signalled or (below and not (process.joining and process.raised)):
         cause = "secondary"
     else:
-        cause = "lost-peer" if casualty.says(_LOST_PEER) and not casualty.says(_PORT_TAKEN) else "own"
+        cause = _cause_by_its_errors(casualty)
     return Casualty(process, actor, casualty.time, cause, raised)
 
 

@@ -37,6 +37,11 @@ class System:
     faketime: str | None = None
     """Where an image has libfaketime, if it does."""
 
+    @property
+    def agent_variables(self) -> dict[str, str]:
+        """The one variable that the lab's own processes get, since some Pythons do not start without it."""
+        return {name: value for name, value in self.variables if name == "LD_LIBRARY_PATH"}
+
 
 @dataclass(frozen=True)
 class Build:

@@ -94,10 +94,7 @@ class Containers:
         )
         argv = [*kit_command(self._plan.system.python, f"{__package__}.{module}"), *arguments]
         settings = command_settings(argv, has_gpus=bool(gpus))
-        # Some Pythons do not start without it.
-        settings["environment"] |= {
-            key: value for key, value in self._plan.system.variables if key == "LD_LIBRARY_PATH"
-        }
+        settings["environment"] |= self._plan.system.agent_variables
         created = self._api.create_container(
             self._image,
             name=f"{self._prefix}-{name}",

@@ -66,7 +66,7 @@ class NamespacesRuntime(Runtime):
         if self._keeper is None or self._keeper[0].poll() is not None:
             ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             command = kit_command(system.python, "distlab.runtimes.namespaces.keeper", str(PACKAGE_FOLDER.parent))
-            env = {name: value for name, value in system.variables if name == "LD_LIBRARY_PATH"}
+            env = system.agent_variables
             with theirs:
                 # No other variable of the caller's may be in the memory of what becomes the nodes' process 1.
                 # In a session of its own, Ctrl-C reaches only the lab, which then takes things down in order.
