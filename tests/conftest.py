@@ -1,12 +1,28 @@
+from pathlib import Path
+
 import pytest
 from distlab.runner import Lab
 from hypothesis import settings
+from support import stored_histories
 from support.jobs import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 RUNTIMES = ("docker", "namespaces")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--set-histories-aside", type=Path, metavar="DIR", help="for `make histories`")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    outcome = yield
+    if (drafts := item.config.getoption("set_histories_aside")) and (tmp_path := item.funcargs.get("tmp_path")):
+        runs = [file.parent for file in tmp_path.glob("run*/result.json")]
+        stored_histories.set_aside(item.nodeid, runs, tmp_path, drafts)
+    return outcome
 
 
 @pytest.fixture(scope="session")
