@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from distlab.runner import Lab
+from distlab.lab.runner import Lab
 from hypothesis import settings
 from support import stored_histories
 from support.jobs import Project

@@ -5,11 +5,11 @@ import sys
 import threading
 
 import pytest
-from distlab import capacity
-from distlab.admission import admit, require_memory
-from distlab.errors import LabError, ScenarioError
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.overrides import Overrides
+from distlab.base.errors import LabError, ScenarioError
+from distlab.lab import capacity
+from distlab.lab.admission import admit, require_memory
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 
 PATIENCE_S = 60
 GIB = 2**30
@@ -103,8 +103,8 @@ def test_a_run_that_will_be_refused_does_not_wait_first(monkeypatch):
 def admitted_process():
     program = """if True:
         import sys
-        from distlab.admission import admit
-        from distlab.scenario.loading import load_scenario
+        from distlab.lab.admission import admit
+        from distlab.scenario.loading.loader import load_scenario
 
         with admit(load_scenario({"jobs": {"main": {"command": "true"}}}), print):
             print("admitted")

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 from distlab.cluster.node_settings import Wiring
-from distlab.cluster.supply import Supply
+from distlab.cluster.pool import ClusterPool
 from distlab.runtimes.docker import engine
 from distlab.runtimes.docker.base_image import ensure_base_image
-from distlab.scenario.loading import load_scenario
+from distlab.scenario.loading.loader import load_scenario
 from support.images import compose_program
 
 
@@ -22,11 +22,11 @@ def measure_lab(runtime: str, nodes: int) -> float:
         cluster = {"nodes": nodes, "gpus": "none"}
         scenario = load_scenario({"project": project, "cluster": cluster, "jobs": {"idle": {"command": "true"}}})
         began = time.perf_counter()
-        supply = Supply()
+        pool = ClusterPool()
         try:
-            supply.acquire(scenario, runtime, Wiring(), [], "")[0].close()
+            pool.acquire(scenario, runtime, Wiring(), [], "")[0].close()
         finally:
-            supply.close()
+            pool.close()
         return time.perf_counter() - began
 
 

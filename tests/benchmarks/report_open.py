@@ -6,7 +6,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from distlab.history.events import Dialled
+from distlab.protocol.events import Dialled
 from support.histories import HistoryBuilder
 from support.reports import evaluate, failed, write_run, writer_finding
 

@@ -1,6 +1,6 @@
 import pytest
-from distlab.checks.gpus import gpu_excuse, idle_for_want_of_gpu
-from distlab.history import events
+from distlab.checks.failure.missing_gpu import gpu_excuse, idle_for_want_of_gpu
+from distlab.protocol import events
 from support.forked_ranks import case_names, run_cases
 from support.histories import HistoryBuilder, stack
 

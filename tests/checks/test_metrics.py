@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 from distlab.checks.metrics import check_metrics
-from distlab.history import events
+from distlab.protocol import events
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.metrics import MetricRun, passes

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from distlab.scenario.metrics import MetricCheck
+from distlab.scenario.model.metrics import MetricCheck
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 

@@ -1,10 +1,10 @@
 """What must hold of the checks for any history."""
 
 from distlab.checks.judging import judge
-from distlab.history import events
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS
-from distlab.scenario.model import Scenario
+from distlab.protocol import events
+from distlab.scenario.model.scenario import Scenario
 from hypothesis import given
 from hypothesis import strategies as st
 from support.histories import PROJECT, HistoryBuilder, stack

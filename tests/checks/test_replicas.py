@@ -1,6 +1,6 @@
 import pytest
-from distlab.checks.replicas import check_replicas
-from distlab.history import events
+from distlab.checks.training.replicas import check_replicas
+from distlab.protocol import events
 from support.forked_ranks import PROGRAMS, case_names, run_cases
 from support.histories import HistoryBuilder
 

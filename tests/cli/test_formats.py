@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from distlab.history.folder import RunFolder
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 
 FORMATS = sorted(Path(__file__).parents[1].glob("formats/*"))
 each_format = pytest.mark.parametrize("stored", FORMATS, ids=lambda folder: folder.name)

@@ -140,5 +140,5 @@ def test_a_run_imports_nothing_that_it_does_not_use(cli):
     command = [sys.executable, "-X", "importtime", "-m", "distlab", "run"]
     done = subprocess.run(command, cwd=cli.path, env=cli.environ, capture_output=True, text=True, check=True)
     imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
-    assert "distlab.runner" in imported
+    assert "distlab.lab.runner" in imported
     assert not imported & {"torch", "docker", "pytest", "rich.console", "distlab.cli.hunt", "distlab.report.ci"}

@@ -5,8 +5,8 @@ import jsonschema
 import pytest
 from distlab.cli.app import COMMANDS
 from distlab.cli.extras import describe
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 from ruamel.yaml import YAML
 
 

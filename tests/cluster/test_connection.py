@@ -1,8 +1,8 @@
 import socket
 
 import pytest
+from distlab.base.errors import LabError
 from distlab.cluster.connection import Connection
-from distlab.errors import LabError
 from distlab.runtimes import sockets
 
 

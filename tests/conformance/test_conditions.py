@@ -1,9 +1,9 @@
 """Each condition's effect, seen from inside the nodes on both runtimes."""
 
 import pytest
-from distlab.disturb import conditions
-from distlab.errors import ScenarioError
-from distlab.history.events import Identified
+from distlab.base.errors import ScenarioError
+from distlab.cluster import conditions
+from distlab.protocol.events import Identified
 
 REACHES = """
 def reaches(host, port, patience=1.0):

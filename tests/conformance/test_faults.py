@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from distlab.errors import ScenarioError
-from distlab.history.events import FaultFired, FaultHealed
+from distlab.base.errors import ScenarioError
+from distlab.protocol.events import FaultFired, FaultHealed
 
 # A fault starts a moment after its trigger, so jobs watch for its effect instead of timing it.
 WATCHING = """

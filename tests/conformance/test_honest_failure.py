@@ -8,8 +8,8 @@ import sys
 
 import docker
 import pytest
-from distlab.history.events import Spawned
-from distlab.jobs import recorder
+from distlab.execution import recorder
+from distlab.protocol.events import Spawned
 from support.labs import LabProcess
 
 WAITING = "write('out/model.pt')\nbarrier()\nprint('running')\ntime.sleep(600)"

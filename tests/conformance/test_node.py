@@ -6,7 +6,7 @@ import sys
 import threading
 
 import pytest
-from distlab.history.events import Dialled
+from distlab.protocol.events import Dialled
 
 POWERS_OVER_THE_NODE = 1 << 12 | 1 << 13 | 1 << 19 | 1 << 21  # NET_ADMIN, NET_RAW, SYS_PTRACE, SYS_ADMIN
 

@@ -5,7 +5,7 @@ import venv
 
 import pytest
 from distlab.checks.judging import judge
-from distlab.scenario.loading import load_scenario
+from distlab.scenario.loading.loader import load_scenario
 from support.jobs import PLAIN
 
 # Ten samples do not divide among four ranks. `gather` hands every rank the values of all.

@@ -1,7 +1,7 @@
 """Bugs planted in real `torch.distributed` jobs, and correct jobs that must raise no alarm."""
 
 import pytest
-from distlab.history.events import Collective
+from distlab.protocol.events import Collective
 
 JOIN = 'dist.init_process_group("gloo")'
 SPAWNING = """

@@ -1,7 +1,7 @@
 """The torchrun launcher. Its ranks meet over plain sockets, and torchrun itself is forked warm."""
 
 import pytest
-from distlab.history.events import Listened
+from distlab.protocol.events import Listened
 
 TELL = """
     barrier()

@@ -38,7 +38,7 @@ dist.barrier()
 
 @pytest.fixture(scope="module", params=["docker", "namespaces"])
 def cold_and_warm_runs(request, shared_lab, tmp_path_factory):
-    project = Project(shared_lab, tmp_path_factory.mktemp("likeness"), request.param)
+    project = Project(shared_lab, tmp_path_factory.mktemp("guard"), request.param)
     project.write("scratch/keep", "")
     env = ["SETTING=on", "OMP_NUM_THREADS=2", f"TMPDIR={project.path}/scratch"]
     options = {"command": "python job.py --name 'a b'", "env": env}

@@ -2,9 +2,9 @@
 
 import pytest
 from distlab.hunt.hunting import HuntOptions, hunt
-from distlab.runner import RunOptions
-from distlab.scenario.document import document_of
-from distlab.scenario.loading import load_scenario
+from distlab.lab.runner import RunOptions
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.model.document import document_of
 from support.gallery import ROWS, load_row
 
 pytestmark = pytest.mark.sweep

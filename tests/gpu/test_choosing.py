@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from distlab.runner import Lab
+from distlab.lab.runner import Lab
 from distlab.runtimes import nvidia
 from support.engines import remote_engine
 from support.images import python_image

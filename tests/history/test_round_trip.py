@@ -4,8 +4,8 @@ import dataclasses
 import json
 import typing
 
-from distlab.history import events
 from distlab.history.folder import RunFolder
+from distlab.protocol import events
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 from distlab.hunt.hunting import HuntOptions, hunt
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 from support.jobs import PEERS, PLAIN
 
 FLAGS = ["--launcher", "env", "--cold", "--runtime", "namespaces"]

@@ -7,7 +7,7 @@ from distlab.hunt.plan import Scope
 from distlab.hunt.search import Search
 from distlab.hunt.space import Space
 from distlab.hunt.trial import Leads, Sighting
-from distlab.scenario.resolving import resolve
+from distlab.scenario.model.resolving import resolve
 from hypothesis import given, settings, strategies
 from support.hunts import Bug, Model
 

@@ -1,5 +1,5 @@
 import pytest
-from distlab.runner import Lab
+from distlab.lab.runner import Lab
 from support.engines import remote_engine
 from support.jobs import Project
 

@@ -2,12 +2,12 @@ import os
 import secrets
 
 import pytest
+from distlab.base.errors import LabError
 from distlab.cluster.images import image_source
-from distlab.errors import LabError
 from distlab.runtimes.docker import engine
 from distlab.runtimes.docker.building import find_or_build
 from distlab.runtimes.docker.dockerfile import base_images, copied_names
-from distlab.scenario.loading import load_scenario
+from distlab.scenario.loading.loader import load_scenario
 from support.images import python_image
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from distlab.compose.bundled import bundled_files
-from distlab.scenario.bundled import bundled_folder
+from distlab.scenario.loading.bundled import bundled_folder
 from ruamel.yaml import YAML
 from support.images import compose_program, python_image, torch_image
 from support.jobs import PEERS, PLAIN

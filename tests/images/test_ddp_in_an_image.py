@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from distlab.scenario.bundled import bundled_folder
+from distlab.scenario.loading.bundled import bundled_folder
 from support.engines import lose_callers_files
 from support.images import python_image, torch_image
 

@@ -4,7 +4,7 @@ import os
 import socket
 
 import pytest
-from distlab.runner import Lab
+from distlab.lab.runner import Lab
 from support.images import image_without_python, python_image
 from support.jobs import Project
 

@@ -1,5 +1,5 @@
-from distlab.history.events import Exited
-from distlab.jobs.stalls import StallWatch
+from distlab.execution.stalls import StallWatch
+from distlab.protocol.events import Exited
 from support.histories import HistoryBuilder
 
 

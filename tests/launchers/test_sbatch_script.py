@@ -1,13 +1,13 @@
 """What is read from a batch script before any cluster starts."""
 
 import pytest
-from distlab.errors import ScenarioError
-from distlab.launchers.sbatch_output import file_name
-from distlab.launchers.srun_placement import bound_gpus, place_tasks
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.overrides import Overrides
-from distlab.scenario.sbatch import gpus_by_node, script_of
-from distlab.scenario.sbatch_flags import BadFlag, parse_flags
+from distlab.base.errors import ScenarioError
+from distlab.launchers.slurm.flags import BadFlag, parse_flags
+from distlab.launchers.slurm.output_files import file_name
+from distlab.launchers.slurm.placement import bound_gpus, place_tasks
+from distlab.launchers.slurm.shape import gpus_by_node, script_of
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 
 CLEAN = '#!/bin/bash\n#SBATCH --nodes=3\n#SBATCH -J "my job" # a comment\n#SBATCH --gres=gpu:2\nsrun torchrun a.py\n'
 

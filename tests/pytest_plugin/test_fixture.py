@@ -3,7 +3,7 @@ from support.sessions import plain_job, run_once
 
 SOURCE = """
 import pytest
-from distlab.errors import ScenarioError
+from distlab.base.errors import ScenarioError
 
 JOB = {"launcher": "env", "command": "python job.py"}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import distlab
 import pytest
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 from distlab.readers import output
 from support.metrics import MetricRun, points
 

@@ -1,7 +1,7 @@
 import pytest
 from distlab.checks.metrics import check_metrics
 from distlab.readers.reference import reference_runs
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 from support.metrics import MetricRun, passes
 
 

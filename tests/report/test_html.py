@@ -1,12 +1,12 @@
 import math
 
 import pytest
-from distlab.history import events
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import Comparison, Result
-from distlab.report.html import MOST_POINTS, write_matrix_report, write_report
-from distlab.report.logs import BYTES_IN_ALL
+from distlab.protocol import events
+from distlab.report.html.logs import BYTES_IN_ALL
+from distlab.report.html.writer import MOST_POINTS, write_matrix_report, write_report
 from support.histories import HistoryBuilder
 from support.reports import (
     HOSTILE,

@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import pytest
-from distlab.history import events
-from distlab.report.progress import make_progress
-from distlab.report.progress_plain import BURST_LINES, LINES_PER_RANK, LINES_PER_RUN, PlainProgress
+from distlab.protocol import events
+from distlab.report.terminal.plain import BURST_LINES, LINES_PER_RANK, LINES_PER_RUN, PlainProgress
+from distlab.report.terminal.progress import make_progress
 from rich.console import Console
 from support.histories import HistoryBuilder
 from support.reports import HOSTILE, HOSTILE_SHOWN
@@ -126,5 +126,5 @@ def test_the_table_folds_for_many_ranks_or_a_short_terminal(ranks, height):
 
 
 def test_silent_progress_and_the_page_need_no_rich():
-    code = "import sys, distlab.report.progress_base, distlab.report.html; sys.exit('rich' in sys.modules)"
+    code = "import sys, distlab.history.progress, distlab.report.html.writer; sys.exit('rich' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

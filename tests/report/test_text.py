@@ -1,5 +1,6 @@
 import pytest
-from distlab.report.text import for_log, link_to, output_line, printable, spans
+from distlab.base.words import spans
+from distlab.report.text import for_log, link_to, output_line, printable
 
 
 def test_no_control_or_surrogate_survives():

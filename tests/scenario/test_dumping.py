@@ -1,11 +1,11 @@
 from contextlib import suppress
 
-from distlab.errors import ScenarioError
+from distlab.base.errors import ScenarioError
 from distlab.history.result import FINDING_KINDS
-from distlab.scenario.conditions import CONDITIONS
-from distlab.scenario.dumping import dump_scenario
-from distlab.scenario.loading import load_scenario, load_stored
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.dumping import dump_scenario
+from distlab.scenario.loading.loader import load_scenario, load_stored
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.conditions import CONDITIONS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

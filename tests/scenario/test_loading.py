@@ -1,11 +1,13 @@
 from pathlib import Path
 
 import pytest
-from distlab.errors import ScenarioError
-from distlab.scenario import bundled, limits, loading
-from distlab.scenario.dumping import dump_scenario
-from distlab.scenario.loading import find_scenario, load_scenario, load_stored
-from distlab.scenario.overrides import Overrides
+from distlab.base.errors import ScenarioError
+from distlab.scenario.loading import bundled
+from distlab.scenario.loading import loader as loading
+from distlab.scenario.loading.dumping import dump_scenario
+from distlab.scenario.loading.loader import find_scenario, load_scenario, load_stored
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model import limits
 
 JOB = "jobs:\n  train:\n    command: python train.py\n"
 CLEAN = """\

@@ -2,9 +2,9 @@ import math
 import re
 
 import pytest
-from distlab.errors import ScenarioError
-from distlab.scenario.dumping import dump_scenario
-from distlab.scenario.loading import load_scenario
+from distlab.base.errors import ScenarioError
+from distlab.scenario.loading.dumping import dump_scenario
+from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.matrix import Cell, cells, select_cell
 from hypothesis import given, settings
 from hypothesis import strategies as st

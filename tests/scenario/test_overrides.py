@@ -1,9 +1,9 @@
 import pytest
-from distlab.errors import ScenarioError
-from distlab.scenario.conditions import BusyPorts, LateNode, NoDns, PortThief, SlowDisk
-from distlab.scenario.loading import load_scenario
+from distlab.base.errors import ScenarioError
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.matrix import cells
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.model.conditions import BusyPorts, LateNode, NoDns, PortThief, SlowDisk
 
 JOBS = {"db": {"command": "db", "background": True}, "a": {"command": "a"}, "b.2": {"command": "b"}}
 

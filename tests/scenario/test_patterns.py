@@ -1,7 +1,7 @@
 from fnmatch import fnmatchcase
 
 import pytest
-from distlab.scenario.patterns import absolute, matches, shorten
+from distlab.base.paths import absolute, matches, shorten
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -2,11 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
-from distlab.errors import ScenarioError
-from distlab.scenario.bundled import bundled_scenarios
-from distlab.scenario.dumping import dump_scenario
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.schema import json_schema
+from distlab.base.errors import ScenarioError
+from distlab.scenario.loading.bundled import bundled_scenarios
+from distlab.scenario.loading.dumping import dump_scenario
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.schema import json_schema
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 

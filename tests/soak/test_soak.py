@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from distlab.history.events import JobEnded, Joined
+from distlab.protocol.events import JobEnded, Joined
 from support.hangs import DEADLOCK, HANG_AFTER, SLOW_JOBS
 from support.labs import kill_at
 

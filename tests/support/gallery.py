@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from distlab.scenario.loading import load_scenario
+from distlab.scenario.loading.loader import load_scenario
 
 GALLERY = Path(__file__).resolve().parents[2] / "scenarios" / "gallery"
 ROWS = sorted(file.parent.name for file in GALLERY.glob("*/broken.scenario.yaml"))

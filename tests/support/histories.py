@@ -1,8 +1,8 @@
 """Histories made from events alone, for testing what reads them without starting a cluster."""
 
-from distlab.history import events
 from distlab.history.history import History
-from distlab.scenario.model import Scenario
+from distlab.protocol import events
+from distlab.scenario.model.scenario import Scenario
 
 PROJECT = "/home/user/project"
 LIBRARY = "/venv/lib/site-packages"

@@ -6,10 +6,10 @@ import textwrap
 from pathlib import Path
 
 from distlab.history.folder import RunFolder
+from distlab.lab.runner import RunOptions
 from distlab.report.verdict import verdict_text
-from distlab.runner import RunOptions
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
 
 # Ranks that meet over plain sockets start in 30 ms, where importing torch takes seconds.
 PEERS = '''

@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from distlab.checks.metrics import check_metrics
-from distlab.history import events
+from distlab.protocol import events
 from distlab.readers import in_node
 from distlab.readers.gather import gather_readings
-from distlab.scenario.model import Checks
+from distlab.scenario.model.scenario import Checks
 from support.histories import HistoryBuilder
 
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]

@@ -7,10 +7,10 @@ import shutil
 import subprocess
 import tempfile
 
-from distlab.history import events
 from distlab.history.folder import RunFolder
 from distlab.history.result import CheckResult, Comparison, Finding, Note, Result
-from distlab.report.html import write_report
+from distlab.protocol import events
+from distlab.report.html.writer import write_report
 from support.histories import PROJECT, HistoryBuilder, stack
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\">[bold]{{data}}\x1b]0;title\x07\udcff"

@@ -1,5 +1,5 @@
 import pytest
-from distlab.scenario.conditions import CONDITIONS
+from distlab.scenario.model.conditions import CONDITIONS
 from support.workloads import copy_scenario, plant
 
 EPHEMERAL_PORTS = "32768-60999"

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from distlab.checks.excuses import outside_contacts
+from distlab.checks.failure.lab_limits import outside_contacts
 from support.workloads import SCENARIOS, copy_scenario, plant
 
 HIVEMIND = SCENARIOS / "hivemind"

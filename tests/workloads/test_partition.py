@@ -1,7 +1,7 @@
 """The partition scenario."""
 
 import pytest
-from distlab.history.events import FaultHealed
+from distlab.protocol.events import FaultHealed
 from support.workloads import SCENARIOS, copy_scenario, plant
 
 

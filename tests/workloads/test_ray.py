@@ -1,8 +1,8 @@
 """The ray launcher, on programs that are not the bundled scenario."""
 
 import pytest
-from distlab.checks.excuses import outside_contacts
-from distlab.history.events import Joined, Labelled
+from distlab.checks.failure.lab_limits import outside_contacts
+from distlab.protocol.events import Joined, Labelled
 
 TASKS = """
 import socket, time, ray

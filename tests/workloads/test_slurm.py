@@ -1,5 +1,5 @@
 import pytest
-from distlab.history.events import Listened
+from distlab.protocol.events import Listened
 from support.workloads import copy_scenario, plant
 
 TAKEN_ON_NODE0 = "busy-ports: {ports: [16500], node: node0}"

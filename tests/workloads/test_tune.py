@@ -1,8 +1,8 @@
 """The tune scenario's traps and further cases."""
 
 import pytest
-from distlab.checks.excuses import outside_contacts
-from distlab.history.events import Labelled
+from distlab.checks.failure.lab_limits import outside_contacts
+from distlab.protocol.events import Labelled
 from support.workloads import SCENARIOS, copy_scenario, plant
 
 TUNE = SCENARIOS / "tune"

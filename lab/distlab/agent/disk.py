@@ -11,17 +11,17 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from distlab.agent import places
 from distlab.agent.loop import Loop
-from distlab.agent.spawning import User
+from distlab.agent.process.spawning import User
+from distlab.protocol import node_paths
 
 _CHUNK = 1 << 18
 
 
 def install_kit() -> None:
-    for folder in (places.RUN, places.BIN):
+    for folder in (node_paths.RUN, node_paths.BIN):
         os.makedirs(folder, exist_ok=True)
-    os.symlink(f"{places.PACKAGE}/probe/sitecustomize.py", f"{places.LIBRARY}/sitecustomize.py")
+    os.symlink(f"{node_paths.PACKAGE}/probe/sitecustomize.py", f"{node_paths.LIBRARY}/sitecustomize.py")
 
 
 def prepare(settings: dict[str, Any], user: User) -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from distlab.agent import wire
+from distlab.protocol import wire
 
 
 class Loop:

@@ -11,20 +11,24 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from distlab.agent import disk, kernel, network, stand_ins, syscalls, wire
-from distlab.agent.dial_watch import DialWatch
-from distlab.agent.file_watch import FileWatch
+from distlab.agent import disk
+from distlab.agent.linux import kernel, syscalls
 from distlab.agent.loop import Loop
-from distlab.agent.names import NameServer
-from distlab.agent.output import Output
-from distlab.agent.port_watch import PortWatch
-from distlab.agent.probe_link import ProbeLink
-from distlab.agent.process_watch import ProcessWatch
-from distlab.agent.processes import Process, ProcessTable
-from distlab.agent.spawning import Spawner, User
-from distlab.agent.tracer import Tracer, require_tracing
-from distlab.agent.tunnels import Tunnels, open_terminal
-from distlab.agent.warm_starts import WarmStarts
+from distlab.agent.net import network
+from distlab.agent.net.dns import NameServer
+from distlab.agent.process import rank_proxy
+from distlab.agent.process.output import Output
+from distlab.agent.process.probe_link import ProbeLink
+from distlab.agent.process.spawning import Spawner, User
+from distlab.agent.process.table import NodeProcess, ProcessTable
+from distlab.agent.process.tracer import Tracer, require_tracing
+from distlab.agent.process.tunnels import Tunnels, open_terminal
+from distlab.agent.process.warm_starts import WarmStarts
+from distlab.agent.watch.dials import DialWatch
+from distlab.agent.watch.files import FileWatch
+from distlab.agent.watch.ports import PortWatch
+from distlab.agent.watch.processes import ProcessWatch
+from distlab.protocol import wire
 
 Reply = Callable[..., None]
 _SNAPSHOT_PATIENCE_S = 2
@@ -83,7 +87,7 @@ class Agent:
     def do_spawn(self, request: wire.Message, _: bytes, reply: Reply) -> None:
         self._start(request, None, lambda process: reply(process=process.id))
 
-    def _start(self, request: wire.Message, parent: Process | None, then: Callable[[Process], None]) -> None:
+    def _start(self, request: wire.Message, parent: NodeProcess | None, then: Callable[[NodeProcess], None]) -> None:
         if self._pids_to_skip:
             kernel.skip_pids(self._pids_to_skip)
             self._pids_to_skip = 0
@@ -92,9 +96,9 @@ class Agent:
         else:
             then(self._spawner.spawn(request, parent))
 
-    def _on_stand_in(self, stand_in: Process, message: wire.Message, fds: list[int]) -> None:
-        def connect(real: Process) -> None:
-            stand_ins.connect(self._loop, self._processes, stand_in, fds[0], real)
+    def _on_stand_in(self, stand_in: NodeProcess, message: wire.Message, fds: list[int]) -> None:
+        def connect(real: NodeProcess) -> None:
+            rank_proxy.connect(self._loop, self._processes, stand_in, fds[0], real)
 
         self._start({**message, "job": stand_in.job}, stand_in, connect)
 
@@ -151,14 +155,14 @@ class Agent:
         """Records where each Python process of a job is."""
         left = {process for process in self._processes.select(request["job"]) if process.is_probed}
 
-        def finish(process: Process, stack: list[Any]) -> None:
+        def finish(process: NodeProcess, stack: list[Any]) -> None:
             if stack:
                 self._loop.emit("snapshot", process=process.id, stack=stack)
             left.discard(process)
             if not left:
                 reply()
 
-        def ask(process: Process) -> None:
+        def ask(process: NodeProcess) -> None:
             def by_signal() -> None:
                 self._tracer.take_stack(process, lambda stack: finish(process, stack))
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from distlab.checks.outcome import Outcome
-from distlab.history.events import FaultFired
 from distlab.history.history import History
-from distlab.scenario.model import Scenario
+from distlab.protocol.events import FaultFired
+from distlab.scenario.model.scenario import Scenario
 
 
 def check_faults(scenario: Scenario, history: History) -> Outcome:

@@ -6,19 +6,19 @@ import traceback
 from collections.abc import Callable
 from typing import NamedTuple
 
+from distlab.checks.failure.check import check_run
+from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.faults import check_faults
-from distlab.checks.files import check_files, shape_of
+from distlab.checks.files.check import check_files, shape_of
+from distlab.checks.files.rank_zero import check_rank_zero_only
 from distlab.checks.metrics import check_metrics
 from distlab.checks.outcome import Outcome
 from distlab.checks.ports import check_ports
-from distlab.checks.rank_zero import check_rank_zero_only
-from distlab.checks.replicas import check_replicas
-from distlab.checks.run import check_run
-from distlab.checks.wreck import Wreck
-from distlab.history.events import LabTrouble, Remark
+from distlab.checks.training.replicas import check_replicas
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS, CheckResult, Finding, Note, Result, Verdict, worst
-from distlab.scenario.model import Accept, Scenario
+from distlab.protocol.events import LabTrouble, Remark
+from distlab.scenario.model.scenario import Accept, Scenario
 
 _MAX_FINDINGS_PER_CHECK = 50
 
@@ -78,7 +78,7 @@ def _settle_absences(scenario: Scenario, history: History, outcomes: dict[str, O
     run = outcomes["run"]
     failure = next((each for each in run.findings if each.kind in FAILURE_KINDS), None)
     is_excused = bool(run.unknown) and (
-        any(history.ending(job) is None or Wreck.of(scenario, history, job) for job in scenario.jobs)
+        any(history.ending(job) is None or FailedJob.of(scenario, history, job) for job in scenario.jobs)
         or any("--gpus" in each for each in run.unknown)
     )
     for outcome in outcomes.values():

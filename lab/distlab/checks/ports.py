@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from distlab.checks.culprits import at, nodes_of, ranks_of
+from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.checks.outcome import Outcome
-from distlab.history.events import Bound, Listened, StillListening
 from distlab.history.history import History
 from distlab.history.result import Finding
-from distlab.scenario.base import has_port
-from distlab.scenario.model import Scenario
+from distlab.protocol.events import Bound, Listened, StillListening
+from distlab.scenario.model.parts import has_port
+from distlab.scenario.model.scenario import Scenario
 
 
 def check_ports(scenario: Scenario, history: History) -> Outcome:

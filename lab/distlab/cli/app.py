@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from distlab.errors import LabError, ScenarioError
+from distlab.base.errors import LabError, ScenarioError
 
 # Each is a function in the module of this package that has its name.
 COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "init", "list", "schema", "doctor", "clean")

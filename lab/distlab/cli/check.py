@@ -12,7 +12,7 @@ from distlab.cli.options import JunitOption, RunArgument
 from distlab.cli.stored import is_run_folder, open_run, parts_of, stored_result
 from distlab.history.folder import RunFolder
 from distlab.history.result import EXIT_STATUS, CheckResult, Result
-from distlab.scenario.loading import load_stored
+from distlab.scenario.loading.loader import load_stored
 from distlab.scenario.matrix import cells
 
 
@@ -26,7 +26,7 @@ def check_command(
     The folder is not changed. Exit status: 0 pass, 1 fail, 2 not a run folder, 3 unknown.
     """
     from distlab.cli.publishing import prepare_junit, show_verdict, tell_ci
-    from distlab.report.progress import open_console
+    from distlab.report.terminal.progress import open_console
 
     prepare_junit(junit)
     folder = open_run(run)
@@ -58,7 +58,7 @@ def judge_stored(folder: RunFolder) -> Result:
 
 
 def _judge_parts(folder: RunFolder, stored: Result | None, cell_count: int) -> Result:
-    from distlab.batch import combine
+    from distlab.lab.batch import combine
 
     results = []
     for part in parts_of(folder):

@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 from pydantic import TypeAdapter, ValidationError
 
+from distlab.base.errors import LabError, ScenarioError
+from distlab.base.words import counted
 from distlab.cli.options import RuntimeOption
 from distlab.cli.publishing import say, warn
 from distlab.cli.stored import recent_runs
-from distlab.errors import LabError, ScenarioError
-from distlab.report.text import counted
 from distlab.runtimes.registry import candidates, make_runtime
 from distlab.runtimes.scratch import dead_folders, is_alive, remove_tree
-from distlab.scenario.base import Seconds
-from distlab.scenario.problems import Problem
+from distlab.scenario.model.parts import Seconds
+from distlab.scenario.model.problems import Problem
 
 
 def clean_command(

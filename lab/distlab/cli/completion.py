@@ -14,13 +14,13 @@ def runtimes() -> list[str]:
 
 
 def launchers() -> list[str]:
-    from distlab.scenario.model import LauncherName
+    from distlab.scenario.model.scenario import LauncherName
 
     return list(get_args(LauncherName))
 
 
 def conditions() -> list[str]:
-    from distlab.scenario.conditions import CONDITIONS
+    from distlab.scenario.model.conditions import CONDITIONS
 
     return list(CONDITIONS)
 
@@ -32,7 +32,7 @@ def kinds() -> list[str]:
 
 
 def scenarios(incomplete: str) -> list[str]:
-    from distlab.scenario.bundled import bundled_names
+    from distlab.scenario.loading.bundled import bundled_names
 
     files = [path for path in _paths(incomplete) if path.endswith((".yaml", ".yml")) or os.path.isdir(path)]
     return list(dict.fromkeys([*files, *bundled_names()]))

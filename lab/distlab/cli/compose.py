@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from distlab.cli.options import takes_scenario
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 
 
 @takes_scenario

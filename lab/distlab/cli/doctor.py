@@ -11,9 +11,9 @@ from pathlib import Path
 
 import typer
 
+from distlab.base.errors import LabError
 from distlab.cli.options import RuntimeOption
 from distlab.cli.publishing import say
-from distlab.errors import LabError
 from distlab.runtimes.registry import candidates
 
 # Whether it is there, its name, and what to know about it.
@@ -52,13 +52,13 @@ def _print(title: str, rows: list[Row]) -> None:
 
 
 def _try_runtime(name: str) -> Row:
-    from distlab.runner import Lab, RunOptions
-    from distlab.scenario.loading import load_scenario
+    from distlab.lab.runner import Lab, RunOptions
+    from distlab.scenario.loading.loader import load_scenario
 
     job = {"command": ["python", "-c", "pass"], "launcher": "env", "independent": True}
     with tempfile.TemporaryDirectory(prefix="distlab-") as folder, Lab() as lab:
         try:
-            lab.supply.runtime(name)
+            lab.pool.runtime(name)
         except LabError as error:
             return False, name, str(error)
         os.mkdir(project := Path(folder, "project"))
@@ -74,7 +74,7 @@ def _try_runtime(name: str) -> Row:
 
 
 def _programs() -> Iterator[Row]:
-    from distlab.disturb.conditions import FAKETIME_ADVICE, find_faketime
+    from distlab.cluster.conditions import FAKETIME_ADVICE, find_faketime
 
     if sys.platform != "linux":
         yield False, "libfaketime", "clock-skew needs it, and a Linux machine"

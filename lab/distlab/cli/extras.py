@@ -9,8 +9,8 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
+from distlab.base.errors import LabError
 from distlab.cluster.caller_system import callers_python
-from distlab.errors import LabError
 
 _FOR_DEVELOPERS = ("test", "dev", "all")
 _OLDEST_MINOR = 10

@@ -9,14 +9,14 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 
+from distlab.base.errors import ScenarioError
 from distlab.cli.options import RuntimeOption, takes_scenario
-from distlab.errors import ScenarioError
 from distlab.history.result import EXIT_STATUS
 from distlab.hunt.display import HuntProgress, print_summary
 from distlab.hunt.hunting import DEFAULT_BUDGET_S, HuntOptions, hunt
-from distlab.runner import Lab
-from distlab.scenario.base import Seconds
-from distlab.scenario.model import Scenario
+from distlab.lab.runner import Lab
+from distlab.scenario.model.parts import Seconds
+from distlab.scenario.model.scenario import Scenario
 
 _HARSH_HELP = "Also try odd names and networks, taken ports and a wrong clock, on which a correct job can fail."
 

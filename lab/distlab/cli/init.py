@@ -12,15 +12,15 @@ from typing import Annotated, Any
 
 import typer
 
+from distlab.base.errors import ScenarioError
+from distlab.base.paths import shorten
 from distlab.cli.options import Request, takes_scenario
 from distlab.cli.publishing import say
-from distlab.errors import ScenarioError
-from distlab.scenario.document import document_of
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.model import Scenario
-from distlab.scenario.overrides import Overrides
-from distlab.scenario.patterns import shorten
-from distlab.scenario.scalars import is_always_text
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.document import document_of
+from distlab.scenario.model.scalars import is_always_text
+from distlab.scenario.model.scenario import Scenario
 
 _USUAL_SCRIPTS = ("train.py", "main.py", "src/train.py", "scripts/train.py", "run.py", "train*.py")
 _COMMENT_COLUMN = 44

@@ -14,11 +14,11 @@ from typing import Annotated
 
 import typer
 
+from distlab.base.errors import ScenarioError
 from distlab.cli.stored import is_run_folder, recent_runs, stored_result
-from distlab.errors import ScenarioError
 from distlab.history.folder import RunFolder
 from distlab.report.text import clip, for_log
-from distlab.scenario.bundled import bundled_scenarios
+from distlab.scenario.loading.bundled import bundled_scenarios
 
 _MOST_FOLDERS, _MOST_ENTRIES = 2000, 500
 _GALLERY = "gallery/"
@@ -63,8 +63,8 @@ def _print(title: str, rows: list[Row]) -> None:
 
 def _description(file: Path) -> str:
     """The comment with which a file starts."""
-    from distlab.scenario import limits
-    from distlab.scenario.text import read_text
+    from distlab.scenario.loading.text import read_text
+    from distlab.scenario.model import limits
 
     with contextlib.suppress(ScenarioError):
         lines = read_text(file, limits.FILE_BYTES).splitlines()

@@ -6,7 +6,7 @@ import json
 
 from distlab.cli.options import takes_scenario
 from distlab.scenario.matrix import cells
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 
 
 @takes_scenario

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from distlab.cli import completion
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.model import Scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.scenario import Scenario
 
 RuntimeOption = Annotated[
     str | None,

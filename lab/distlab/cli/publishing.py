@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from distlab.base.errors import LabError, ScenarioError
 from distlab.cli.stored import command_on, shown
-from distlab.errors import LabError, ScenarioError
 from distlab.history.result import EXIT_STATUS, Result
 from distlab.report.text import for_log
 from distlab.report.verdict import print_verdict

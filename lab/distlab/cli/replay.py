@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from distlab.base.errors import ScenarioError
 from distlab.cli.check import judge_stored
 from distlab.cli.options import (
     JunitOption,
@@ -21,12 +22,11 @@ from distlab.cli.options import (
     VerboseOption,
 )
 from distlab.cli.stored import is_run_folder, open_run, parts_of, stored_result
-from distlab.errors import ScenarioError
-from distlab.history.events import RunStarted
 from distlab.history.folder import RunFolder
-from distlab.scenario.loading import load_scenario, load_stored
-from distlab.scenario.model import Scenario
-from distlab.scenario.overrides import Overrides
+from distlab.protocol.events import RunStarted
+from distlab.scenario.loading.loader import load_scenario, load_stored
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.scenario import Scenario
 
 ProjectOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where the project is now, for a run from another machine.")
@@ -49,11 +49,11 @@ def replay_command(
 
     Says whether the same findings came back, and whether the project has changed. The exit status is the new run's.
     """
-    from distlab.batch import PlannedRun, new_seed, plan_runs
+    from distlab.cli.live_view import run_in_view
     from distlab.cli.publishing import exit_status, prepare_junit, say, tell_ci
-    from distlab.cli.running import run_in_view
-    from distlab.report.replay import compare
-    from distlab.runner import RunOptions
+    from distlab.lab.batch import PlannedRun, new_seed, plan_runs
+    from distlab.lab.runner import RunOptions
+    from distlab.report.terminal.replay import compare
     from distlab.scenario.matrix import Cell
 
     folder = open_run(run)
@@ -100,9 +100,9 @@ def _as_it_ran(folder: RunFolder, start: RunStarted | None, project: Path | None
 
 
 def _changes(scenarios: list[Scenario], starts: list[RunStarted | None]) -> Iterator[str]:
-    from distlab.cluster.survey import survey_project
+    from distlab.cluster.project_scan import scan_project
 
-    now = {project: survey_project(project).fingerprint for project in {each.project for each in scenarios}}
+    now = {project: scan_project(project).fingerprint for project in {each.project for each in scenarios}}
     for scenario, start in zip(scenarios, starts, strict=True):
         if not start or not start.fingerprint:
             yield "not compared: that run did not record its state"

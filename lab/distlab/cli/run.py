@@ -43,9 +43,9 @@ def run_command(
     Exit status: 0 pass, 1 fail, 2 bad scenario or usage, 3 unknown, 130 interrupted.
     """
     scenario = request.load()
+    from distlab.cli.live_view import run_in_view
     from distlab.cli.publishing import exit_status, prepare_junit, tell_ci
-    from distlab.cli.running import run_in_view
-    from distlab.runner import RunOptions
+    from distlab.lab.runner import RunOptions
 
     prepare_junit(junit)
     options = RunOptions(runtime, seed, out, not no_watch, cell=cell, repeat=repeat, at_once=at_once)

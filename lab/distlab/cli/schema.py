@@ -7,6 +7,6 @@ import json
 
 def schema_command() -> None:
     """Print the JSON Schema of scenario files, for editors."""
-    from distlab.scenario.schema import json_schema
+    from distlab.scenario.loading.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))

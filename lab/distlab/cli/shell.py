@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from distlab.base.errors import ScenarioError
 from distlab.cli.options import CellOption, Request, RuntimeOption, SeedOption, takes_scenario
 from distlab.cli.stored import is_run_folder, open_run, shown
-from distlab.errors import ScenarioError
-from distlab.scenario.loading import load_scenario, load_stored
+from distlab.scenario.loading.loader import load_scenario, load_stored
+from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.matrix import cells, select_cell
-from distlab.scenario.model import Scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.model.scenario import Scenario
 
 if TYPE_CHECKING:
     from distlab.interactive.listing import Listing
@@ -98,14 +98,14 @@ def _greet(listing: Listing, node: str, command: list[str], owner: str | None) -
 
 
 def _enter_new_cluster(scenario: Scenario, runtime: str | None, seed: int | None, node: str, command: list[str]) -> int:
-    from distlab.interactive.attendant import Attendant
+    from distlab.interactive.sessions import Sessions
     from distlab.interactive.shell_client import enter
-    from distlab.runner import Lab, RunOptions
+    from distlab.lab.runner import Lab, RunOptions
 
     options = RunOptions(runtime, seed, watched=False)
-    attendant = Attendant(options.progress)
-    with Lab() as lab, lab.idle_cluster(scenario, options) as stage, attendant.attend(stage, None):
-        server = attendant.server_of(stage)
+    sessions = Sessions(options.progress)
+    with Lab() as lab, lab.idle_cluster(scenario, options) as stage, sessions.attend(stage, None):
+        server = sessions.server_of(stage)
         with server.serving_idle():
             _greet(server.listing, node, command, None)
             return enter(server.listing, node, command)

@@ -7,7 +7,7 @@ import os
 import shlex
 from pathlib import Path
 
-from distlab.errors import ScenarioError
+from distlab.base.errors import ScenarioError
 from distlab.history.folder import RunFolder
 from distlab.history.result import Result
 

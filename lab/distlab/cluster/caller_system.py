@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.base.paths import is_within
 from distlab.runtimes.base import System
-from distlab.scenario.patterns import is_within
 
 _SYSTEM = ("/usr", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Only what programs need in order to run: /etc also holds passwords and keys.

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from distlab.base.paths import is_within
 from distlab.cluster.connection import Connection
 from distlab.cluster.copying import copy_entry, copy_folder
 from distlab.cluster.node_settings import Wiring, settings_by_node
 from distlab.runtimes.base import ClusterPlan, Disk, Runtime
 from distlab.runtimes.scratch import Scratch
-from distlab.scenario.patterns import is_within
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _uninterrupted() -> Iterator[None]:
             signal.raise_signal(caught[0])
 
 
-class Cluster:
+class LiveCluster:
     def __init__(self, runtime: Runtime, blueprint: Blueprint) -> None:
         """Raises LabError if the runtime cannot make the nodes, and then leaves nothing behind."""
         self.runtime = runtime

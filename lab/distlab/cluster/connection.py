@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from distlab.agent import wire
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.protocol import wire
 from distlab.runtimes.base import Stream
 
 _SILENCE_S = 180

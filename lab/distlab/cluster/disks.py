@@ -6,11 +6,11 @@ import glob
 import os
 from collections.abc import Iterable
 
-from distlab.errors import ScenarioError
+from distlab.base.errors import ScenarioError
+from distlab.base.paths import absolute, compile_pattern, is_within
 from distlab.runtimes.base import Disk
-from distlab.scenario.conditions import SharedDisk
-from distlab.scenario.model import Scenario
-from distlab.scenario.patterns import absolute, compile_pattern, is_within
+from distlab.scenario.model.conditions import SharedDisk
+from distlab.scenario.model.scenario import Scenario
 
 
 def callers_home() -> str:

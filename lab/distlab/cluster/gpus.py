@@ -6,11 +6,11 @@ import itertools
 import os
 from dataclasses import dataclass, field
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.launchers.slurm.shape import gpus_by_node
 from distlab.runtimes.base import Runtime, System
 from distlab.runtimes.nvidia import Gpu
-from distlab.scenario.model import Scenario
-from distlab.scenario.sbatch import gpus_by_node
+from distlab.scenario.model.scenario import Scenario
 
 _CURE = "--gpus simulated runs CUDA code without them"
 
@@ -27,7 +27,7 @@ class Gpus:
     def probes(self, node: str) -> list[str]:
         if self.mode == "simulated":
             return [f"distlab.probe.gpus:{self.counts[node]}"]
-        return ["distlab.probe.gpu_demand"] if self.mode == "none" else []
+        return ["distlab.probe.torch.gpu_demand"] if self.mode == "none" else []
 
     def variables(self, node: str) -> dict[str, str]:
         # Nodes share a boot id. If NCCL took them for one host, it would pass the network by.

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.base.paths import is_within
 from distlab.runtimes.base import Build, Disk, System, is_environment
-from distlab.scenario.bundled import bundled_folder
-from distlab.scenario.conditions import ClockSkew
-from distlab.scenario.model import Scenario
-from distlab.scenario.patterns import is_within
+from distlab.scenario.loading.bundled import bundled_folder
+from distlab.scenario.model.conditions import ClockSkew
+from distlab.scenario.model.scenario import Scenario
 
 _COPY_LIMIT_GB = 10
 _REQUIREMENT = re.compile(r"([^;]+);.*\bextra == ['\"]([^'\"]+)")

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from distlab.agent.names import ADDRESS as NAME_SERVER
-from distlab.agent.places import BIN
+from distlab.agent.net.dns import ADDRESS as NAME_SERVER
+from distlab.base.paths import is_within
+from distlab.protocol.node_paths import BIN
 from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses
 from distlab.runtimes.namespaces.advice import read_setting
-from distlab.scenario.patterns import is_within
 
 _DEAD_SUBNET = "10.76.0.0"
 _PID_STRIDE, _PID_SPAN = 211, 6000

@@ -7,8 +7,8 @@ from pathlib import Path
 from distlab.cluster.images import bundled_build
 from distlab.compose.document import Setting
 from distlab.compose.export import render
-from distlab.scenario.bundled import bundled_folder, bundled_scenarios
-from distlab.scenario.loading import load_scenario
+from distlab.scenario.loading.bundled import bundled_folder, bundled_scenarios
+from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.matrix import cells
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from ruamel.yaml.scalarstring import LiteralScalarString
 
+from distlab.base.paths import is_within
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.disks import inner_folders, mounted_files, plan_disks
+from distlab.cluster.environment import base_environment
 from distlab.compose.processes import plan_processes
-from distlab.jobs.environment import base_environment
 from distlab.runtimes.base import SHARED_MEMORY_BYTES, Build, System
-from distlab.scenario.bundled import bundled_folder
-from distlab.scenario.model import Scenario
-from distlab.scenario.patterns import is_within
+from distlab.scenario.loading.bundled import bundled_folder
+from distlab.scenario.model.scenario import Scenario
 
 _KIT, _STATE, _SEEDS = "/.distlab/kit", "/.distlab/state", "/.distlab/seeds"
 _LAB_ONLY = ("PYTHONBREAKPOINT", "PYTHONPATH", "PATH", "USER", "LOGNAME")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from distlab.base.errors import ScenarioError
 from distlab.cluster.disks import callers_home, require_mounts
 from distlab.cluster.images import bundled_build, image_source
-from distlab.cluster.survey import survey_project
+from distlab.cluster.project_scan import scan_project
 from distlab.compose.document import Setting, compose_document
-from distlab.errors import ScenarioError
-from distlab.scenario.conditions import SharedDisk
 from distlab.scenario.matrix import cells, select_cell
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.conditions import SharedDisk
+from distlab.scenario.model.scenario import Scenario
 
 _SIGNATURE = "# Written by `distlab compose`."
 _DEFAULT_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
@@ -32,7 +32,7 @@ def export(scenario: Scenario, out: Path | None = None, cell: str | None = None)
     chosen = select_cell(cells(scenario), cell or 0)
     scenario, home = chosen.scenario, callers_home()
     require_mounts(scenario, home)
-    folder, run_folders = os.path.realpath(path.parent), survey_project(scenario.project).run_folders
+    folder, run_folders = os.path.realpath(path.parent), scan_project(scenario.project).run_folders
     source = image_source(scenario) or (bundled_build(scenario) if sys.platform != "linux" else None)
     setting = Setting(folder, source, scenario.project, home, run_folders)
     text = render(scenario, setting, chosen.name)

@@ -7,15 +7,15 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from distlab.agent.places import kit_command
+from distlab.base.errors import ScenarioError
+from distlab.cluster.conditions import ConditionEffects
 from distlab.cluster.connection import Connection
-from distlab.disturb.conditions import Surroundings
-from distlab.errors import ScenarioError
-from distlab.history.events import RunStarted
 from distlab.history.history import History
 from distlab.launchers.base import Layout, Start
 from distlab.launchers.registry import make_launcher
-from distlab.scenario.model import Scenario
+from distlab.protocol.events import RunStarted
+from distlab.protocol.node_paths import kit_command
+from distlab.scenario.model.scenario import Scenario
 
 _PYTHON = "python"
 # A rank's own variables, such as $LOCAL_RANK, exist only once torchrun has started it.
@@ -91,7 +91,7 @@ def _layout(scenario: Scenario, name: str, gpus_per_node: int) -> Layout:
     return Layout(
         name=name,
         scenario=scenario,
-        ranks=Surroundings(scenario, seed=0).place_ranks(scenario.ranks_by_node(name)),
+        ranks=ConditionEffects(scenario, seed=0).place_ranks(scenario.ranks_by_node(name)),
         addresses={node: f"${{ADDRESS_{node}}}" for node in nodes},
         hosts={node: node for node in nodes},
         gpus=dict.fromkeys(nodes, gpus_per_node),

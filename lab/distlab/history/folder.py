@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from distlab.errors import ScenarioError
-from distlab.history.events import Event, LabTrouble, RunEnded, from_record
+from distlab.base.errors import ScenarioError
 from distlab.history.history import History
 from distlab.history.result import Result
 from distlab.history.roster import Actor
+from distlab.protocol.events import Event, LabTrouble, RunEnded, from_record
 
 FORMAT = 1
 

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar, cast
 
-from distlab.history.events import (
+from distlab.base.paths import absolute, is_within, matches, shorten
+from distlab.history.roster import Actor, Process, Roster
+from distlab.protocol.events import (
     Event,
     FaultFired,
     Frame,
@@ -16,8 +18,6 @@ from distlab.history.events import (
     RunStarted,
     Stack,
 )
-from distlab.history.roster import Actor, Process, Roster
-from distlab.scenario.patterns import absolute, is_within, matches, shorten
 
 SomeEvent = TypeVar("SomeEvent", bound=Event)
 _NOT_USER_CODE = ("/site-packages/", "/dist-packages/", "/.distlab/", "/distlab/probe/")

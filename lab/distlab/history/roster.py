@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from distlab.history.events import (
+from distlab.protocol.events import (
     Event,
     Executed,
     Exited,
@@ -72,7 +72,8 @@ class Actor:
     rank: int | None = None
     local_rank: int | None = field(default=None, compare=False)
     attempt: int = 0
-    step: int = 0
+    launch: int = 0
+    """Counts the `srun` calls of a batch script, from 1. Each has its own ranks and attempts."""
     label: str | None = field(default=None, compare=False)
     worker: str | None = None
     """Tells workers apart, since they have no rank."""
@@ -104,7 +105,7 @@ class Roster:
         if process is None:
             return
         if isinstance(event, Identified):
-            # A task that turns out to be torchrun stays in its step.
+            # A task that turns out to be torchrun stays in its launch.
             event.step = event.step or (process.identity.step if process.identity else 0)
             process.identity = event
         elif isinstance(event, Joining):
@@ -143,9 +144,9 @@ class Roster:
                 return _with_label(actor, labels[-1]) if labels else actor
         return Actor(process.job, process.node, "launcher")
 
-    def last_attempt(self, job: str, step: int = 0) -> int:
+    def last_attempt(self, job: str, launch: int = 0) -> int:
         actors = (self.actor(process.id) for process in self.principals(job))
-        return max((actor.attempt for actor in actors if actor.step == step), default=0)
+        return max((actor.attempt for actor in actors if actor.launch == launch), default=0)
 
 
 def _with_label(actor: Actor, label: str) -> Actor:
@@ -156,13 +157,13 @@ def _with_label(actor: Actor, label: str) -> Actor:
         actor.rank,
         actor.local_rank,
         actor.attempt,
-        actor.step,
+        actor.launch,
         label,
         actor.worker,
     )
 
 
-def _step_of(process: Process) -> int:
+def _launch_of(process: Process) -> int:
     return max((each.identity.step for each in process.lineage() if each.identity), default=0)
 
 
@@ -181,7 +182,7 @@ def _assign_actors(principals: list[Process]) -> dict[str, Actor]:
     for process in principals:
         if process.id in actors or process.identity is None:
             continue
-        job, node, step = process.job, process.node, _step_of(process)
+        job, node, launch = process.job, process.node, _launch_of(process)
         if process.role == "starter":
             below = [
                 actors[other.id]
@@ -190,11 +191,11 @@ def _assign_actors(principals: list[Process]) -> dict[str, Actor]:
             ]
             lowest = min(below, key=lambda actor: (actor.attempt, actor.rank or 0), default=None)
             rank, attempt = (lowest.rank, lowest.attempt) if lowest else (process.identity.rank, 0)
-            actors[process.id] = Actor(job, node, "rank", rank, None, attempt, step)
+            actors[process.id] = Actor(job, node, "rank", rank, None, attempt, launch)
         elif process.role == "worker":
-            actors[process.id] = Actor(job, node, "worker", step=step, worker=process.id)
+            actors[process.id] = Actor(job, node, "worker", launch=launch, worker=process.id)
         else:
-            actors[process.id] = Actor(job, node, "launcher", step=step)
+            actors[process.id] = Actor(job, node, "launcher", launch=launch)
     return actors
 
 
@@ -212,14 +213,14 @@ def _number_ranks(principals: list[Process]) -> dict[str, Actor]:
         if wrapper and wrapper.rank == rank and process.role != "rank":
             actors[process.id] = wrapper
             continue
-        step = _step_of(process)
-        earlier = holders[step].get(rank)
+        launch = _launch_of(process)
+        earlier = holders[launch].get(rank)
         began = process.joining.time if process.role != "rank" and process.joining else process.started
-        resized = world is not None and worlds.get(step) not in (None, world)
+        resized = world is not None and worlds.get(launch) not in (None, world)
         if (earlier and earlier.ended <= began) or resized:
-            attempts[step] += 1
-            holders[step].clear()
-        holders[step][rank] = process
-        worlds[step] = world
-        actors[process.id] = Actor(process.job, process.node, "rank", rank, local_rank, attempts[step], step)
+            attempts[launch] += 1
+            holders[launch].clear()
+        holders[launch][rank] = process
+        worlds[launch] = world
+        actors[process.id] = Actor(process.job, process.node, "rank", rank, local_rank, attempts[launch], launch)
     return actors

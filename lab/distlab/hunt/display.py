@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from distlab.hunt.outcome import Failure, Outcome
-from distlab.hunt.running import Listener
+from distlab.base.words import counted
+from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.trial import Sighting, Trial
-from distlab.report.text import clip, counted, for_log
+from distlab.hunt.trial_runner import Listener
+from distlab.report.text import clip, for_log
 
 _COLOURS = {"pass": "green", "fail": "bold red", "unknown": "bold yellow"}
 _LABEL_WIDTH = 13
@@ -54,7 +55,7 @@ class HuntProgress(Listener):
         self._console.print(line, soft_wrap=True)
 
 
-def print_summary(outcome: Outcome, folder: Path, console: Console) -> None:
+def print_summary(outcome: HuntResult, folder: Path, console: Console) -> None:
     for label, style, text in _lines(outcome, folder):
         for index, part in enumerate(text.split("\n")):
             head = ("" if index else label + " ").ljust(_LABEL_WIDTH)
@@ -63,7 +64,7 @@ def print_summary(outcome: Outcome, folder: Path, console: Console) -> None:
             console.print(line, soft_wrap=True)
 
 
-def _lines(outcome: Outcome, folder: Path) -> Iterator[Line]:
+def _lines(outcome: HuntResult, folder: Path) -> Iterator[Line]:
     blank = ("", "", "")
     yield blank
     effort = f"{counted(outcome.runs, 'run')} and {outcome.seconds:.0f} s"
@@ -87,7 +88,7 @@ def _lines(outcome: Outcome, folder: Path) -> Iterator[Line]:
     yield "hunt folder", "dim", _shown(folder)
 
 
-def _headline(outcome: Outcome) -> str:
+def _headline(outcome: HuntResult) -> str:
     if outcome.verdict == "fail":
         return f"found {counted(sum(each.is_confirmed for each in outcome.failures), 'failure')}"
     if outcome.interrupted:

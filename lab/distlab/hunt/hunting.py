@@ -6,19 +6,19 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from distlab.cluster.conditions import find_faketime
 from distlab.cluster.disks import callers_home, require_mounts
-from distlab.disturb.conditions import find_faketime
 from distlab.history.folder import RunFolder
-from distlab.hunt.outcome import Outcome
 from distlab.hunt.plan import Scope
 from distlab.hunt.repro import write_record, write_repro
-from distlab.hunt.running import LabRunner, Listener
+from distlab.hunt.result import HuntResult
 from distlab.hunt.search import Search
 from distlab.hunt.space import Space
-from distlab.runner import Lab, RunOptions, new_run_path
+from distlab.hunt.trial_runner import LabRunner, Listener
+from distlab.lab.runner import Lab, RunOptions, new_run_path
 from distlab.runtimes.registry import candidates
 from distlab.scenario.matrix import cells
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 
 DEFAULT_BUDGET_S = 300.0
 
@@ -34,7 +34,9 @@ class HuntOptions:
     starts_warm: bool = True
 
 
-def hunt(lab: Lab, scenario: Scenario, options: HuntOptions, listener: Listener | None = None) -> tuple[Outcome, Path]:
+def hunt(
+    lab: Lab, scenario: Scenario, options: HuntOptions, listener: Listener | None = None
+) -> tuple[HuntResult, Path]:
     """The outcome and the hunt's folder, after Ctrl-C too. Raises ScenarioError only before anything starts."""
     first, *other_cells = cells(scenario)
     candidates(options.runtime)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from distlab.hunt.trial import Leads, Shape, Trial
-from distlab.scenario import conditions as kinds
-from distlab.scenario.conditions import Condition
+from distlab.scenario.model import conditions as kinds
+from distlab.scenario.model.conditions import Condition
 
 _HARSH = "loopback-hostname, no-dns, second-nic, firewall, nat, busy-ports, a clock that is 10 s off"
 _LONGEST_DISK_DELAY_S, _ALL_DISK_DELAYS_S = 2.0, 8.0

@@ -6,11 +6,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from distlab.hunt.outcome import Failure, Outcome
-from distlab.hunt.running import scenario_to_keep
+from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.space import Space
+from distlab.hunt.trial_runner import scenario_to_keep
 from distlab.report.text import clip, printable
-from distlab.scenario.dumping import dump_scenario
+from distlab.scenario.loading.dumping import dump_scenario
 
 
 def write_repro(space: Space, failure: Failure, folder: Path) -> None:
@@ -31,7 +31,7 @@ def write_repro(space: Space, failure: Failure, folder: Path) -> None:
     failure.file.write_text(header + dump_scenario(scenario, relative_to=relative_to, brief=True), encoding="utf-8")
 
 
-def write_record(outcome: Outcome, folder: Path, seed: int | None) -> None:
+def write_record(outcome: HuntResult, folder: Path, seed: int | None) -> None:
     record = {
         "format": 1,
         "verdict": outcome.verdict,

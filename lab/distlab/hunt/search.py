@@ -10,12 +10,12 @@ from typing import Literal, Protocol
 
 from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.hunt.causes import Cause, cause_of, group_by_cause
-from distlab.hunt.outcome import Failure, Outcome
 from distlab.hunt.plan import Plan, Scope, make_plan, slow_disk
+from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.shrink import shrink
 from distlab.hunt.space import Space
 from distlab.hunt.trial import ONE_RANK, Leads, Sighting, Trial
-from distlab.scenario.conditions import SlowDisk
+from distlab.scenario.model.conditions import SlowDisk
 
 Purpose = Literal["start", "search", "shrink", "repeat"]
 _REPEATS = 3
@@ -43,7 +43,7 @@ class Search:
         stops_at_first: bool = False,
         on_failure: Callable[[Failure], None] = lambda _: None,
     ) -> None:
-        self.outcome = Outcome()
+        self.outcome = HuntResult()
         self._space = space
         self._runner = runner
         self._scope = scope
@@ -58,7 +58,7 @@ class Search:
         self._needs_its_ranks = False
         self._done: set[Trial] = set()
 
-    def run(self) -> Outcome:
+    def run(self) -> HuntResult:
         why_stopped = "the budget ran out; raise --budget"
         try:
             with contextlib.suppress(OutOfTime):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from distlab.hunt.trial import ONE_RANK, Ingredient, Shape, Trial, holds
-from distlab.scenario.conditions import Condition
-from distlab.scenario.faults import Fault, Trigger
-from distlab.scenario.metrics import MetricCheck
-from distlab.scenario.model import Job, Scenario
-from distlab.scenario.problems import Problem
-from distlab.scenario.references import check_references
+from distlab.scenario.loading.cross_checks import cross_check
+from distlab.scenario.model.conditions import Condition
+from distlab.scenario.model.faults import Fault, Trigger
+from distlab.scenario.model.metrics import MetricCheck
+from distlab.scenario.model.problems import Problem
+from distlab.scenario.model.scenario import Job, Scenario
 
 _SHAPE_OPTIONS = ("nnodes", "nproc-per-node", "node-rank")
 
@@ -35,7 +35,7 @@ class Space:
             if self.lead is None and not holds(self.given.shape, trial.shape):
                 return "every job names its own nodes"
         try:
-            check_references(self.scenario_for(trial))
+            cross_check(self.scenario_for(trial))
         except Problem as problem:
             return problem.message
         return None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from distlab.base.words import counted
 from distlab.history.result import Finding, Verdict
-from distlab.report.text import counted
-from distlab.scenario.conditions import Condition
-from distlab.scenario.faults import Fault
+from distlab.scenario.model.conditions import Condition
+from distlab.scenario.model.faults import Fault
 
 Shape = tuple[int, ...]
 """How many ranks each node has."""

@@ -8,11 +8,11 @@ import re
 import threading
 import time
 
+from distlab.cluster.tunnel import Tunnel
+from distlab.execution.live_run import LiveRun
+from distlab.history.progress import Progress
 from distlab.history.roster import Process
 from distlab.interactive import terminal
-from distlab.jobs.stage import Stage
-from distlab.jobs.tunnel import Tunnel
-from distlab.report.progress_base import Progress
 from distlab.report.text import for_log, output_line
 
 # A rank keeps its turn for so long after a command. One that steps into a collective may need the others to go on.
@@ -25,8 +25,8 @@ _terminal_owner = threading.Lock()
 class Debugging:
     """Each stop of a debugger is a tunnel of its own, which closes when the rank runs on."""
 
-    def __init__(self, stage: Stage, progress: Progress) -> None:
-        self._roster = stage.recorder.history.roster
+    def __init__(self, live: LiveRun, progress: Progress) -> None:
+        self._roster = live.recorder.history.roster
         self._progress = progress
         self._waiting: list[Tunnel] = []
         self._current: Tunnel | None = None
@@ -36,9 +36,9 @@ class Debugging:
         self._size: list[int] = []
         self._keys = self._last_key = self._tail = b""
         self._entered_at = self._left_at = 0.0
-        stage.recorder.on_tunnel.append(self._on_tunnel)
-        stage.recorder.on_output.append(self._on_output)
-        stage.on_tick.append(self._advance)
+        live.recorder.on_tunnel.append(self._on_tunnel)
+        live.recorder.on_output.append(self._on_output)
+        live.on_tick.append(self._advance)
 
     @property
     def is_busy(self) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distlab.runtimes import scratch
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 
 _SOCKET, _CARD = "shell.sock", "shell.json"
 _LONGEST_SOCKET_PATH = 100

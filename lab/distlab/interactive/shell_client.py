@@ -8,10 +8,10 @@ import select
 import socket
 import threading
 
-from distlab.agent import wire
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 from distlab.interactive import terminal
 from distlab.interactive.listing import Listing
+from distlab.protocol import wire
 
 _SCREEN = 1
 _GONE = "the cluster has gone: its run has ended"

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from distlab.agent import wire
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.cluster.environment import job_environment
+from distlab.cluster.tunnel import Tunnel
+from distlab.execution.live_run import LiveRun
 from distlab.interactive.listing import Listing, digest_of
-from distlab.jobs.environment import job_environment
-from distlab.jobs.stage import Stage
-from distlab.jobs.tunnel import Tunnel
+from distlab.protocol import wire
 from distlab.runtimes.scratch import Scratch
 
 # No scenario can give a job this name.
@@ -49,16 +49,16 @@ class _Visit:
 
 
 class ShellServer:
-    def __init__(self, stage: Stage, run_folder: Path | None, undo: contextlib.ExitStack) -> None:
+    def __init__(self, live: LiveRun, run_folder: Path | None, undo: contextlib.ExitStack) -> None:
         """Raises OSError or LabError if there is no place for its socket. `undo` takes it down."""
-        self._stage = stage
+        self._live = live
         self._tickets = itertools.count()
         self._visits: dict[int, _Visit] = {}
         self._by_tunnel: dict[tuple[str, int], _Visit] = {}
         self._by_process: dict[str, _Visit | None] = {}
-        place = Scratch(outside_of=[disk.seed for disk in stage.cluster.plan.disks if disk.seed])
+        place = Scratch(outside_of=[disk.seed for disk in live.cluster.plan.disks if disk.seed])
         undo.callback(place.remove)
-        nodes, folder = list(stage.cluster.plan.nodes), str(run_folder) if run_folder else None
+        nodes, folder = list(live.cluster.plan.nodes), str(run_folder) if run_folder else None
         self.listing = Listing(str(place.path), os.getcwd(), time.time(), nodes, nodes[0], folder)
         self._listener = undo.enter_context(socket.socket(socket.AF_UNIX))
         with self.listing.address() as address:
@@ -67,8 +67,8 @@ class ShellServer:
         self._listener.setblocking(False)
         self.listing.publish()
         undo.callback(self._hang_up)
-        self._pass_on, stage.connection.on_message = stage.connection.on_message, self._on_message
-        stage.on_tick.append(self._advance)
+        self._pass_on, live.connection.on_message = live.connection.on_message, self._on_message
+        live.on_tick.append(self._advance)
         self.trouble: LabError | None = None
         """Why the cluster went away while it was idle."""
 
@@ -81,7 +81,7 @@ class ShellServer:
         """Serves from a thread of its own, for a cluster in which no job runs."""
         self._pass_on = lambda *_: None
         changes = {
-            "scenario_digest": digest_of(self._stage.scenario),
+            "scenario_digest": digest_of(self._live.scenario),
             "usual_node": usual_node or self.listing.nodes[0],
         }
         self.listing = dataclasses.replace(self.listing, **changes)  # type: ignore[arg-type]
@@ -100,7 +100,7 @@ class ShellServer:
         try:
             while not is_over.is_set():
                 self._advance()
-                self._stage.connection.pump(0.05)
+                self._live.connection.pump(0.05)
         except LabError as error:
             self.trouble = error
             self._listener.close()
@@ -141,17 +141,17 @@ class ShellServer:
         visit.client.close()
 
     def _start(self, ticket: int, wish: wire.Message) -> None:
-        stage, node = self._stage, wish["node"]
-        job = stage.jobs[stage.scenario.main_job]
-        variables = stage.node_environment(node) | job.launcher.layout.master
+        live, node = self._live, wish["node"]
+        job = live.jobs[live.scenario.main_job]
+        variables = live.node_environment(node) | job.launcher.layout.master
         if node in job.ranks:
             numbers = {"NODE_RANK": list(job.ranks).index(node), "NNODES": len(job.ranks)}
             variables |= {name: str(n) for name, n in (numbers | {"NPROC_PER_NODE": len(job.ranks[node])}).items()}
         variables = job_environment(job.job, variables) | {"TERM": wish["term"], "PS1": f"{node}:$PWD$ "}
         # Here a debugger has a terminal already.
         variables.pop("PYTHONBREAKPOINT", None)
-        request: dict[str, Any] = {"argv": wish["argv"] or _SHELL, "env": variables, "cwd": stage.scenario.project}
-        stage.connection.tell(node, "terminal", job=_JOB, ticket=ticket, size=wish["size"], **request)
+        request: dict[str, Any] = {"argv": wish["argv"] or _SHELL, "env": variables, "cwd": live.scenario.project}
+        live.connection.tell(node, "terminal", job=_JOB, ticket=ticket, size=wish["size"], **request)
 
     def _on_message(self, node: str, message: wire.Message, data: bytes) -> None:
         if message.get("event") == "spawned" and message["job"] == _JOB:
@@ -159,7 +159,7 @@ class ShellServer:
         elif (opened := message.get("opened")) and opened["purpose"] == "terminal":
             visit = self._by_process[opened["process"]] = self._visits[opened["ticket"]]
             self._by_tunnel[node, message["tunnel"]] = visit
-            visit.tunnel = Tunnel(self._stage.connection, node, message["tunnel"], opened)
+            visit.tunnel = Tunnel(self._live.connection, node, message["tunnel"], opened)
             visit.opened.set()
         elif (node, message.get("tunnel")) in self._by_tunnel:
             visit = self._by_tunnel[node, message["tunnel"]]

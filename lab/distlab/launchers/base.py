@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from distlab.cluster.connection import Connection
+from distlab.cluster.tunnel import Tunnel
 from distlab.history.history import History
 from distlab.history.roster import Process
-from distlab.jobs.tunnel import Tunnel
-from distlab.scenario.model import Job, Scenario
+from distlab.scenario.model.scenario import Job, Scenario
 
 DEFAULT_MASTER_PORT = 29500
 

@@ -26,7 +26,7 @@ _HEAD_ONLY = (
 
 
 class RayLauncher(Launcher):
-    probes = ("distlab.probe.ray_driver", "distlab.probe.ray_worker")
+    probes = ("distlab.probe.ray.driver", "distlab.probe.ray.worker")
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
@@ -41,7 +41,7 @@ class RayLauncher(Launcher):
         if self._options.get("include-dashboard"):
             env["DISTLAB_RAY_DASHBOARD"] = "1"
         for node in layout.ranks:
-            argv = [layout.python, "-m", "distlab.probe.ray_node", json.dumps(self._flags(node))]
+            argv = [layout.python, "-m", "distlab.probe.ray.node", json.dumps(self._flags(node))]
             yield Start(node, argv, {"role": "launcher"}, env, is_command=False, may_be_warm=False)
         yield Wait("every node to join the Ray cluster", lambda: self._joined >= set(layout.ranks))
         driver_env = env | {"RAY_ADDRESS": self._address}

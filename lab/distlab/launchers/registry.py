@@ -10,8 +10,8 @@ LAUNCHERS = {
     "torchrun": "torchrun:TorchrunLauncher",
     "env": "env:EnvLauncher",
     "per-node": "per_node:PerNodeLauncher",
-    "slurm": "slurm:SlurmLauncher",
-    "sbatch": "sbatch:SbatchLauncher",
+    "slurm": "slurm.tasks:SlurmLauncher",
+    "sbatch": "slurm.sbatch:SbatchLauncher",
     "ray": "ray:RayLauncher",
     "hivemind": "hivemind:HivemindLauncher",
 }

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from distlab.agent.places import kit_command
 from distlab.launchers.base import Launcher, Layout, Start
 from distlab.probe.channel import expand_variables
+from distlab.protocol.node_paths import kit_command
 
 _COMMAND_FLAGS = ("m", "module", "no-python", "run-path")
 
@@ -30,7 +30,7 @@ class TorchrunLauncher(Launcher):
         layout = self.layout
         # Where the lab forks the rank itself, or cannot trace it, torchrun's child only stands in for it.
         mode = "warm" if layout.is_warm else "exec" if layout.history.run.watched else "cold"
-        shim = [*kit_command(layout.python, "distlab.probe.rank_shim"), mode, *self._command]
+        shim = [*kit_command(layout.python, "distlab.probe.torch.rank_shim"), mode, *self._command]
         env = {"DISTLAB_OWN_TORCHRUN": "1"}
         if self._is_elastic:
             # A store that outlives an attempt hands the next one the addresses of ranks that are dead.
@@ -38,7 +38,7 @@ class TorchrunLauncher(Launcher):
         for node_rank, node in enumerate(layout.ranks):
             variables = self._variables(node_rank, node)
             flags = [expand_variables(flag, variables) for flag in _as_flags(self._flags(node_rank, node))]
-            argv = [layout.python, "-m", "distlab.probe.torchrun", *flags, "--no-python", *shim]
+            argv = [layout.python, "-m", "distlab.probe.torch.torchrun", *flags, "--no-python", *shim]
             yield Start(node, argv, {"role": "launcher"}, env, is_command=False)
 
     def _variables(self, node_rank: int, node: str) -> dict[str, str]:

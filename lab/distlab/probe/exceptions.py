@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from distlab.probe import channel
-from distlab.probe.imports import when_imported
+from distlab.probe.patching import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import os
 import sys
 
 from distlab.probe import channel, exceptions
-from distlab.probe.imports import when_imported
+from distlab.probe.patching import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

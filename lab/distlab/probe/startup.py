@@ -6,8 +6,9 @@ import faulthandler
 import os
 import sys
 
-from distlab.probe import channel, exceptions, process_group, reads
-from distlab.probe.imports import when_imported
+from distlab.probe import channel, exceptions, reads
+from distlab.probe.patching import when_imported
+from distlab.probe.torch import process_group
 
 
 def on_interpreter_start() -> None:

@@ -11,7 +11,7 @@ import pytest
 
 if TYPE_CHECKING:
     from distlab.pytest_plugin.fixture import LabFixture
-    from distlab.pytest_plugin.remote import Homecoming
+    from distlab.pytest_plugin.remote import RemoteRunFolders
     from distlab.pytest_plugin.runs import Runs
 
 _FIRST_ENVIRONMENT = dict(os.environ)
@@ -92,7 +92,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     __tracebackhide__ = True
     if pyfuncitem.get_closest_marker("distlab") is None:
         return None
-    from distlab.pytest_plugin.marked.running import run_on_every_rank
+    from distlab.pytest_plugin.marked.marked_test import run_on_every_rank
 
     run_on_every_rank(pyfuncitem)
     return True
@@ -122,7 +122,7 @@ class _Reports:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._reports: list[pytest.TestReport] = []
-        self._homecoming: Homecoming | None = None
+        self._remote_folders: RemoteRunFolders | None = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -130,15 +130,15 @@ class _Reports:
         if spec.popen and not spec.via:
             node.workerinput["distlab_variables"] = changed_variables()
         else:
-            from distlab.pytest_plugin.remote import Homecoming
+            from distlab.pytest_plugin.remote import RemoteRunFolders
 
             node.workerinput["distlab_is_remote"] = True
-            self._homecoming = self._homecoming or Homecoming(self._config)
+            self._remote_folders = self._remote_folders or RemoteRunFolders(self._config)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._homecoming:
-            self._homecoming.take(report)
+        if self._remote_folders:
+            self._remote_folders.take(report)
         if hasattr(report, "distlab_runs") and not hasattr(self._config, "workerinput"):
             self._reports.append(report)
 

@@ -9,10 +9,10 @@ from typing import Any
 import pytest
 
 from distlab.history.result import Result
+from distlab.lab.runner import RunOptions
 from distlab.pytest_plugin import CURRENT_ITEM
 from distlab.pytest_plugin.runs import Runs
-from distlab.runner import RunOptions
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 
 
 class LabFixture:

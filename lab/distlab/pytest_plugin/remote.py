@@ -41,7 +41,7 @@ def pack_folder(folder: str) -> bytes:
     return data.getvalue()
 
 
-class Homecoming:
+class RemoteRunFolders:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._moves: dict[str, dict[str, str]] = {}

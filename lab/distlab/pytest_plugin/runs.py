@@ -13,15 +13,15 @@ from typing import Any, Literal
 
 import pytest
 
-from distlab.admission import admit
 from distlab.history.result import Result
+from distlab.lab.admission import admit
+from distlab.lab.runner import Lab, RunOptions
 from distlab.pytest_plugin import RECORDS, RUNS
 from distlab.pytest_plugin.folders import new_folder
 from distlab.report.text import printable
-from distlab.runner import Lab, RunOptions
-from distlab.scenario.loading import load_scenario
-from distlab.scenario.model import Scenario
-from distlab.scenario.overrides import Overrides
+from distlab.scenario.loading.loader import load_scenario
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.scenario import Scenario
 
 Source = Literal["scenario", "fixture", "mark"]
 
@@ -59,10 +59,10 @@ class Runs:
         runtime = options.runtime or self.config.getoption("distlab_runtime")
         seed = self.config.getoption("distlab_seed") if options.seed is None else options.seed
         if self.config.getoption("capture", None) == "no" and not hasattr(self.config, "workerinput"):
-            from distlab.interactive.attendant import Attendant
+            from distlab.interactive.sessions import Sessions
 
             # Only now is the terminal free for a rank's `breakpoint()`.
-            options = dataclasses.replace(options, attend=Attendant(options.progress).attend)
+            options = dataclasses.replace(options, attend=Sessions(options.progress).attend)
         with admit(scenario, self._say, runtime):
             out = options.out or new_folder(self.config, nodeid)
             try:

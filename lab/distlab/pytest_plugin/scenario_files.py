@@ -10,16 +10,16 @@ from typing import Any
 
 import pytest
 
-from distlab.errors import LabError, ScenarioError
+from distlab.base.errors import LabError, ScenarioError
 from distlab.history.result import Result
+from distlab.lab.runner import RunOptions
 from distlab.pytest_plugin.folders import as_typed
 from distlab.pytest_plugin.reports import plain_traceback
 from distlab.pytest_plugin.runs import Runs
-from distlab.report.progress import Progress, make_progress
+from distlab.report.terminal.progress import Progress, make_progress
 from distlab.report.text import for_log
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist
-from distlab.runner import RunOptions
 from distlab.scenario.matrix import Cell, cells
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from aim import Repo, Run
 from aim.sdk.index_manager import RepoIndexManager
 
-from distlab.readers.base import File, Problem, Query, Sample, missing_key, sample
+from distlab.readers.base import File, Query, Sample, Unreadable, missing_key, sample
 from distlab.readers.records import passes
 
 _repos: dict[Path, Any] = {}
@@ -29,7 +29,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
     if not chosen:
         contexts = ", ".join(sorted({_spell(metric) for metric in named}))
         wanted = json.dumps(query.context)
-        raise Problem("missing", f"{name} has no {query.key!r} in the context {wanted}, only in {contexts}")
+        raise Unreadable("missing", f"{name} has no {query.key!r} in the context {wanted}, only in {contexts}")
     for metric in chosen:
         since = query.run_began if metric.run.hash in resumed else None
         steps, (values, _, times) = metric.data.items_list()

@@ -13,7 +13,7 @@ MAX_SAMPLES = 200_000
 TOO_MANY = f"holds more than {MAX_SAMPLES:,} values, which is more than the lab compares; narrow the source"
 
 
-class Problem(Exception):
+class Unreadable(Exception):
     """Why a source cannot be read to its end. The detail continues a sentence about the file."""
 
     def __init__(self, status: str, detail: str) -> None:
@@ -50,16 +50,16 @@ def sample(value: float, step: float | None = None, group: str | None = None) ->
     return {name: field for name, field in fields.items() if field is not None}
 
 
-def missing_key(subject: str, key: str, keys: Iterable[str], noun: str = "key") -> Problem:
+def missing_key(subject: str, key: str, keys: Iterable[str], noun: str = "key") -> Unreadable:
     import difflib
 
     known = list(dict.fromkeys(keys))
     if not known:
-        return Problem("empty", f"{subject} holds no metrics")
+        return Unreadable("empty", f"{subject} holds no metrics")
     alike = [each for each in known if key.lower() in each.lower()][:3]
     nearest = list(dict.fromkeys(difflib.get_close_matches(key, known, 5, 0.5) + alike))
     listed = f"the nearest: {', '.join(nearest)}" if nearest else f"it has {', '.join(known[:8])}"
-    return Problem("missing", f"{subject} has no {noun} {key!r} ({listed})")
+    return Unreadable("missing", f"{subject} has no {noun} {key!r} ({listed})")
 
 
 def describe_all(files: list[File]) -> str:

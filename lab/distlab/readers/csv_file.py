@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from distlab.readers.base import File, Problem, Query, Sample, missing_key, sample
+from distlab.readers.base import File, Query, Sample, Unreadable, missing_key, sample
 from distlab.readers.records import is_wanted
 from distlab.readers.text import decimal_mark, plain_number, read_text
 
@@ -30,7 +30,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
     for file in files:
         try:
             yield from _read_table(file, query)
-        except Problem as problem:
+        except Unreadable as problem:
             if problem.status != "missing":
                 raise
             lacking.append(problem)
@@ -60,9 +60,9 @@ def _read_table(file: File, query: Query) -> Iterator[Sample]:
     yield from table.samples(query)
     if last and is_cut:
         cells = f"{len(last.cells)} of {len(header.cells)} cells"
-        raise Problem("cut-short", f"{file.name} is cut short: line {last.line} ends after {cells}")
+        raise Unreadable("cut-short", f"{file.name} is cut short: line {last.line} ends after {cells}")
     if not rows:
-        raise Problem("empty", f"{file.name} is empty below its header")
+        raise Unreadable("empty", f"{file.name} is empty below its header")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
@@ -106,7 +106,7 @@ class _Table(NamedTuple):
         for row in self.rows:
             if any(row.cells[len(self.header) :]):
                 counts = f"{len(row.cells)} cells under a header of {len(self.header)}"
-                raise Problem("unreadable", f"line {row.line} of {self.name} has {counts}")
+                raise Unreadable("unreadable", f"line {row.line} of {self.name} has {counts}")
         values = self._require(query.key or "")
         steps = self._require(query.step) if query.step else _column(self.header, "step")
         terms = [(self._require(name), wanted) for name, wanted in (query.where or {}).items()]
@@ -122,7 +122,7 @@ class _Table(NamedTuple):
         if column is None:
             raise missing_key(self.name, name, self.header, "column")
         if self.header.count(self.header[column]) > 1:
-            raise Problem("unreadable", f"{self.name} has more than one column named {name!r}")
+            raise Unreadable("unreadable", f"{self.name} has more than one column named {name!r}")
         return column
 
     def _decimal_mark(self) -> str | None:
@@ -137,8 +137,8 @@ class _Table(NamedTuple):
         if mark == "?":
             mark = table_mark or ("." if "." in text else "," if self.delimiter == ";" else None)
             if mark is None:
-                raise Problem("unreadable", f"{place}, whose comma may be a decimal mark or not")
+                raise Unreadable("unreadable", f"{place}, whose comma may be a decimal mark or not")
         try:
             return float(plain_number(text, mark or "."))
         except ValueError:
-            raise Problem("unreadable", f"{place}, which is not a number") from None
+            raise Unreadable("unreadable", f"{place}, which is not a number") from None

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
+from distlab.base.errors import LabError
 from distlab.checks.metrics.values import actors_of, job_of, ranks_to_read, recorded_by
-from distlab.errors import LabError
-from distlab.history.events import Reading
 from distlab.history.history import History
 from distlab.history.roster import Actor
-from distlab.readers.base import Problem
+from distlab.protocol.events import Reading
+from distlab.readers.base import Unreadable
 from distlab.readers.output import read_output
 from distlab.readers.written import WrittenFiles
-from distlab.scenario.metrics import Source
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.metrics import Source
+from distlab.scenario.model.scenario import Scenario
 
 LogLines = Callable[[Actor], Iterable[str]]
 AskNode = Callable[[str, str, dict[str, Any]], dict[str, Any]]
@@ -76,8 +76,8 @@ def _copy_recorded(history: History, source: Source, reading: Reading) -> None:
 def _read_log(lines: Iterable[str], wanted: list[_Wanted]) -> None:
     results = read_output(lines, [source.target for source, _ in wanted])
     for source, reading in wanted:
-        result = results[source.target] or Problem("missing", "no line of its output matches")
-        if isinstance(result, Problem):
+        result = results[source.target] or Unreadable("missing", "no line of its output matches")
+        if isinstance(result, Unreadable):
             reading.status, reading.detail = result.status, result.detail
         else:
             reading.samples = result

@@ -18,7 +18,7 @@ import importlib
 import json
 from typing import Any
 
-from distlab.readers.base import MAX_SAMPLES, TOO_MANY, File, Problem, Query, Sample
+from distlab.readers.base import MAX_SAMPLES, TOO_MANY, File, Query, Sample, Unreadable
 from distlab.readers.registry import READERS
 
 
@@ -36,8 +36,8 @@ def _attempt(read: dict[str, Any]) -> dict[str, Any]:
         for each in _import_reader(read["kind"]).read(files, Query(**read["query"])):
             samples.append(each)
             if len(samples) > MAX_SAMPLES:
-                raise Problem("unknown", f"{files[0].name} {TOO_MANY}")
-    except Problem as problem:
+                raise Unreadable("unknown", f"{files[0].name} {TOO_MANY}")
+    except Unreadable as problem:
         status, detail = problem.status, problem.detail
     except Exception as error:
         status, detail = "unknown", f"the {read['kind']} reader failed: {type(error).__name__}: {error}"
@@ -50,7 +50,7 @@ def _import_reader(kind: str) -> Any:
     try:
         return importlib.import_module(f"distlab.readers.{reader.module}")
     except ImportError as error:
-        raise Problem(
+        raise Unreadable(
             "unknown",
             f"the {kind} reader is not installed ({error}); pip install 'distlab[{reader.library}]'",
         ) from None
@@ -63,11 +63,11 @@ def _fresh_files(read: dict[str, Any]) -> list[File]:
         real = os.path.realpath(read["within"])
         entries = [each for each in entries if (each["path"] + "/").startswith(real.rstrip("/") + "/")]
         if not entries:
-            raise Problem("missing", "")
+            raise Unreadable("missing", "")
     files = [File(each["path"], each["name"], _start(each), each["had_old_copy"]) for each in entries]
     fresh = [file for file in files if not file.start or os.path.getsize(file.path) > file.start]
     if not fresh:
-        raise Problem("missing", f"{files[0].name} is only the caller's old copy; this run added nothing")
+        raise Unreadable("missing", f"{files[0].name} is only the caller's old copy; this run added nothing")
     return fresh
 
 

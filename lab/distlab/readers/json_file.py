@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from distlab.readers.base import File, Problem, Query, Sample
+from distlab.readers.base import File, Query, Sample, Unreadable
 from distlab.readers.records import samples_in
 from distlab.readers.text import read_text
 
@@ -25,7 +25,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
         )
         try:
             yield from samples_in(documents if is_lines else documents[0], query, file.name)
-        except Problem as error:
+        except Unreadable as error:
             if problem or error.status != "missing":
                 raise problem or error from None
             lacking.append(error)
@@ -36,7 +36,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
         raise lacking[0]
 
 
-def parse(file: File) -> tuple[list[Any], Problem | None]:
+def parse(file: File) -> tuple[list[Any], Unreadable | None]:
     """The whole documents in a file, and what stopped the reading early."""
     old, text = read_text(file)
     documents: list[Any] = []
@@ -47,15 +47,15 @@ def parse(file: File) -> tuple[list[Any], Problem | None]:
         except json.JSONDecodeError as error:
             return documents, _explain(error, file.name, error.lineno + old.count("\n"))
         except RecursionError:
-            return documents, Problem("unreadable", f"{file.name} is nested too deeply")
+            return documents, Unreadable("unreadable", f"{file.name} is nested too deeply")
         documents.append(document)
     return documents, None
 
 
-def _explain(error: json.JSONDecodeError, name: str, line: int) -> Problem:
+def _explain(error: json.JSONDecodeError, name: str, line: int) -> Unreadable:
     rest = error.doc[error.pos :].strip().rstrip("\0")
     half_word = any(word.startswith(rest) for word in ("true", "false", "null", "NaN", "Infinity", "-Infinity"))
     if half_word or re.fullmatch(r"[.eE][-+]?|\\?u[0-9a-fA-F]{0,4}", rest) or error.msg.startswith("Unterminated"):
-        return Problem("cut-short", f"{name} is cut short: it ends in the middle of line {line}")
+        return Unreadable("cut-short", f"{name} is cut short: it ends in the middle of line {line}")
     near = rest.partition("\n")[0][:30]
-    return Problem("unreadable", f"{name} is not valid JSON: {error.msg} on line {line}, at {near!r}")
+    return Unreadable("unreadable", f"{name} is not valid JSON: {error.msg} on line {line}, at {near!r}")

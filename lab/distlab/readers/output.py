@@ -7,18 +7,18 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
-from distlab.readers.base import MAX_SAMPLES, TOO_MANY, Problem, Sample, sample
+from distlab.readers.base import MAX_SAMPLES, TOO_MANY, Sample, Unreadable, sample
 from distlab.readers.text import plain_number
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def read_output(lines: Iterable[str], patterns: Iterable[str]) -> dict[str, list[Sample] | Problem]:
+def read_output(lines: Iterable[str], patterns: Iterable[str]) -> dict[str, list[Sample] | Unreadable]:
     """What each regular expression finds, in one pass over a log."""
     searches: dict[str, tuple[re.Pattern[str], list[Sample]]] = {
         pattern: (re.compile(pattern), []) for pattern in patterns
     }
-    problems: dict[str, Problem] = {}
+    problems: dict[str, Unreadable] = {}
     for line in lines:
         if "\x1b" in line:
             line = _COLOUR.sub("", line)
@@ -28,10 +28,10 @@ def read_output(lines: Iterable[str], patterns: Iterable[str]) -> dict[str, list
                 if pattern not in problems and regex.search(part):
                     try:
                         samples += filter(None, map(_to_sample, regex.finditer(part)))
-                    except Problem as problem:
+                    except Unreadable as problem:
                         problems[pattern] = problem
                     if len(samples) > MAX_SAMPLES:
-                        problems[pattern] = Problem("unknown", f"the output {TOO_MANY}")
+                        problems[pattern] = Unreadable("unknown", f"the output {TOO_MANY}")
     return {pattern: problems.get(pattern) or samples for pattern, (_, samples) in searches.items()}
 
 
@@ -54,4 +54,4 @@ def _number(text: str, match: re.Match[str]) -> str:
         return plain_number(text.strip("[]{}'\" ").lstrip("(").rstrip(".,;:|)]}'\""))
     except ValueError:
         line = match.string.strip()[:120]
-        raise Problem("unreadable", f"{text[:40]!r} is not a number, in the line {line!r}") from None
+        raise Unreadable("unreadable", f"{text[:40]!r} is not a number, in the line {line!r}") from None

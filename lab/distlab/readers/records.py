@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from distlab.readers.base import Problem, Query, Sample, missing_key, sample
+from distlab.readers.base import Query, Sample, Unreadable, missing_key, sample
 from distlab.readers.text import as_number
 
 _ABSENT = object()
@@ -77,7 +77,7 @@ def passes(scopes: tuple[dict[str, Any], ...], where: dict[str, Any] | None) -> 
 
 
 def samples_in(document: Any, query: Query, name: str, default_step: str = "step") -> Iterator[Sample]:
-    """The values at the query's key. Raises Problem if the key is nowhere or holds no number."""
+    """The values at the query's key. Raises Unreadable if the key is nowhere or holds no number."""
     rows = document if isinstance(document, list) and not query.key else None
     found = [_Found(rows, (), False)] if rows else list(_find(document, query.key or "", (), False))
     if not found:
@@ -93,7 +93,7 @@ def samples_in(document: Any, query: Query, name: str, default_step: str = "step
         if isinstance(value, list):
             paired = isinstance(step, list) and len(step) == len(value)
             if query.step and isinstance(step, list) and not paired:
-                raise Problem("cut-short", f"{place} has {len(value)} values for {len(step)} steps")
+                raise Unreadable("cut-short", f"{place} has {len(value)} values for {len(step)} steps")
             steps = step if paired else [step if in_row else None] * len(value)
             for each, its_step in zip(value, steps, strict=True):
                 yield sample(as_number(each, place), _as_step(its_step, query, name), name)
@@ -108,7 +108,7 @@ def _as_step(value: Any, query: Query, name: str) -> float | None:
         return None
     try:
         step = as_number(value, f"the step, {query.step}, in {name}")
-    except Problem:
+    except Unreadable:
         if query.step:
             raise
         return None

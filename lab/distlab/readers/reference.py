@@ -5,9 +5,9 @@ from __future__ import annotations
 from distlab.checks.metrics.single_process import next_run
 from distlab.checks.metrics.values import job_of
 from distlab.history.history import History
-from distlab.scenario.faults import Trigger
-from distlab.scenario.metrics import Equals, MetricCheck, SingleProcess
-from distlab.scenario.model import Checks, Job, Scenario
+from distlab.scenario.model.faults import Trigger
+from distlab.scenario.model.metrics import Equals, MetricCheck, SingleProcess
+from distlab.scenario.model.scenario import Checks, Job, Scenario
 
 _SHAPE_OPTIONS = ("nnodes", "nproc-per-node", "node-rank", "nodes", "ntasks", "ntasks-per-node")
 # They may name a node that the reference does not have.

@@ -1,6 +1,6 @@
 """The file readers, by the key that names them in a scenario.
 
-A reader is a module with `read(files, query)`, which yields samples and raises `Problem`.
+A reader is a module with `read(files, query)`, which yields samples and raises `Unreadable`.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.util.tensor_util import make_ndarray
 
-from distlab.readers.base import File, Problem, Query, Sample, describe_all, missing_key, sample
+from distlab.readers.base import File, Query, Sample, Unreadable, describe_all, missing_key, sample
 
 _FRAME_BYTES = 16
 
@@ -32,7 +32,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
                     yield sample(_scalar(value, file), event.step, file.name)
         # The loader stops without a word at a damaged record.
         if position < (size := os.path.getsize(file.path)):
-            cut = Problem("cut-short", f"{file.name} is cut short or damaged at byte {position} of {size}")
+            cut = Unreadable("cut-short", f"{file.name} is cut short or damaged at byte {position} of {size}")
     if cut:
         raise cut
     if not found:
@@ -44,5 +44,5 @@ def _scalar(value: Event, file: File) -> float:
         return float(value.simple_value)
     array = make_ndarray(value.tensor) if value.HasField("tensor") else None
     if array is None or array.size != 1 or array.dtype.kind not in "fiub":
-        raise Problem("unreadable", f"{value.tag} in {file.name} is not a scalar")
+        raise Unreadable("unreadable", f"{value.tag} in {file.name} is not a scalar")
     return float(array.item())

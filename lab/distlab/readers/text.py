@@ -6,7 +6,7 @@ import codecs
 import re
 from pathlib import Path
 
-from distlab.readers.base import File, Problem
+from distlab.readers.base import File, Unreadable
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -23,7 +23,7 @@ def read_text(file: File) -> tuple[str, str]:
     data = Path(file.path).read_bytes()
     old, new = _decode(data[: file.start]), _decode(data[file.start :])
     if not new.strip():
-        raise Problem("empty", f"{file.name} is empty")
+        raise Unreadable("empty", f"{file.name} is empty")
     return old, new
 
 
@@ -72,12 +72,12 @@ def as_number(value: object, place: str) -> float:
     try:
         if isinstance(value, str):
             if "," in value and decimal_mark(value) == "?":
-                raise Problem("unreadable", f"{place} is {value!r}, whose comma may be a decimal mark or not")
+                raise Unreadable("unreadable", f"{place} is {value!r}, whose comma may be a decimal mark or not")
             return float(plain_number(value, "," if decimal_mark(value) == "," else "."))
         if value is None or isinstance(value, int | float):
             return float("nan" if value is None else value)
     except (ValueError, OverflowError):
         pass
     if isinstance(value, dict):
-        raise Problem("unreadable", f"{place} is not a number but has the keys {', '.join(list(value)[:8])}")
-    raise Problem("unreadable", f"{place} is {repr(value)[:60]}, which is not a number")
+        raise Unreadable("unreadable", f"{place} is not a number but has the keys {', '.join(list(value)[:8])}")
+    raise Unreadable("unreadable", f"{place} is {repr(value)[:60]}, which is not a number")

@@ -10,7 +10,7 @@ from typing import Any
 from ray.tune import ExperimentAnalysis
 
 from distlab.readers import json_file
-from distlab.readers.base import File, Problem, Query, Sample, missing_key, sample
+from distlab.readers.base import File, Query, Sample, Unreadable, missing_key, sample
 from distlab.readers.records import all_keys, has_key, passes, samples_in
 
 
@@ -24,11 +24,11 @@ class _Trial:
 def read(files: list[File], query: Query) -> Iterator[Sample]:
     states = [file for file in files if os.path.basename(file.path).startswith("experiment_state")]
     if not states:
-        raise Problem("cut-short", f"{files[0].name} has no experiment_state file beside its trial's folder")
+        raise Unreadable("cut-short", f"{files[0].name} has no experiment_state file beside its trial's folder")
     name = os.path.dirname(states[0].name) or "."
     trials = _load_trials(states, {file.path: file for file in files})
     if not trials:
-        raise Problem("empty", f"{name} holds no trials")
+        raise Unreadable("empty", f"{name} holds no trials")
     facts = [trial.facts for trial in trials.values()]
     for field in query.where or ():
         if not has_key(facts, field):
@@ -50,7 +50,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
         raise cut
     if query.key is not None and not found:
         if not any("training_iteration" in each for each in facts):
-            raise Problem("empty", f"none of the {len(trials)} trials in {name} reported a result")
+            raise Unreadable("empty", f"none of the {len(trials)} trials in {name} reported a result")
         raise missing_key(name, query.key, all_keys(facts))
 
 
@@ -70,7 +70,7 @@ def _load_trials(states: list[File], files: dict[str, File]) -> dict[str, _Trial
     return trials
 
 
-def _results(trial: _Trial) -> tuple[list[Any], Problem | None]:
+def _results(trial: _Trial) -> tuple[list[Any], Unreadable | None]:
     if trial.results is None or os.path.getsize(trial.results.path) <= trial.results.start:
         return [trial.facts], None
     return json_file.parse(trial.results)

@@ -15,7 +15,7 @@ from typing import Any
 
 from wandb.proto.wandb_internal_pb2 import Record
 
-from distlab.readers.base import File, Problem, Query, Sample, describe_all, missing_key
+from distlab.readers.base import File, Query, Sample, Unreadable, describe_all, missing_key
 from distlab.readers.records import all_keys, has_key, samples_in
 
 _MAGIC = b":W&B"
@@ -37,7 +37,7 @@ def read(files: list[File], query: Query) -> Iterator[Sample]:
                     rows.append({"_step": record.history.step.num, **_unpack(record.history.item)})
                 elif record.HasField("summary"):
                     summary.update(_unpack(record.summary.update))
-        except Problem as problem:
+        except Unreadable as problem:
             cut = problem
         document = rows if has_key(rows, key) else summary
         if has_key(document, key):
@@ -57,9 +57,9 @@ def _unpack(items: Iterable[Any]) -> dict[str, Any]:
 def _records(file: File) -> Iterator[bytes]:
     data = Path(file.path).read_bytes()
     if not data:
-        raise Problem("empty", f"{file.name} is empty; a run is written out by wandb.finish()")
+        raise Unreadable("empty", f"{file.name} is empty; a run is written out by wandb.finish()")
     if not data.startswith(_MAGIC[: len(data)]):
-        raise Problem("unreadable", f"{file.name} is not a wandb log")
+        raise Unreadable("unreadable", f"{file.name} is not a wandb log")
     position, pending = _FILE_HEADER_BYTES, b""
     while position < len(data):
         room = _BLOCK_BYTES - position % _BLOCK_BYTES
@@ -80,4 +80,4 @@ def _records(file: File) -> Iterator[bytes]:
             pending = b""
     if pending or position != len(data):
         where = f"byte {min(position, len(data))} of {len(data)}"
-        raise Problem("cut-short", f"{file.name} is cut short or damaged at {where}")
+        raise Unreadable("cut-short", f"{file.name} is cut short or damaged at {where}")

@@ -9,11 +9,11 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from distlab.history.events import FileChanged, FileKept
+from distlab.base.paths import is_within
 from distlab.history.history import History
+from distlab.protocol.events import FileChanged, FileKept
 from distlab.readers.in_node import digest_of
 from distlab.readers.registry import READERS
-from distlab.scenario.patterns import is_within
 
 _MAX_BEHIND_A_LINK = 2000
 

@@ -6,9 +6,9 @@ import signal
 from dataclasses import dataclass
 from typing import Literal
 
-from distlab.history import events
 from distlab.history.history import History
 from distlab.history.roster import Actor
+from distlab.protocol import events
 
 Tone = Literal["waiting", "busy", "good", "bad", "fault"]
 _LIFE = frozenset({events.Identified, events.Joining, events.Joined, events.Raised, events.Exited})

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
+from distlab.base.words import counted
 from distlab.history.result import Finding, Result
-from distlab.report.text import clip, counted, printable
+from distlab.report.text import clip, printable
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist, is_expected, runs_of, setting
 

@@ -50,21 +50,6 @@ def for_log(text: str, encoding: str = "utf-8") -> str:
     return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def spans(numbers: list[int]) -> str:
-    """Numbers as ranges: "0-3, 7"."""
-    runs: list[list[int]] = []
-    for number in sorted(set(numbers)):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-
-
 def link_to(path: str) -> str:
     """A path in the run folder as a link that no browser takes for a scheme or a host."""
     return "./" + quote(path, errors="surrogateescape")

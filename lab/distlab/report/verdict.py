@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from distlab.base.words import counted
 from distlab.history.result import Finding, Result, Verdict, worst
-from distlab.report.text import clip, counted, for_log
+from distlab.report.text import clip, for_log
 from distlab.report.wording import brief_gist, headline, how_often, is_expected, repeats_of, runs_of, setting
 
 if TYPE_CHECKING:

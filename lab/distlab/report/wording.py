@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from distlab.base.words import counted
 from distlab.history.result import Finding, Result
-from distlab.report.text import clip, counted
+from distlab.report.text import clip
 
 
 def headline(result: Result) -> str:

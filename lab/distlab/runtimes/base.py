@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 from distlab.runtimes.nvidia import Gpu, local_gpus
 from distlab.runtimes.scratch import Scratch
 

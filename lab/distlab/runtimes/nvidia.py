@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 
 DEVICE_FOLDER = Path("/dev")
 # Only this form of the query gives the number of a GPU's device file, which need not be its index.

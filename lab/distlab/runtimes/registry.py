@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 
-from distlab.errors import ScenarioError
+from distlab.base.errors import ScenarioError
 from distlab.runtimes.base import Runtime
 
 RUNTIMES = {

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 
 
 def _roots() -> Iterator[Path]:

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from distlab.errors import ScenarioError
-from distlab.scenario.document import Document, document_of, expand, plain, put, starts_with
-from distlab.scenario.model import Scenario
-from distlab.scenario.problems import Origins, Problem, unknown
-from distlab.scenario.resolving import resolve
+from distlab.base.errors import ScenarioError
+from distlab.scenario.model.document import Document, document_of, expand, plain, put, starts_with
+from distlab.scenario.model.problems import Origins, Problem, unknown
+from distlab.scenario.model.resolving import resolve
+from distlab.scenario.model.scenario import Scenario
 
 _LONGEST_VALUE = 32
 _LONGEST_NAME = 80

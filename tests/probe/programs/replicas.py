@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 capture_events()
 
-from distlab.probe import replicas  # noqa: E402
+from distlab.checks.training import replicas_probe as replicas  # noqa: E402
 
 
 def prepare():

@@ -11,7 +11,7 @@ from support.forked_ranks import capture_events, main
 
 capture_events()
 
-from distlab.probe import gpu_demand  # noqa: E402
+from distlab.probe.torch import gpu_demand  # noqa: E402
 
 
 def case_wants_set_device(rank):

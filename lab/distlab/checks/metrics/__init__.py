@@ -9,7 +9,7 @@ from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.single_process import judge_single_process
 from distlab.checks.outcome import Outcome
 from distlab.history.history import History
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.scenario import Scenario
 
 __all__ = ["check_metrics"]
 

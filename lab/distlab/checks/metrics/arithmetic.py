@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from distlab.checks.metrics.values import Value
-from distlab.scenario.metrics import MetricCheck
+from distlab.scenario.model.metrics import MetricCheck
 
 DEFAULT_ABS_TOLERANCE = 1e-8
 FUNCTION_WORDS = {

@@ -6,7 +6,7 @@ from distlab.checks.metrics.arithmetic import agree, show
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.plots import Point
 from distlab.checks.metrics.values import Series, Value
-from distlab.scenario.metrics import MetricCheck
+from distlab.scenario.model.metrics import MetricCheck
 
 
 def judge_constant(judge: Judge, published: Series) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from distlab.base.paths import is_within
 from distlab.checks.metrics.arithmetic import agree, apply, function_of, rounding, show
 from distlab.checks.metrics.formulas import USUAL_FIX, matching_formula
 from distlab.checks.metrics.pairing import Pair, Pairer, Pairing
@@ -20,12 +21,11 @@ from distlab.checks.metrics.values import (
     was_stopped,
 )
 from distlab.checks.outcome import Outcome
-from distlab.history.events import FileChanged
 from distlab.history.history import History
 from distlab.history.result import Finding
-from distlab.scenario.metrics import MetricCheck, Source
-from distlab.scenario.model import Scenario
-from distlab.scenario.patterns import is_within
+from distlab.protocol.events import FileChanged
+from distlab.scenario.model.metrics import MetricCheck, Source
+from distlab.scenario.model.scenario import Scenario
 
 _STATUS_WORDS = {"missing": "missing", "empty": "empty", "cut-short": "cut short", "unreadable": "unreadable"}
 _STATUS_FIXES = {

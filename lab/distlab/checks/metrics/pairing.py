@@ -7,9 +7,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from distlab.base.words import counted
 from distlab.checks.metrics.arithmetic import apply, function_of, show
 from distlab.checks.metrics.values import Series, Value, last_of_each_group
-from distlab.scenario.metrics import MetricCheck
+from distlab.scenario.model.metrics import MetricCheck
 
 Parts = dict[Series, list[Value]]
 
@@ -106,7 +107,7 @@ class Pairer:
         actuals, tables = numbered(published), {series: numbered(series) for series in members}
         raw_count = max(map(len, tables.values()))
         if len(actuals) != raw_count and not (self.stopped or self.restarted):
-            counts = f"it has {_count(len(actuals))}, but {self.subject} has {raw_count}"
+            counts = f"it has {counted(len(actuals), 'value')}, but {self.subject} has {raw_count}"
             return Pairing(shortfall=f"is {'cut short' if len(actuals) < raw_count else 'too long'}: {counts}")
         shared = [place for place in actuals if any(place in table for table in tables.values())]
         return self._line_up(actuals, tables, shared, "position")
@@ -161,7 +162,3 @@ def _ends_early(own: list[float], other: list[float]) -> bool:
 
 def _span(steps: list[float]) -> str:
     return f"step {show(steps[0])}" if len(steps) == 1 else f"steps {show(steps[0])} to {show(steps[-1])}"
-
-
-def _count(number: int) -> str:
-    return f"{number} value{'s' * (number != 1)}"

@@ -8,8 +8,8 @@ from distlab.checks.metrics.arithmetic import show
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.values import Series, has_failed, job_of, load
 from distlab.history.history import History
-from distlab.scenario.metrics import MetricCheck
-from distlab.scenario.model import Scenario
+from distlab.scenario.model.metrics import MetricCheck
+from distlab.scenario.model.scenario import Scenario
 
 _RIGHT = "a single process's"
 _FIX = "Gather the ranks' sums and counts, or their predictions, and compute the value once."

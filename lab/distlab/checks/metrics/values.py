@@ -7,11 +7,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from distlab.history.events import Reading, Recorded, Stack
 from distlab.history.history import History
 from distlab.history.roster import Actor
-from distlab.scenario.metrics import MetricCheck, Source
-from distlab.scenario.model import Scenario
+from distlab.protocol.events import Reading, Recorded, Stack
+from distlab.scenario.model.metrics import MetricCheck, Source
+from distlab.scenario.model.scenario import Scenario
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,15 +93,15 @@ def recorded_by(history: History, name: str, job: str) -> list[tuple[Actor, Reco
         return calls
     newest: dict[tuple[int, int | None], list[tuple[Actor, Recorded]]] = defaultdict(list)
     for actor, event in calls:
-        if not any(other == actor for other, _ in newest[actor.step, event.step]):
-            newest[actor.step, event.step].append((actor, event))
+        if not any(other == actor for other, _ in newest[actor.launch, event.step]):
+            newest[actor.launch, event.step].append((actor, event))
 
     def is_replaced(actor: Actor, event: Recorded) -> bool:
         # A peer that outlived another's restart has an old attempt's number, and still counts.
         ended = history.roster.processes[event.process].ended
         return any(
             other.attempt > actor.attempt and (other.rank == actor.rank or ended <= again.time)
-            for other, again in newest[actor.step, event.step]
+            for other, again in newest[actor.launch, event.step]
         )
 
     return [(actor, event) for actor, event in calls if not is_replaced(actor, event)]

@@ -5,7 +5,7 @@ The other modules of this package import torch, so they load only once the job h
 
 from __future__ import annotations
 
-from distlab.probe.imports import when_imported
+from distlab.probe.patching import when_imported
 
 _installed = False
 

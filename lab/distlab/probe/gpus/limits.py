@@ -14,7 +14,7 @@ from distlab.probe import exceptions
 from distlab.probe.channel import send, stack_of, traceback_stack
 from distlab.probe.gpus.devices import node
 from distlab.probe.gpus.patching import Function, returning, wrap
-from distlab.probe.imports import when_imported
+from distlab.probe.patching import when_imported
 
 # Settings and facts about the build, which need no GPU.
 _HARMLESS = re.compile("isInBadFork|Version|ArchFlags|cudnn|conv_benchmark|getAllocatorBackend|Settings")

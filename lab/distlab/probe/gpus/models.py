@@ -11,7 +11,7 @@ import torch.distributed as dist
 from distlab.probe.gpus.devices import CPU, node
 from distlab.probe.gpus.nccl import claim_gpu
 from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
-from distlab.probe.imports import when_imported
+from distlab.probe.patching import when_imported
 
 
 def _ddp_on_cpu(original: Function) -> Function:

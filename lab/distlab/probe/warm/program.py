@@ -16,7 +16,7 @@ import types
 from importlib.machinery import SourceFileLoader
 from typing import NamedTuple, NoReturn
 
-from distlab.agent.kernel import libc
+from distlab.agent.linux.kernel import libc
 
 
 class Command(NamedTuple):

@@ -15,19 +15,19 @@ import sysconfig
 import weakref
 from typing import Any, NoReturn
 
-from distlab.agent import kernel, syscalls
+from distlab.agent.linux import kernel, syscalls
 from distlab.probe import channel, startup
-from distlab.probe.warm import fresh, program
-from distlab.probe.warm.likeness import Likeness
+from distlab.probe.warm import program, reset
+from distlab.probe.warm.can_fork import ForkGuard
 
 _DEFAULT_MODULES = (
     "numpy.random",
     "torch",
     "torch.distributed.run",
     "torch._dynamo",
-    "distlab.probe.observer",
-    "distlab.probe.gpu_demand",
-    "distlab.probe.replicas",
+    "distlab.probe.torch.observer",
+    "distlab.probe.torch.gpu_demand",
+    "distlab.checks.training.replicas_probe",
     *(f"distlab.probe.gpus.{part}" for part in ("limits", "models", "queries", "streams", "tensors")),
 )
 _NODE_NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC | kernel.NEW_NET
@@ -37,8 +37,8 @@ def main() -> NoReturn:
     del sys.path[0]
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    likeness = Likeness()
-    with likeness.watching_imports():
+    guard = ForkGuard()
+    with guard.watching_imports():
         for name in _DEFAULT_MODULES:
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
@@ -50,7 +50,7 @@ def main() -> NoReturn:
     sys.path_importer_cache.clear()
     # Frozen objects are never visited by the collector, so their pages stay shared between forks.
     gc.freeze()
-    request, output, gate = _serve(requests, likeness, remarks)
+    request, output, gate = _serve(requests, guard, remarks)
     requests.close()
     _become_rank({**request, "env": {**set_by_imports, **request["env"]}}, output, gate)
 
@@ -76,7 +76,7 @@ def _spare_torchs_operators() -> None:
             finalizer.atexit = False
 
 
-def _serve(requests: socket.socket, likeness: Likeness, remarks: list[str]) -> tuple[dict[str, Any], int, int]:
+def _serve(requests: socket.socket, guard: ForkGuard, remarks: list[str]) -> tuple[dict[str, Any], int, int]:
     """Returns only in a fork that is to run a command."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
@@ -89,7 +89,7 @@ def _serve(requests: socket.socket, likeness: Likeness, remarks: list[str]) -> t
                 requests.close()
                 requests.__init__(fileno=fds.pop(0))  # type: ignore[misc]
         else:
-            reason = likeness.why_not(request["argv"], request["env"], request["cwd"])
+            reason = guard.why_not(request["argv"], request["env"], request["cwd"])
             pid = None if reason else os.fork()
             if pid == 0:
                 return request, fds[0], fds[1]
@@ -123,7 +123,7 @@ def _become_rank(request: dict[str, Any], output: int, gate: int) -> NoReturn:
     os.close(output)
     os.close(gate)
     os.chdir(request["cwd"])
-    fresh.reset_process(request["env"])
+    reset.reset_process(request["env"])
     syscalls.install_filter(request["filter"])
     startup.install()
     program.run(request["argv"])

@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
-from distlab.checks.casualties import casualties_of
-from distlab.checks.culprits import name_ranks
+from distlab.base.words import name_ranks
+from distlab.history.failed_processes import failed_processes
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS, Result
-from distlab.pytest_plugin.marked.messages import Outcome
+from distlab.pytest_plugin.marked.messages import RankOutcome
 from distlab.pytest_plugin.reports import plain_traceback
 from distlab.report.text import clip, for_log
 
@@ -22,11 +22,11 @@ _OTHERS_SHOWN = 8
 _DELIBERATE = (["builtins", "AssertionError"], ["builtins", "Failed"], ["_pytest.outcomes", "Failed"])
 
 
-def own_failures(outcomes: dict[int, Outcome], history: History, job: str) -> dict[int, Outcome]:
+def own_failures(outcomes: dict[int, RankOutcome], history: History, job: str) -> dict[int, RankOutcome]:
     """The failures, less those of ranks that only lost a peer or were stopped."""
     # The lab knows best, but it may have stopped a rank before that could raise.
     is_victim: dict[int | None, bool] = {rank: outcome.is_late for rank, outcome in outcomes.items()}
-    is_victim |= {each.actor.rank: each.cause != "own" for each in casualties_of(history, job)}
+    is_victim |= {each.actor.rank: each.cause != "own" for each in failed_processes(history, job)}
     return {
         rank: outcome
         for rank, outcome in outcomes.items()
@@ -34,15 +34,15 @@ def own_failures(outcomes: dict[int, Outcome], history: History, job: str) -> di
     }
 
 
-def reason_to_skip(outcomes: dict[int, Outcome], history: History, result: Result, job: str) -> Outcome | None:
+def reason_to_skip(outcomes: dict[int, RankOutcome], history: History, result: Result, job: str) -> RankOutcome | None:
     """One rank's skip is the test's, unless something went wrong that its leaving does not explain."""
-    has_crashed = any(each.cause == "own" for each in casualties_of(history, job))
+    has_crashed = any(each.cause == "own" for each in failed_processes(history, job))
     if has_crashed or any(finding.kind not in FAILURE_KINDS for finding in result.findings):
         return None
     return next((outcomes[rank] for rank in sorted(outcomes) if outcomes[rank].kind in ("skipped", "xfailed")), None)
 
 
-def merged_traceback(failures: dict[int, Outcome]) -> Any:
+def merged_traceback(failures: dict[int, RankOutcome]) -> Any:
     """The first failure in full, with the ranks that it happened on, and a line for each other one."""
     tracebacks = {rank: _traceback(outcome) for rank, outcome in failures.items()}
     first = _crash(next(iter(tracebacks.values())))[0]
@@ -62,7 +62,7 @@ def merged_traceback(failures: dict[int, Outcome]) -> Any:
     return shown
 
 
-def _traceback(outcome: Outcome) -> Any:
+def _traceback(outcome: RankOutcome) -> Any:
     # An image may hold a pytest whose reports this one cannot read.
     with contextlib.suppress(TypeError, KeyError, RuntimeError):
         shown = outcome.report and pytest.TestReport._from_json(dict(outcome.report)).longrepr
@@ -77,7 +77,7 @@ def _crash(traceback: Any) -> tuple[str, str]:
     return f"{crash.path}:{crash.lineno}", re.sub(r" at 0x[0-9a-f]+", "", " ".join(crash.message.split()))
 
 
-def stand_in(outcome: Outcome) -> BaseException:
+def stand_in(outcome: RankOutcome) -> BaseException:
     """An exception with a rank's message and class, for `xfail(raises=...)` and for other plugins."""
     for module, name in outcome.types:
         with contextlib.suppress(KeyError, AttributeError, TypeError):

@@ -22,7 +22,7 @@ import pytest
 
 from distlab.probe import channel
 from distlab.pytest_plugin.marked.like_pytest import LikePytest, place_of
-from distlab.pytest_plugin.marked.messages import PURPOSE, Call, Group, Outcome
+from distlab.pytest_plugin.marked.messages import PURPOSE, Group, PackedCall, RankOutcome
 from distlab.pytest_plugin.marked.parameters import listed_values
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     incoming = tunnel.makefile("rb")
     call, group = pickle.load(incoming)
     like_pytest, function, pid = LikePytest(call), None, os.getpid()
-    outcome, failure = Outcome("passed"), None
+    outcome, failure = RankOutcome("passed"), None
     try:
         _prepare(call, like_pytest)
         function, arguments = _find_function(call)
@@ -42,9 +42,9 @@ def main() -> None:
             _join(group, (lambda: incoming.read(1)) if awaited else lambda: None)
         _call(function, arguments, call)
     except pytest.xfail.Exception as error:
-        outcome = Outcome("xfailed", error.msg or "")
+        outcome = RankOutcome("xfailed", error.msg or "")
     except (pytest.skip.Exception, unittest.SkipTest) as error:
-        outcome = Outcome("skipped", str(error), place=place_of(error))
+        outcome = RankOutcome("skipped", str(error), place=place_of(error))
     except BaseException as error:
         if os.getpid() != pid:
             raise
@@ -62,7 +62,7 @@ def main() -> None:
         dist.destroy_process_group()
 
 
-def _prepare(call: Call, like_pytest: LikePytest) -> None:
+def _prepare(call: PackedCall, like_pytest: LikePytest) -> None:
     # Replacing a stale cache file would count as a change to the project, and cost Docker its cluster.
     sys.dont_write_bytecode = True
     sys.path[:] = dict.fromkeys([*call.import_path, *filter(None, sys.path)])
@@ -84,7 +84,7 @@ class _Unpickler(pickle.Unpickler):
         return list(listed_values(self._holders))[index]
 
 
-def _find_function(call: Call) -> tuple[Any, dict[str, Any]]:
+def _find_function(call: PackedCall) -> tuple[Any, dict[str, Any]]:
     holders: list[Any] = [importlib.import_module(call.module)]
     for name in [*call.classes, call.function]:
         holders.append(getattr(holders[-1], name))
@@ -107,7 +107,7 @@ def _join(group: Group, wait_for_rank_zero: Callable[[], object]) -> None:
         dist.init_process_group(group.backend)
 
 
-def _call(function: Any, arguments: dict[str, Any], call: Call) -> None:
+def _call(function: Any, arguments: dict[str, Any], call: PackedCall) -> None:
     with warnings.catch_warnings():
         for action, message, category, module, line in call.warning_filters:
             # To import a library only for its warning's class could take seconds.

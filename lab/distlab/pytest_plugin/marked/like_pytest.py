@@ -24,7 +24,7 @@ from _pytest.assertion import rewrite, util
 from _pytest.config import _prepareconfig
 from _pytest.terminal import TerminalReporter
 
-from distlab.pytest_plugin.marked.messages import Call, Outcome
+from distlab.pytest_plugin.marked.messages import PackedCall, RankOutcome
 
 _VERSIONS = f"{MAGIC_NUMBER.hex()} {pytest.__version__}"
 
@@ -56,7 +56,7 @@ def place_of(skip: BaseException) -> tuple[str, int] | None:
 
 
 class LikePytest:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: PackedCall) -> None:
         self._call = call
 
     def install(self) -> None:
@@ -100,14 +100,14 @@ class LikePytest:
         assert util._reprcompare is not None
         return util._reprcompare(operator, left, right)
 
-    def describe(self, error: BaseException, function: Any) -> Outcome:
+    def describe(self, error: BaseException, function: Any) -> RankOutcome:
         classes = [[each.__module__, each.__qualname__] for each in type(error).__mro__]
         try:
             report = pytest.TestReport("", ("", 0, ""), {}, "failed", self._traceback(error, function), "call")
-            return Outcome("failed", str(error), classes, report._to_json())
+            return RankOutcome("failed", str(error), classes, report._to_json())
         except Exception:
             # Such as an exception that cannot be made text, or a pytest that has changed inside.
-            return Outcome("failed", "".join(traceback.format_exception(error)), classes)
+            return RankOutcome("failed", "".join(traceback.format_exception(error)), classes)
 
     def _traceback(self, error: BaseException, function: Any) -> Any:
         item: Any = types.SimpleNamespace(config=self._config, obj=function, **{"_obj": function} if function else {})

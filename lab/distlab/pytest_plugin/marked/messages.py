@@ -22,7 +22,7 @@ class Module:
 
 
 @dataclass(frozen=True)
-class Call:
+class PackedCall:
     module: str
     classes: list[str]
     function: str
@@ -51,7 +51,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RankOutcome:
     kind: Literal["passed", "failed", "skipped", "xfailed"]
     message: str = ""
     types: list[list[str]] = field(default_factory=list)

@@ -19,7 +19,7 @@ import pytest
 
 from distlab.pytest_plugin import changed_variables
 from distlab.pytest_plugin.marked.like_pytest import compile_for_ranks
-from distlab.pytest_plugin.marked.messages import Call, Module
+from distlab.pytest_plugin.marked.messages import Module, PackedCall
 from distlab.pytest_plugin.marked.parameters import listed_values
 
 _PROTOCOL = 5
@@ -73,7 +73,7 @@ def temporary_root(config: pytest.Config) -> Path | None:
     return factory.getbasetemp() if isinstance(factory, pytest.TempPathFactory) else None
 
 
-def pack(item: pytest.Function, project: Path) -> Call:
+def pack(item: pytest.Function, project: Path) -> PackedCall:
     """Fails the test if one of its values cannot travel."""
     arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
     attributes = getattr(item.instance, "__dict__", {})
@@ -89,7 +89,7 @@ def pack(item: pytest.Function, project: Path) -> Call:
         named = arguments | {f"self.{name}": value for name, value in attributes.items()}
         raise pytest.fail.Exception(_why_it_cannot_travel(named, listed, error), pytrace=False) from None
     conftests = _conftests(item)
-    return Call(
+    return PackedCall(
         module=item.module.__name__,
         classes=[node.name for node in classes],
         function=item.originalname,

@@ -19,7 +19,7 @@ from typing import IO, Any
 from docker.errors import APIError, NotFound
 from docker.utils.build import PatternMatcher
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 from distlab.runtimes.base import Build, is_environment
 from distlab.runtimes.docker.dockerfile import base_images, copied_names
 

@@ -6,8 +6,8 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from distlab.agent.places import PACKAGE, kit_command
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.protocol.node_paths import PACKAGE, kit_command
 from distlab.runtimes.base import (
     PACKAGE_FOLDER,
     PREFIX_LENGTH,
@@ -18,8 +18,8 @@ from distlab.runtimes.base import (
 )
 from distlab.runtimes.docker import engine, switch
 from distlab.runtimes.docker.base_image import ensure_base_image
-from distlab.runtimes.docker.errand import command_settings
 from distlab.runtimes.docker.gpus import gpu_settings
+from distlab.runtimes.docker.one_off_container import command_settings
 from distlab.runtimes.docker.stream import AttachedStream
 from distlab.runtimes.docker.volumes import Volumes, volume_mount
 from distlab.runtimes.scratch import Scratch

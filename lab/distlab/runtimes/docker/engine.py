@@ -15,8 +15,8 @@ from docker.context import ContextAPI
 from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
-from distlab.errors import LabError
-from distlab.runtimes.docker.dialling import Dialler
+from distlab.base.errors import LabError
+from distlab.runtimes.docker.remote_engine import EngineProxy
 from distlab.runtimes.scratch import Scratch, is_alive
 
 Item = TypeVar("Item")
@@ -29,35 +29,35 @@ _RUN_LABEL, _OWNER_LABEL, _SCRATCH_LABEL = "distlab.run", "distlab.owner", "dist
 class _Client(docker.APIClient):
     """The SDK's low-level client, which makes one request where the high-level one makes several."""
 
-    dialler: Dialler | None = None
+    proxy: EngineProxy | None = None
 
     def close(self) -> None:
         super().close()
-        if self.dialler:
-            self.dialler.close()
+        if self.proxy:
+            self.proxy.close()
 
 
 def connect() -> Any:
     """Finds the engine as the `docker` command does: by DOCKER_HOST, or else by the current context."""
-    where, dialler = "the default socket", None
+    where, proxy = "the default socket", None
     try:
         settings = kwargs_from_env()
         if "base_url" not in settings:
             settings = ContextAPI.kwargs_from_context(environment=os.environ) | settings
         where = settings.get("base_url") or where
         if where.startswith("ssh:") or (settings.get("tls") and not where.startswith("unix:")):
-            dialler = Dialler()
-            settings = {"base_url": dialler.url}
+            proxy = EngineProxy()
+            settings = {"base_url": proxy.url}
         client = _Client(max_pool_size=_WORKERS, timeout=_PATIENCE_S, **settings)
     except ENGINE_ERRORS as error:
-        if dialler:
-            complaint = dialler.complaint()
-            dialler.close()
+        if proxy:
+            complaint = proxy.complaint()
+            proxy.close()
             raise LabError(f"no engine answers at {where}: {complaint or error}") from None
         if "Permission denied" in str(error):
             raise LabError(f"this user may not use the engine at {where}; join the `docker` group") from None
         raise LabError(f"no engine answers at {where}; install Docker and start it, or set DOCKER_HOST") from None
-    client.dialler = dialler
+    client.proxy = proxy
     return client
 
 

@@ -13,10 +13,10 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 from distlab.runtimes import nvidia
 from distlab.runtimes.docker import engine
-from distlab.runtimes.docker.errand import errand
+from distlab.runtimes.docker.one_off_container import one_off_container
 
 _CDI = "nvidia.com/gpu="
 
@@ -42,7 +42,7 @@ def engine_gpus(api: Any, image: str) -> list[nvidia.Gpu]:
     refusals = []
     for everything in ("all", f"{_CDI}all"):
         try:
-            with errand(api, image, list(nvidia.QUERY), **gpu_settings((everything,))) as done:
+            with one_off_container(api, image, list(nvidia.QUERY), **gpu_settings((everything,))) as done:
                 found = [gpu for gpu, _ in nvidia.parse_report(done.output)]
         except APIError as error:
             refusals.append(engine.explain(error))

@@ -15,10 +15,10 @@ from typing import Any
 
 from docker.errors import APIError
 
-from distlab.agent.places import PACKAGE
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.protocol.node_paths import PACKAGE
 from distlab.runtimes.base import PACKAGE_FOLDER, System
-from distlab.runtimes.docker.errand import errand
+from distlab.runtimes.docker.one_off_container import one_off_container
 
 _OLDEST_PYTHON = [3, 10]
 _IMAGES_KEPT = 20
@@ -71,7 +71,7 @@ def _look_inside(api: Any, name: str, image: str, sources: bytes) -> tuple[dict[
     refusals = []
     for python in ("python", "python3"):
         try:
-            with errand(api, image, [python, "-B", _DESCRIBE, *_COMPILED], sources) as done:
+            with one_off_container(api, image, [python, "-B", _DESCRIBE, *_COMPILED], sources) as done:
                 _, mark, described = done.output.rpartition("\nDESCRIPTION ")
                 if not mark:
                     refusals.append(f"{python} failed: {done.output.strip()[-300:]}")

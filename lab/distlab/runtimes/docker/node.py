@@ -8,7 +8,7 @@ import sys
 from typing import NoReturn
 
 from distlab.agent import main as agent
-from distlab.agent.netlink import UP, Netlink, mac_of
+from distlab.agent.linux.netlink import UP, Netlink, mac_of
 from distlab.runtimes.docker.switch import PLUGGED, SOCKET
 
 _LOOPBACK = 1

@@ -11,7 +11,7 @@ from typing import Any
 
 from docker.errors import APIError
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 from distlab.runtimes.base import Build, ClusterPlan, NeedsImage, Nodes, Runtime, System
 from distlab.runtimes.docker import engine
 from distlab.runtimes.docker.containers import Abilities, Containers

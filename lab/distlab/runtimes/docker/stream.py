@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from distlab.agent import wire
+from distlab.protocol import wire
 from distlab.runtimes.sockets import SocketStream
 
 _HEADER = struct.Struct(">BxxxI")

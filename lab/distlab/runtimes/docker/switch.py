@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 
-from distlab.agent.netlink import Netlink
+from distlab.agent.linux.netlink import Netlink
 
 FOLDER = "/.distlab/switch"
 """A volume that all of a cluster's containers share."""

@@ -6,7 +6,7 @@ import contextlib
 import resource
 from pathlib import Path
 
-from distlab.errors import LabError
+from distlab.base.errors import LabError
 
 _BRIDGE_PORTS = 1023
 

@@ -18,10 +18,10 @@ import socket
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from distlab.agent import kernel
+from distlab.agent.linux import kernel
+from distlab.agent.linux.netlink import UP, Netlink, mac_of
 from distlab.agent.main import serve
-from distlab.agent.netlink import UP, Netlink, mac_of
-from distlab.agent.wire import encode
+from distlab.protocol.wire import encode
 from distlab.runtimes.namespaces import mounts
 
 _BRIDGE, _FIRST_LINK = 2, 100

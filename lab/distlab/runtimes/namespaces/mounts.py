@@ -7,7 +7,7 @@ import os
 import struct
 from typing import Any
 
-from distlab.agent import kernel, syscalls
+from distlab.agent.linux import kernel, syscalls
 
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 16384, 1 << 18
 _MOUNT_SETATTR, _AT_CWD, _AT_RECURSIVE, _DETACH = 442, -100, 0x8000, 2

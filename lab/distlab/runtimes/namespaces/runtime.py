@@ -10,8 +10,8 @@ import sys
 import threading
 from typing import Any
 
-from distlab.agent.places import PACKAGE, kit_command
-from distlab.errors import LabError
+from distlab.base.errors import LabError
+from distlab.protocol.node_paths import PACKAGE, kit_command
 from distlab.runtimes.base import (
     PACKAGE_FOLDER,
     PREFIX_LENGTH,

@@ -1,0 +1,1 @@
+"""A node's network: its links, its relay and its name server."""

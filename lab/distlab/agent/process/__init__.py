@@ -1,0 +1,1 @@
+"""Starts a node's processes, follows them, and carries what they say."""

@@ -1,0 +1,85 @@
+"""Carries each process's output to the lab, in whole lines."""
+
+from __future__ import annotations
+
+import os
+
+from distlab.agent.loop import Loop
+from distlab.agent.process.table import NodeProcess
+from distlab.probe.channel import ERROR_PIPE_MODE, pipe_mode
+
+_LONGEST_LINE = 1 << 16
+_PARTIAL_LINE_WAIT_S = 0.5
+_LAST_LINES, _LAST_BYTES = 30, 6000
+
+
+class _Pipe:
+    def __init__(self, fd: int, process: NodeProcess) -> None:
+        self.fd = fd
+        self.process = process
+        self.is_error = pipe_mode(fd) == ERROR_PIPE_MODE
+        self.partial = b""
+        self.tail = b""
+        self.reads = 0
+
+
+class Output:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._pipes: dict[NodeProcess, list[_Pipe]] = {}
+
+    def adopt(self, fd: int, process: NodeProcess) -> None:
+        """Takes the reading end of a pipe, whose text is the process's from now on."""
+        self.drain(process)
+        os.set_blocking(fd, False)
+        pipe = _Pipe(fd, process)
+        self._pipes.setdefault(process, []).append(pipe)
+        self._loop.watch(fd, lambda: self._read(pipe))
+
+    def drain(self, process: NodeProcess) -> None:
+        """Sends what a process and its ancestors have written so far, and keeps its last lines."""
+        for owner in reversed(list(process.lineage())):
+            for pipe in self._pipes.get(owner, []):
+                self._read(pipe)
+
+    def finish(self, process: NodeProcess) -> None:
+        self.drain(process)
+        pipes = self._pipes.get(process, [])
+        for pipe in pipes:
+            self._send(pipe, len(pipe.partial))
+        text = b"".join(pipe.tail for pipe in pipes).decode(errors="replace")
+        process.last_output = [line for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+        if all(pipe.fd < 0 for pipe in pipes):
+            self._pipes.pop(process, None)
+
+    def _read(self, pipe: _Pipe) -> None:
+        if pipe.fd < 0:
+            return
+        try:
+            data = os.read(pipe.fd, 1 << 20)
+        except BlockingIOError:
+            return
+        if not data:
+            self._send(pipe, len(pipe.partial))
+            self._loop.forget(pipe.fd)
+            os.close(pipe.fd)
+            pipe.fd = -1
+            return
+        pipe.reads += 1
+        pipe.tail = (pipe.tail + data[-_LAST_BYTES:])[-_LAST_BYTES:]
+        pipe.partial += data
+        end = max(pipe.partial.rfind(b"\n"), pipe.partial.rfind(b"\r", 0, -1)) + 1
+        self._send(pipe, end if len(pipe.partial) - end < _LONGEST_LINE else len(pipe.partial))
+        if pipe.partial:
+            reads = pipe.reads
+            # A prompt or a progress bar ends no line, and a trigger may be waiting for it.
+            self._loop.later(_PARTIAL_LINE_WAIT_S, lambda: self._show_partial(pipe, reads))
+
+    def _show_partial(self, pipe: _Pipe, reads: int) -> None:
+        if pipe.reads == reads and pipe.partial:
+            self._loop.send({"output": pipe.process.id, "partial": True}, pipe.partial)
+
+    def _send(self, pipe: _Pipe, size: int) -> None:
+        if size:
+            self._loop.send({"output": pipe.process.id, "is_error": pipe.is_error}, pipe.partial[:size])
+            pipe.partial = pipe.partial[size:]

@@ -1,0 +1,1 @@
+"""Turns the jobs' system calls into events."""

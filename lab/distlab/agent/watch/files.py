@@ -1,0 +1,248 @@
+"""Turns the system calls that change files into events, whichever language made them."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+import stat
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from distlab.agent.linux import kernel, ptrace
+from distlab.agent.linux.syscalls import WRITE_FLAGS
+from distlab.agent.loop import Loop
+from distlab.agent.process.table import NodeProcess
+from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
+from distlab.agent.watch.in_place import InPlaceWrites
+
+_AT_CWD, _AT_REMOVEDIR = -100, 0x200
+_NOT_ON_DISK = ("/dev/", "/proc/", "/sys/", "/.distlab/")
+_STACKS_PER_SHAPE, _STACKS_PER_PROCESS = 8, 1000
+_DIGITS = re.compile(r"\d+")
+# Where each call has its paths, as (folder descriptor, name) by argument number.
+_PATHS: dict[str, tuple[tuple[int | None, int], ...]] = {
+    **dict.fromkeys(("open", "creat", "truncate", "unlink", "rmdir", "mkdir"), ((None, 0),)),
+    **dict.fromkeys(("openat", "openat2", "unlinkat", "mkdirat"), ((0, 1),)),
+    **dict.fromkeys(("renameat", "renameat2"), ((0, 1), (2, 3))),
+    **dict.fromkeys(("link", "symlink"), ((None, 1),)),
+    "rename": ((None, 0), (None, 1)),
+    "linkat": ((2, 3),),
+    "symlinkat": ((1, 2),),
+}
+# The argument that holds the descriptor written to. These stop only in a run that fills a disk.
+_WRITES = {
+    **dict.fromkeys(("write", "writev", "pwrite64", "pwritev", "pwritev2", "fallocate", "sendfile"), 0),
+    "copy_file_range": 2,
+}
+
+
+def _is_on_disk(path: str) -> bool:
+    return path.startswith("/") and not path.startswith(_NOT_ON_DISK) and "/__pycache__" not in path
+
+
+def _stat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (OSError, ValueError):
+        return None
+
+
+class FileWatch:
+    def __init__(self, loop: Loop, settings: dict[str, Any]) -> None:
+        self._loop = loop
+        self._is_checked = re.compile(settings["checked_paths"], re.DOTALL).match
+        self._slow_ranks = {(job, rank): seconds for job, rank, seconds in settings.get("slow_disk", [])}
+        self._can_fill = settings.get("can_fill_disk", False)
+        self._stacks_taken: Counter[object] = Counter()
+        self._locks_seen: set[tuple[str, str]] = set()
+        self.is_full = False
+        self.written: dict[str, None] = {}
+        self.folders_made: list[str] = []
+        self.has_changed_old_files = False
+
+    def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
+        watchers: dict[str, Callable[[Syscall], Routine | None]] = dict.fromkeys(_PATHS, self._on_path_call)
+        watchers.update(dict.fromkeys(("flock", "fcntl"), self._on_lock))
+        if self._can_fill:
+            watchers.update(dict.fromkeys(_WRITES, self._on_write))
+        return watchers
+
+    def _on_path_call(self, call: Syscall) -> Routine | None:
+        paths = [self._resolve(call, folder, name) for folder, name in _PATHS[call.name]]
+        if not _is_on_disk(paths[-1]):
+            return None
+        if call.name in ("unlink", "unlinkat", "rmdir"):
+            return self._remove(call, paths[0])
+        if call.name.startswith("rename"):
+            return self._rename(call, *paths)
+        if call.name.startswith("open") or call.name == "creat":
+            return self._open(call, os.path.realpath(paths[0]) if os.path.islink(paths[0]) else paths[0])
+        how = {"mkdir": "mkdir", "mkdirat": "mkdir", "truncate": "overwrite"}.get(call.name, "create")
+        return self._make(call, paths[0], how)
+
+    @staticmethod
+    def _resolve(call: Syscall, folder_argument: int | None, name_argument: int) -> str:
+        path = os.fsdecode(call.process.read_string(call.arguments[name_argument]))
+        if not path or path.startswith(_NOT_ON_DISK):
+            return ""
+        if not path.startswith("/"):
+            fd = _AT_CWD if folder_argument is None else call.integer(folder_argument)
+            link = f"/proc/{call.thread.tid}/{'cwd' if fd == _AT_CWD else f'fd/{fd}'}"
+            path = f"{kernel.link_target(link)}/{path}"
+        folder, name = os.path.split(path.rstrip("/"))
+        try:
+            fd = os.open(folder, os.O_PATH)
+        except OSError:
+            return ""
+        try:
+            return os.path.normpath(os.path.join(os.readlink(f"/proc/self/fd/{fd}"), name))
+        finally:
+            os.close(fd)
+
+    def _open(self, call: Syscall, path: str) -> Routine:
+        if call.name == "openat2":
+            flags = int.from_bytes(call.process.read(call.arguments[2], 4), "little")
+        else:
+            flags = os.O_CREAT | os.O_TRUNC if call.name == "creat" else call.integer(1 + (call.name == "openat"))
+        if not flags & WRITE_FLAGS or not _is_on_disk(path):
+            return
+        yield from self._delay(call, path)
+        before = _stat(path)
+        if before and not stat.S_ISREG(before.st_mode):
+            return
+        if before is None and flags & os.O_CREAT and self._refuse_if_full(call):
+            return
+        if (fd := (yield RESULT)) < 0:
+            return
+        if flags & os.O_EXCL or flags & os.O_TRUNC:
+            how = "create" if flags & os.O_EXCL else "overwrite"
+        else:
+            how = "append" if flags & os.O_APPEND else "update"
+        event = yield from self._describe(call, path, how, before)
+        if how in ("create", "overwrite") or not self._is_checked(path):
+            self._emit(event)
+        else:
+            # Opening a file for update is not yet writing to it.
+            if before is None:
+                self._emit(dict(event))
+                event["existed"] = True
+            call.thread.followers.append(InPlaceWrites(fd, event, held_locks, self._emit))
+
+    def _make(self, call: Syscall, path: str, how: str) -> Routine:
+        before = _stat(path)
+        if how != "overwrite" and (before or self._refuse_if_full(call)):
+            return
+        if (yield RESULT) == 0:
+            self._emit((yield from self._describe(call, path, how, before)))
+
+    def _remove(self, call: Syscall, path: str) -> Routine:
+        is_folder = call.name == "rmdir" or (call.name == "unlinkat" and call.integer(2) & _AT_REMOVEDIR)
+        before = _stat(path)
+        result = yield RESULT
+        if result == 0 or (result == -errno.ENOENT and self._is_checked(path)):
+            event = yield from self._describe(call, path, "rmdir" if is_folder else "remove", before)
+            self._emit({**event, "failed": result != 0})
+
+    def _rename(self, call: Syscall, origin: str, path: str) -> Routine:
+        yield from self._delay(call, path)
+        before, moved = _stat(path), _stat(origin)
+        inside = _files_below(origin) if moved and stat.S_ISDIR(moved.st_mode) else None
+        if inside is not None:
+            _make_movable(origin)
+        if (yield RESULT) != 0 or moved is None:
+            return
+        event = yield from self._describe(call, path, "rename", before)
+        if inside is not None:
+            self._emit({**event, "path": origin, "how": "rmdir", "existed": True})
+            self._emit({**event, "how": "mkdir"})
+            event["existed"] = False
+        for below, size in {"": moved.st_size}.items() if inside is None else inside.items():
+            if _is_on_disk(origin):
+                self._emit({**event, "path": origin + below, "how": "move", "size": size, "existed": True})
+            self._emit({**event, "path": path + below, "origin": origin + below, "size": size})
+
+    def _on_lock(self, call: Syscall) -> None:
+        fd = call.integer(0)
+        call.process.lock_fds.add(fd)
+        path = kernel.link_target(f"/proc/{call.thread.tid}/fd/{fd}") or ""
+        if self._is_checked(path) and (call.process.id, path) not in self._locks_seen:
+            self._locks_seen.add((call.process.id, path))
+            self._loop.emit("file-locked", process=call.process.id, path=path)
+
+    def _on_write(self, call: Syscall) -> None:
+        link = f"/proc/{call.thread.tid}/fd/{call.integer(_WRITES[call.name])}"
+        if self.is_full and _is_on_disk(kernel.link_target(link) or ""):
+            self._refuse_if_full(call)
+
+    def _refuse_if_full(self, call: Syscall) -> bool:
+        if self.is_full:
+            ptrace.fail_call(call.thread.tid, errno.ENOSPC)
+        return self.is_full
+
+    def _delay(self, call: Syscall, path: str) -> Routine:
+        seconds = self._slow_ranks and self._slow_ranks.get((call.process.job, call.process.owning_rank))
+        if seconds and self._is_checked(path):
+            yield seconds
+            call.time += seconds
+
+    def _describe(self, call: Syscall, path: str, how: str, before: os.stat_result | None) -> Any:
+        """A generator that returns the event. It takes a stack while the budget for such paths lasts."""
+        process = call.process
+        event = {"time": call.time, "process": process.id, "path": path, "how": how}
+        event.update(existed=before is not None, size=before.st_size if before else 0)
+        if self._is_checked(path):
+            event["locks"] = held_locks(process)
+            shape = (process.id, how, _DIGITS.sub("0", path))
+            taken = self._stacks_taken
+            if process.is_probed and taken[process.id] < _STACKS_PER_PROCESS and taken[shape] < _STACKS_PER_SHAPE:
+                taken.update((process.id, shape))
+                event["stack"] = yield STACK
+        return event
+
+    def _emit(self, event: dict[str, Any]) -> None:
+        path, how = event["path"], event["how"]
+        if how == "mkdir":
+            self.folders_made.append(path)
+        elif how == "rmdir":
+            self.has_changed_old_files |= event["existed"] and path not in self.folders_made
+        else:
+            self.has_changed_old_files |= event["existed"] and path not in self.written
+            self.written[path] = None
+        if how not in ("mkdir", "rmdir") or self._is_checked(path):
+            self._loop.emit("file-changed", **event)
+
+
+def held_locks(process: NodeProcess) -> list[str]:
+    """The files on which a process holds an exclusive lock right now."""
+    held = []
+    for fd in list(process.lock_fds):
+        try:
+            with open(f"/proc/{process.pid}/fdinfo/{fd}", "rb") as file:
+                if b" WRITE " in file.read():
+                    held.append(os.readlink(f"/proc/{process.pid}/fd/{fd}").removesuffix(" (deleted)"))
+        except OSError:
+            process.lock_fds.discard(fd)
+    return held
+
+
+def _files_below(folder: str) -> dict[str, int]:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return {path[len(folder) :]: status.st_size for path in paths if (status := _stat(path))}
+
+
+def _make_movable(folder: str) -> None:
+    """A rootless overlay cannot rename a folder of the caller's, but it can rename a copy."""
+    aside = f"{folder}.distlab-moving"
+    try:
+        os.rename(folder, aside)
+    except OSError as error:
+        if error.errno != errno.EXDEV or os.path.ismount(folder):
+            return
+        try:
+            shutil.move(folder, aside)
+        except OSError:
+            return
+    os.rename(aside, folder)

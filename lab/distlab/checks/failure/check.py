@@ -1,0 +1,160 @@
+"""The `run` check: every job did its work, or the one reason why it did not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from distlab.base.words import counted, name_ranks
+from distlab.checks.failure.divergence import first_divergence
+from distlab.checks.failure.failed_job import FailedJob
+from distlab.checks.failure.full_disk import out_of_disk
+from distlab.checks.failure.lab_limits import excuse, outside_contacts
+from distlab.checks.failure.missing_files import missing_on_node
+from distlab.checks.failure.missing_gpu import idle_for_want_of_gpu
+from distlab.checks.failure.network import loopback_only, rendezvous_mismatch, unreachable
+from distlab.checks.failure.ranks import hang, left_early, rank_failed, timeout
+from distlab.checks.failure.taken_ports import port_taken
+from distlab.checks.failure.world import world_mismatch
+from distlab.checks.naming_ranks import at, ranks_of
+from distlab.checks.outcome import Outcome
+from distlab.history.batch_scripts import abandoned_steps
+from distlab.history.history import History
+from distlab.history.result import Finding, Note
+from distlab.protocol.events import Dialled, FaultFired, Joined, Raised
+from distlab.scenario.model.scenario import Scenario
+
+# In order of precedence.
+_EXPLANATIONS: tuple[Callable[[FailedJob], Finding | None], ...] = (
+    port_taken,
+    loopback_only,
+    rendezvous_mismatch,
+    unreachable,
+    missing_on_node,
+    left_early,
+    rank_failed,
+    hang,
+)
+_MAX_CONSEQUENCES = 12
+
+
+def check_run(scenario: Scenario, history: History) -> Outcome:
+    outcome, done = Outcome(), []
+    for job in scenario.jobs:
+        if mismatch := world_mismatch(scenario, history, job):
+            outcome.findings.append(mismatch)
+        ending = history.ending(job)
+        if failed := FailedJob.of(scenario, history, job):
+            if reason := excuse(failed) or out_of_disk(failed):
+                outcome.unknown.append(reason)
+            else:
+                outcome.findings.append(_explain(failed))
+        elif ending is None:
+            outcome.unknown.append(f"the record of the job {job} ends before the job did")
+        elif ending.how != "skipped":
+            outcome.unknown += _why_untested(scenario, history, job)
+            outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
+            verb = {"finished": "finished", "until": "ran until it was stopped"}.get(ending.how, "served")
+            done.append(f"{job} {verb}, with {_extent(history, job)}")
+        outcome.notes += _restart_notes(history, job)
+    _account_for_skipped_jobs(scenario, history, outcome)
+    outcome.summary = "; ".join(done)
+    return outcome
+
+
+def _extent(history: History, job: str) -> str:
+    ranks = history.rank_nodes(job)
+    workers = [each for each in history.roster.principals(job) if each.labels and not each.joining]
+    nodes = {*ranks.values(), *(each.node for each in workers)}
+    others = f" and {counted(len(workers), 'worker')}" if workers else ""
+    return f"{counted(len(ranks), 'rank')}{others} on {counted(len(nodes), 'node')}"
+
+
+def _explain(failed: FailedJob) -> Finding:
+    history = failed.history
+    finding = next(filter(None, (explain(failed) for explain in _EXPLANATIONS)), None) or timeout(failed)
+    if finding.kind in ("hang", "left-early", "rank-failed") and (divergence := first_divergence(history, failed.job)):
+        finding.evidence.append(divergence)
+    finding.evidence += [
+        f"the fault `{fault.kind}` on {fault.target} had fired: {fault.effect}"
+        for fault in history.of(FaultFired)
+        if fault.target not in finding.message
+    ]
+    effects: dict[str, list[int]] = {}
+    for failure in failed.failures:
+        is_the_finding = finding.kind == "rank-failed" and failure is failed.first
+        is_only_a_parent = failure.cause == "secondary" and failure.process.role == "starter"
+        if failure.actor.rank is not None and not is_the_finding and not is_only_a_parent:
+            what = failure.describe(history)
+            if failure.cause == "lost-peer" and failure.raised and failure is not failed.first:
+                # Each victim's message names its own socket, and would bury the cause under near copies.
+                what = f"lost a peer and raised {failure.raised.type}{at(history.source(failure.raised.stack))}"
+            effects.setdefault(what, []).append(failure.actor.rank)
+    finding.consequences = [f"{name_ranks(ranks)} {what}" for what, ranks in effects.items()][:_MAX_CONSEQUENCES]
+    return finding
+
+
+def _why_untested(scenario: Scenario, history: History, job: str) -> list[str]:
+    settings = scenario.jobs[job]
+    if settings.background:
+        return []
+    if history.run.gpus == "none" and (reason := idle_for_want_of_gpu(history, job, independent=settings.independent)):
+        return [reason]
+    used = {each.node for each in history.ranks_of(job)}
+    is_undisturbed = not history.of(FaultFired) and not settings.independent
+    if settings.launcher == "torchrun" and is_undisturbed and len(used) == 1 < len(history.planned_ranks(job)):
+        return [
+            f"torchrun ran {job} on {min(used)} alone, so nothing between nodes was tested. Check its `nnodes`, or "
+            "give the other nodes longer to join with `rdzv-conf: {last_call_timeout: N}`"
+        ]
+    planned = sum(map(len, history.planned_ranks(job).values()))
+    connections = [each for each in history.of(Dialled) if each.outcome == "connected"] + history.of(Joined)
+    has_connected = any((actor := history.actor(each)).job == job and actor.role != "launcher" for each in connections)
+    if planned < 2 or settings.independent or has_connected:
+        return []
+    if not history.run.watched:
+        return [f"with the watcher off, the lab cannot tell whether the ranks of {job} ever connected"]
+    return [
+        f"the {planned} ranks of {job} never connected to anything, so nothing distributed was tested. Check that "
+        "the script sets itself up from the launcher's variables, or say `independent: true` if it is meant to"
+    ]
+
+
+def _internet_notes(history: History, job: str) -> list[Note]:
+    notes: dict[str, Note] = {}
+    for event, host in outside_contacts(history):
+        stack = event.stack if isinstance(event, Dialled) else []
+        # Libraries' own probes get no note: only the standard library may lie between the job's line and the dial.
+        is_jobs_own = history.user_frame(stack) and not any("-packages/" in frame[0] for frame in stack)
+        if is_jobs_own and (actor := history.actor(event)).job == job:
+            message = f"{actor} tried to reach {host}{at(history.source(stack))}; nodes have no route out"
+            notes.setdefault(host, Note(kind="no-internet", message=message, job=job, ranks=ranks_of([actor])))
+    return list(notes.values())
+
+
+def _restart_notes(history: History, job: str) -> list[Note]:
+    notes = []
+    has_pool = any(each.role == "worker" for each in history.roster.principals(job))
+    for attempt in range(history.roster.last_attempt(job)):
+        # A driver is not restarted with its workers.
+        ranks = [] if has_pool else history.ranks_of(job, attempt)
+        faults = [fault for rank in ranks if (fault := history.was_killed(rank))]
+        errors: list[Raised] = sorted((rank.raised for rank in ranks if rank.raised), key=lambda each: each.time)
+        if faults:
+            why = f"after the fault `{faults[0].kind}` on {faults[0].target}"
+        elif errors:
+            why = f"after {history.actor(errors[0])} raised {errors[0].type}{at(history.source(errors[0].stack))}"
+        elif any(rank.exit and rank.exit.status for rank in ranks):
+            why = "after its ranks had failed or were stopped"
+        else:
+            continue
+        notes.append(Note(kind="restart", message=f"attempt {attempt} of {job} was restarted {why}", job=job))
+    return notes
+
+
+def _account_for_skipped_jobs(scenario: Scenario, history: History, outcome: Outcome) -> None:
+    for job, settings in scenario.jobs.items():
+        if (ending := history.ending(job)) and ending.how == "skipped" and not settings.background:
+            if outcome.findings:
+                outcome.findings[-1].consequences.append(f"the job {job} never started")
+            elif not outcome.unknown:
+                outcome.unknown.append(f"the job {job} never started, because {settings.after} did not become ready")

@@ -1,0 +1,92 @@
+"""What is known of a job that failed or stalled, before it is explained."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from distlab.checks.naming_ranks import nodes_of, ranks_of
+from distlab.history.failed_processes import FailedProcess, failed_processes
+from distlab.history.history import History
+from distlab.history.result import Finding
+from distlab.history.roster import Actor
+from distlab.protocol.events import JobEnded, ProcessEvent, Snapshot
+from distlab.scenario.model.scenario import Scenario
+
+
+@dataclass
+class FailedJob:
+    scenario: Scenario
+    history: History
+    job: str
+    ending: JobEnded
+    failures: list[FailedProcess]
+
+    @classmethod
+    def of(cls, scenario: Scenario, history: History, job: str) -> FailedJob | None:
+        """None if the job did not fail. Deaths by a fault alone are no failure while some rank survives."""
+        ending = history.ending(job)
+        if ending is None or ending.how == "skipped":
+            return None
+        failures = failed_processes(history, job)
+        ranks = history.ranks_of(job)
+        has_survivor = not ranks or not all(map(history.was_killed, ranks))
+        has_failure = any(each.actor.role != "launcher" and each.fault is None for each in failures)
+        if ending.how in ("failed", "stalled", "timeout") or has_failure or not has_survivor:
+            return cls(scenario, history, job, ending, failures)
+        return None
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.ending.how in ("stalled", "timeout")
+
+    @cached_property
+    def first(self) -> FailedProcess | None:
+        """The failure that came first by cause. A job that got stuck without one has none."""
+        for causes in (("own", "fault"), ("lost-peer",), ("secondary",)):
+            # A launcher that gives up is the cause only if no rank is.
+            for role in ("rank", "worker", "launcher"):
+                chosen = [each for each in self.failures if each.cause in causes and each.actor.role == role]
+                if role == "launcher" and any(each.actor.role != "launcher" for each in self.failures):
+                    continue
+                if chosen:
+                    return chosen[0]
+        return None
+
+    @cached_property
+    def suspects(self) -> list[FailedProcess]:
+        """The failures that an explanation must account for: the first cause, or all if all are victims."""
+        if self.first is None or self.first.cause in ("own", "fault"):
+            return [self.first] if self.first else []
+        return [each for each in self.failures if each.cause == self.first.cause]
+
+    @cached_property
+    def snapshots(self) -> list[Snapshot]:
+        """Where the job's processes were at the end. The probe's own account is the richer, and wins."""
+        by_process: dict[str, Snapshot] = {}
+        for event in self.history.of(Snapshot):
+            if self.history.roster.processes[event.process].job == self.job:
+                by_process.setdefault(event.process, event)
+        return list(by_process.values())
+
+    def troubled_since(self, event: ProcessEvent) -> float | None:
+        """When the rank behind an event failed or was found stuck, if it is one that needs explaining."""
+        process, actor = self.history.roster.processes[event.process], self.history.actor(event)
+        if process.job != self.job:
+            return None
+        for suspect in self.suspects:
+            if suspect.actor == actor or (suspect.actor.role == "rank" and suspect.process in process.lineage()):
+                return suspect.time
+        if self.first and self.first.cause in ("own", "fault"):
+            return None
+        principal = next((each for each in process.lineage() if each.identity or each.joining), process)
+        return self.ending.time if principal.ended >= self.ending.time else None
+
+    def finding(self, kind: str, message: str, culprits: list[Actor], **details: object) -> Finding:
+        fields = {
+            "ranks": ranks_of(culprits),
+            "nodes": nodes_of(culprits),
+            "time": self.ending.time,
+            **details,
+        }
+        return Finding.model_validate({"kind": kind, "message": message, "job": self.job, **fields})

@@ -1,0 +1,150 @@
+"""`missing-on-node`: a rank wanted a file that only another node's disk holds."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from distlab.base.paths import is_within
+from distlab.base.words import name_ranks
+from distlab.checks.failure.failed_job import FailedJob
+from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.history.failed_processes import FailedProcess
+from distlab.history.history import History
+from distlab.history.result import Finding
+from distlab.history.roster import Actor
+from distlab.protocol.events import FileChanged, FileKept, FileRead
+
+_WRITES = ("overwrite", "create", "rename", "update", "append")
+_JUST_BEFORE_S, _BEFORE_WAITING_S = 0.25, 5.0
+_FROM_AN_EMPTY_LISTING = (
+    "IndexError",
+    "AssertionError",
+    "ValueError",
+    "StopIteration",
+    "KeyError",
+    "RuntimeError",
+)
+
+
+def _writes_by_path(history: History) -> dict[str, list[FileChanged]]:
+    """Writes to private disks, of files that were still there at the end."""
+    kept = {(event.disk, event.path) for event in history.of(FileKept) if event.disk != "shared"}
+    writes: dict[str, list[FileChanged]] = defaultdict(list)
+    for event in history.of(FileChanged):
+        if event.how in _WRITES and (event.node, event.path) in kept:
+            writes[event.path].append(event)
+    return writes
+
+
+def _cure(history: History, path: str) -> str:
+    short = history.shorten(path)
+    if short.startswith("/"):
+        folder = posixpath.dirname(short)
+        folder = "~" + folder[len(history.run.home) :] if is_within(folder, history.run.home) else folder
+    else:
+        folder = short.partition("/")[0] if "/" in short else "."
+    return f"pass --shared {shlex.quote(folder)} if the real cluster shares it; else send the data in a collective"
+
+
+def missing_on_node(failed: FailedJob) -> Finding | None:
+    history = failed.history
+    writes = _writes_by_path(history)
+    wants = [want for failure in failed.suspects for want in _wanted_by(history, failure, writes)]
+    wants = wants or list(_wanted_before_waiting(failed, writes))
+    if not wants:
+        return None
+    reader, path, source = wants[0]
+    others = [each for each in failed.failures if each.cause == "own" and any(_wanted_by(history, each, writes))]
+    readers = [actor for actor, _, _ in wants] + [each.actor for each in others]
+    write = writes[path][0]
+    message = f"{reader} wanted {history.shorten(path)}{at(source)}, which is only on {write.node}'s disk"
+    evidence = [f"{history.actor(write)} wrote it{at(history.source(write.stack))}"]
+    details = {
+        "path": history.shorten(path),
+        "source": source,
+        "evidence": evidence,
+        "fix": _cure(history, path),
+    }
+    return failed.finding("missing-on-node", message, readers, **details)
+
+
+Want = tuple[Actor, str, "str | None"]
+
+
+def _elsewhere(writes: dict[str, list[FileChanged]], node: str, wanted: str) -> str | None:
+    """A file at or below a path that other nodes wrote and this one did not."""
+    paths = [wanted] if wanted in writes else [path for path in writes if is_within(path, wanted)]
+    return next((path for path in paths if all(each.node != node for each in writes[path])), None)
+
+
+def _wanted_by(history: History, failure: FailedProcess, writes: dict[str, list[FileChanged]]) -> Iterator[Want]:
+    actor, raised = failure.actor, failure.raised
+    source = history.source(raised.stack) if raised else None
+    named = [history.absolute(raised.filename)] if raised and raised.filename else []
+    if failure.lacks_a_file and not named:
+        words = re.findall(r"""[^\s'"`:,;()\[\]]*[./][^\s'"`:,;()\[\]]+""", "\n".join(failure.errors[-6:]))
+        named = [history.absolute(word.rstrip(".")) for word in words]
+    if not failure.lacks_a_file:
+        named = []
+    looked_at: dict[str, float] = {}
+    if raised is None or raised.type in _FROM_AN_EMPTY_LISTING or (failure.lacks_a_file and not raised.filename):
+        # Python's shutdown lies between a `sys.exit` and the exit that is seen.
+        window_s = _JUST_BEFORE_S if raised else _BEFORE_WAITING_S
+        for read in history.of(FileRead):
+            is_recent = 0 <= failure.time - read.time < window_s and failure.cause == "own"
+            is_listing = read.found and read.path not in writes and (raised is None or raised.type != "RuntimeError")
+            if is_recent and history.actor(read) == actor and (is_listing or not read.found):
+                looked_at[read.path] = read.time
+    for wanted in [*named, *looked_at]:
+        is_too_wide = is_within(history.run.project, wanted) or wanted in ("/tmp", history.run.home)
+        # If the error does not name it, a look is to blame only for what a shared disk would have shown by then.
+        until = math.inf if wanted in named else looked_at[wanted]
+        written = {path: changes for path, changes in writes.items() if changes[0].time < until}
+        if not is_too_wide and (path := _elsewhere(written, actor.node, wanted)):
+            yield actor, path, source
+
+
+def _wanted_before_waiting(failed: FailedJob, writes: dict[str, list[FileChanged]]) -> Iterator[Want]:
+    """A rank that polls for the file until time is up, or takes another branch for lack of it and stalls."""
+    history = failed.history
+    if not failed.is_stuck or (failed.first and failed.first.cause in ("own", "fault")):
+        return
+    stuck_at = failed.ending.time - (failed.scenario.hang_after if failed.ending.how == "stalled" else 0)
+    for read in history.of(FileRead):
+        actor = history.actor(read)
+        if not read.found and actor.job == failed.job and read.time > stuck_at - _BEFORE_WAITING_S:
+            path = _elsewhere(writes, read.node, read.path)
+            if path and writes[path][0].time < read.time and is_within(path, history.run.project):
+                yield actor, path, history.source(read.stack)
+
+
+def stale_reads(history: History) -> list[Finding]:
+    """Ranks that read the caller's old copy of a file after another node had rewritten it."""
+    writes = _writes_by_path(history)
+    stale: dict[tuple[str, str], list[FileRead]] = defaultdict(list)
+    for read in history.of(FileRead):
+        others = writes.get(read.path, [])
+        is_rewritten = any(each.time < read.time and each.how != "append" for each in others)
+        is_from_callers = any(each.existed for each in others[:1]) or any(each.how == "rename" for each in others)
+        if read.found and is_rewritten and is_from_callers and all(each.node != read.node for each in others):
+            stale[history.actor(read).job, read.path].append(read)
+    findings = []
+    for (job, path), reads in list(stale.items())[:20]:
+        readers, write, source = (
+            list(map(history.actor, reads)),
+            writes[path][0],
+            history.source(reads[0].stack),
+        )
+        who = name_ranks(ranks_of(readers)) if len(ranks_of(readers)) > 1 else readers[0]
+        message = f"{who} read an old copy of {history.shorten(path)}{at(source)}; the new one is only on {write.node}"
+        finding = Finding(kind="missing-on-node", message=message, job=job, path=history.shorten(path), source=source)
+        finding.ranks, finding.nodes, finding.time = ranks_of(readers), nodes_of(readers), reads[0].time
+        finding.evidence = [f"{history.actor(write)} rewrote it{at(history.source(write.stack))}"]
+        finding.fix = _cure(history, path)
+        findings.append(finding)
+    return findings

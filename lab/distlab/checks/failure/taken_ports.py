@@ -1,0 +1,78 @@
+"""Failures that come from a port being taken."""
+
+from __future__ import annotations
+
+import re
+
+from distlab.checks.failure.failed_job import FailedJob
+from distlab.checks.naming_ranks import at
+from distlab.history.result import Finding
+from distlab.protocol.events import Bound, Dialled, Listened
+
+_IN_USE = r"already in use|EADDRINUSE|Errno 98|in use|\bbind|\b{port}\b"
+_PROMPT_EXIT_S = 2
+_HOLDERS = {
+    "busy-ports": "the condition busy-ports holds it",
+    "port-thief": "the condition port-thief took it",
+    "TIME_WAIT": "closed connections still hold it in TIME_WAIT",
+}
+
+
+def port_taken(failed: FailedJob) -> Finding | None:
+    """`port-race` or `port-in-use`, for a bind that the job did not recover from."""
+    history = failed.history
+    fatal = [event for event in history.of(Bound) if event.error == "EADDRINUSE" and _was_fatal(failed, event)]
+    if not fatal:
+        return None
+    bind = next((event for event in fatal if event.probed_by), fatal[0])
+    binder, source = history.actor(bind), history.source(bind.stack)
+    holder = _HOLDERS.get(bind.holder or "", "another process holds it")
+    if process := history.roster.processes.get(bind.holder or ""):
+        owner = history.roster.actor(process.id)
+        holder = f"{owner}{'' if owner.job == failed.job else f' of the job {owner.job}'} holds it"
+    message = f"{binder} could not bind port {bind.port}{at(source) if binder.role != 'launcher' else ''}: {holder}"
+    binders = [history.actor(event) for event in fatal if event.port == bind.port]
+    details = {"port": bind.port, "source": source if binder.role != "launcher" else None, "time": bind.time}
+    probe = next(
+        (e for e in history.of(Bound) if e.process == bind.probed_by and e.port == bind.port and not e.error),
+        None,
+    )
+    if probe and not _has_served(failed, probe, bind):
+        evidence = [f"{history.actor(probe)} had found it free{at(history.source(probe.stack))}, and let it go"]
+        fix = "bind port 0 and keep that socket open, then tell the peers which port it got"
+        return failed.finding("port-race", message, binders, evidence=evidence, fix=fix, **details)
+    fix = "give each job and each rank of a node its own port, for example through MASTER_PORT"
+    if bind.holder == "TIME_WAIT":
+        fix = "set SO_REUSEADDR before binding, in any test of the port too"
+    return failed.finding("port-in-use", message, binders, fix=fix, **details)
+
+
+def _has_served(failed: FailedJob, earlier: Bound, bind: Bound) -> bool:
+    """A server that had clients was no test of the port. The agent sees them only under `port-thief`."""
+    history = failed.history
+    return bind.holder == "TIME_WAIT" or any(
+        (dial.port, dial.outcome) == (bind.port, "connected")
+        and earlier.time < dial.time < history.roster.processes[earlier.process].ended < bind.time
+        and (history.node_at(dial.address) or dial.node) == bind.node
+        for dial in history.of(Dialled)
+    )
+
+
+def _was_fatal(failed: FailedJob, bind: Bound) -> bool:
+    history, actor = failed.history, failed.history.actor(bind)
+    has_recovered = any(
+        each.time > bind.time and history.actor(each) == actor and (each.requested or each.process == bind.process)
+        for each in history.of(Listened)
+    )
+    blamed = re.compile(_IN_USE.format(port=bind.port), re.IGNORECASE)
+    for failure in failed.failures:
+        if failure.actor == actor and failure.time >= bind.time and failure.cause != "fault":
+            is_prompt = failure.raised is None and failure.time - bind.time < _PROMPT_EXIT_S and not has_recovered
+            is_first_enough = failure in failed.suspects or failed.first is None or failed.first.cause != "own"
+            names_it = failure.says(blamed) and not (has_recovered and not failure.says(re.compile("in use")))
+            if (names_it or (is_prompt and failure.cause == "own")) and (is_first_enough or names_it):
+                return True
+    if has_recovered or actor.job != failed.job or (failed.first and failed.first.cause in ("own", "fault")):
+        return False
+    # A server thread died of it, and the others waited in vain or talked to the wrong holder.
+    return failed.is_stuck and not any(each.joined for each in history.ranks_of(failed.job))

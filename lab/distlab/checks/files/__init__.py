@@ -1,0 +1,1 @@
+"""Checks of what ranks did to files."""

@@ -1,0 +1,123 @@
+"""Hands out clusters: it chooses the runtime, and keeps what is worth keeping for the next run."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterable
+
+from distlab.base.errors import LabError
+from distlab.cluster.caller_system import caller_system
+from distlab.cluster.cluster import Blueprint, LiveCluster
+from distlab.cluster.disks import callers_home, mounted_files, plan_disks
+from distlab.cluster.environment import base_environment
+from distlab.cluster.gpus import Gpus, choose_gpus
+from distlab.cluster.images import bundled_build, fit_to_image, image_source
+from distlab.cluster.node_settings import Wiring
+from distlab.runtimes.base import ClusterPlan, NeedsImage, Runtime, System, Templates
+from distlab.runtimes.registry import candidates, make_runtime
+from distlab.runtimes.scratch import dead_folders, remove_tree
+from distlab.scenario.model.scenario import Scenario
+
+_IDLE_CLUSTERS_KEPT = 2
+
+
+class ClusterPool:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._runtimes: dict[str, Runtime] = {}
+        self._idle: list[tuple[LiveCluster, str]] = []
+
+    def runtime(self, name: str) -> Runtime:
+        """On first use, a runtime is cleared of what this user's dead runs left in it."""
+        with self._lock:
+            if name not in self._runtimes:
+                runtime = make_runtime(name)
+                with contextlib.suppress(LabError):
+                    runtime.remove_leftovers()
+                for folder in dead_folders():
+                    remove_tree(folder)
+                self._runtimes[name] = runtime
+            return self._runtimes[name]
+
+    def acquire(
+        self,
+        scenario: Scenario,
+        choice: str | None,
+        wiring: Wiring,
+        run_folders: Iterable[str],
+        fingerprint: str,
+        tell: Callable[[str], None] = lambda _: None,
+    ) -> tuple[LiveCluster, Gpus]:
+        """Takes the first runtime on which the cluster comes up. Raises LabError with each one's reason."""
+        run_folders = tuple(run_folders)
+        source = image_source(scenario, run_folders)
+        tries = [(name, source) for name in candidates(choice, bool(scenario.warm), has_image=source is not None)]
+        reasons = []
+        while tries:
+            name, source = tries.pop(0)
+            try:
+                runtime = self.runtime(name)
+                system = runtime.image_system(source, tell) if source else _callers_system(scenario)
+                gpus = choose_gpus(scenario, runtime, system)
+                blueprint = _blueprint(scenario, system, wiring, gpus, run_folders)
+                return self._reuse(runtime, blueprint, fingerprint) or LiveCluster(runtime, blueprint), gpus
+            except LabError as error:
+                if isinstance(error, NeedsImage) and source is None and (build := bundled_build(scenario)):
+                    tries.append((name, build))
+                else:
+                    reasons.append(f"{name}: {error}")
+        raise LabError(f"no runtime could make the cluster. {'. '.join(reasons)}. See `distlab doctor`")
+
+    def _reuse(self, runtime: Runtime, blueprint: Blueprint, fingerprint: str) -> LiveCluster | None:
+        with self._lock:
+            for entry in self._idle:
+                if entry[0].runtime is runtime and entry[0].blueprint == blueprint and entry[1] == fingerprint:
+                    self._idle.remove(entry)
+                    return entry[0]
+        return None
+
+    def release(self, cluster: LiveCluster, fingerprint: str, may_reuse: bool) -> None:
+        spent = [cluster]
+        try:
+            with contextlib.suppress(LabError):
+                if may_reuse and cluster.runtime.is_worth_reusing and cluster.plan.templates and cluster.reset():
+                    with self._lock:
+                        self._idle.append((spent.pop(), fingerprint))
+                        spent += [self._idle.pop(0)[0] for _ in self._idle[_IDLE_CLUSTERS_KEPT:]]
+        finally:
+            for each in spent:
+                each.close()
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as undo:
+            while self._runtimes:
+                undo.callback(self._runtimes.popitem()[1].close)
+            while self._idle:
+                undo.callback(self._idle.pop()[0].close)
+
+
+def _callers_system(scenario: Scenario) -> System:
+    if sys.platform != "linux":
+        raise NeedsImage("nodes can use the caller's own system only on Linux; give them an `image`")
+    return caller_system(scenario.project, callers_home())
+
+
+def _blueprint(scenario: Scenario, system: System, wiring: Wiring, gpus: Gpus, run_folders: Iterable[str]) -> Blueprint:
+    home, nodes = callers_home(), tuple(scenario.cluster.node_names)
+    disks = plan_disks(scenario, home, run_folders)
+    if system.image:
+        disks = fit_to_image(scenario, system, disks, home)
+    plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home))
+    return Blueprint(plan, wiring, home, tuple(mounted_files(scenario, home)))
+
+
+def _templates(scenario: Scenario, system: System, home: str) -> Templates | None:
+    if scenario.warm is False:
+        return None
+    modules = [] if scenario.warm is True else scenario.warm
+    argv = (system.python, "-c", "from distlab.probe.warm.template import main; main()", *modules)
+    variables = base_environment(system, home) | {"DISTLAB_PROBE": "off"}
+    has_one_rank = all(sum(scenario.ranks_by_node(job).values()) == 1 for job in scenario.jobs)
+    return Templates(argv, tuple(variables.items()), 1 if has_one_rank and len(scenario.jobs) == 1 else 2)

@@ -1,1 +1,0 @@
-"""Conditions and faults, written once above both runtimes."""

@@ -1,0 +1,130 @@
+"""Once the jobs have ended: what they wrote, what they read, and what they lacked."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from distlab.base.paths import compile_pattern, is_within, shorten
+from distlab.checks.failure.full_disk import FULL_DISK
+from distlab.cluster.cluster import LiveCluster
+from distlab.execution.recorder import Recorder
+from distlab.history.failed_processes import failed_processes
+from distlab.history.folder import RunFolder
+from distlab.protocol.events import FileChanged, FileKept, NotMounted, Remark, RunStarted
+from distlab.protocol.wire import Message
+from distlab.scenario.model.scenario import Scenario
+
+LARGEST_STORED_FILE = 100_000_000
+_NAMED_PATH = re.compile(r"""(?<![\w.])/[^\s'":,;()\[\]]+""")
+
+
+def _under(folders: list[str]) -> list[str]:
+    return [f"{re.escape(folder)}(?:/.*)?\\Z" for folder in folders]
+
+
+def checked_paths(scenario: Scenario, run: RunStarted) -> str:
+    """A regex for the paths that checks may blame a line of code for."""
+    patterns = [entry.path for entry in scenario.checks.rank_zero_only]
+    patterns += [
+        trigger.file
+        for trigger in (scenario.until, *(each.when for each in scenario.faults))
+        if trigger and trigger.file
+    ]
+    regexes = [compile_pattern(pattern, run.project, run.home).pattern for pattern in patterns]
+    return "|".join(f"(?:{each})" for each in [*_under([run.project, *run.shared]), *regexes])
+
+
+def collect_files(scenario: Scenario, cluster: LiveCluster, recorder: Recorder, folder: RunFolder) -> None:
+    history, run = recorder.history, recorder.history.run
+    disks = [disk.path for disk in cluster.plan.disks]
+    # Temporary files and caches are listed, and stored only if a check is about them.
+    is_scratch = "|".join(_under(["/tmp", "/var/tmp", f"{run.home}/.cache"]))
+    stored = f"{checked_paths(scenario, run)}|(?!{is_scratch})"
+    senders: dict[tuple[str, str], str] = {}
+    unmasked: dict[tuple[str, str], bytes] = {}
+
+    def on_file(node: str, message: Message, data: bytes) -> None:
+        path = os.path.normpath(message["file"])
+        key = (history.disk(node, path), path)
+        if senders.setdefault(key, node) != node or not path.startswith("/"):
+            return
+        place = _place_in(folder, key[0], recorder.secrets.mask(shorten(path, run.project)))
+        # A secret can straddle two pieces, so each piece's end waits for the next.
+        data = recorder.secrets.mask_bytes(unmasked.pop(key, b"") + data)
+        if message.get("more") and recorder.secrets.longest:
+            data, unmasked[key] = data[: -recorder.secrets.longest], data[-recorder.secrets.longest :]
+        is_stored = message["has_content"] and _append(place, data)
+        if not message.get("more"):
+            where = str(place.relative_to(folder.path)) if is_stored else None
+            recorder.add(FileKept(disk=key[0], path=path, size=message["size"], stored=where))
+
+    recorder.on_file = on_file
+    for disk in [*cluster.plan.nodes, *(["shared"] if run.shared else [])]:
+        (folder.files / disk).mkdir(parents=True, exist_ok=True)
+    wanted = {"stored": stored, "largest": LARGEST_STORED_FILE, "folders": disks}
+    if any(reply["is_full"] for reply in cluster.connection.ask_all(cluster.plan.nodes, "collect", **wanted).values()):
+        recorder.add(Remark(kind=FULL_DISK, message="the disk that holds the nodes' files is full"))
+
+
+def _place_in(folder: RunFolder, disk: str, path: str) -> Path:
+    """A file of the project keeps its relative path, and any other goes under `_root`."""
+    return folder.files / disk / (f"_root{path}" if path.startswith("/") else path)
+
+
+def _append(place: Path, data: bytes) -> bool:
+    try:
+        try:
+            file = place.open("ab")
+        except FileNotFoundError:
+            place.parent.mkdir(parents=True)
+            file = place.open("ab")
+    except OSError as error:
+        if error.errno in (28, 122):  # The disk or the quota is full.
+            raise
+        return False
+    with file:
+        file.write(data)
+    return True
+
+
+def collect_reads(cluster: LiveCluster, recorder: Recorder) -> None:
+    """Agents hold every read back, and now hand over those of paths that the run changed."""
+    paths = {event.path for event in recorder.history.of(FileChanged)}
+    if paths:
+        folders = {os.path.dirname(path) for path in paths}
+        cluster.connection.ask_all(cluster.plan.nodes, "reads", paths=list(paths | folders))
+
+
+def note_unmounted_paths(cluster: LiveCluster, recorder: Recorder) -> None:
+    """Looks on this machine for the paths that failed processes named, which a check may not do."""
+    history, plan, home = recorder.history, cluster.plan, cluster.blueprint.home
+    given = [disk.seed for disk in plan.disks if disk.seed] + [path for _, path in plan.system.read_only]
+    given += [
+        "/proc",
+        "/sys",
+        "/dev",
+        "/etc",
+        "/.distlab",
+        *cluster.blueprint.files,
+        *dict(plan.system.links),
+    ]
+    named: set[str] = set()
+    for job in {process.job for process in history.roster.processes.values()}:
+        for failure in failed_processes(history, job):
+            if failure.raised and failure.raised.filename:
+                named.add(history.absolute(failure.raised.filename))
+            elif failure.lacks_a_file:
+                named.update(
+                    os.path.normpath(path) for line in failure.errors[-3:] for path in _NAMED_PATH.findall(line)
+                )
+    for path in sorted(named):
+        real = os.path.realpath(path)
+        holders = {str(parent) for each in [*given, home] for parent in PurePosixPath(each).parents} | {
+            home,
+            "/tmp",
+        }
+        if os.path.exists(real) and real not in holders and not any(is_within(real, each) for each in given):
+            mount = real if os.path.isdir(real) or os.path.dirname(real) in holders else os.path.dirname(real)
+            recorder.add(NotMounted(path=path, mount="~" + mount[len(home) :] if is_within(mount, home) else mount))

@@ -1,0 +1,246 @@
+"""One job, from its start to the lab's decision that it is over."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from distlab.cluster.environment import job_environment
+from distlab.execution.triggers import TriggerWatch
+from distlab.history.failed_processes import failed_processes
+from distlab.history.roster import Process
+from distlab.launchers.base import Layout, Start, Wait
+from distlab.launchers.registry import make_launcher
+from distlab.protocol.events import (
+    Event,
+    Exited,
+    JobEnded,
+    JobReady,
+    JobStarted,
+    Listened,
+    Remark,
+    StillListening,
+)
+
+if TYPE_CHECKING:
+    from distlab.execution.live_run import LiveRun
+
+# After a failure the other ranks get this long to show how it affects them. If only its victims have
+# failed so far, the culprit gets longer to finish cleaning up and say what happened.
+_GRACE_S, _GRACE_FOR_CULPRIT_S = 2.0, 15.0
+_PORT_LEAK_S = 5.0
+_SERVER_SHUTDOWN_S = 5.0
+_FILE_SETTLING_S = 0.5
+
+
+class JobRun:
+    def __init__(self, name: str, live: LiveRun) -> None:
+        self.name = name
+        self.job = job = live.scenario.jobs[name]
+        self._live = live
+        self._recorder = recorder = live.recorder
+        self.state = "waiting"
+        """"waiting", "running", "ending" while its processes are stopped, or "over"."""
+        self.how: str | None = None
+        self.is_ready = False
+        self.starts: list[Start] = []
+        self._deferred: list[Start] = []
+        self._plan: Iterator[Start | Wait] | None = None
+        self._wait: Wait | None = None
+        self._failing_since: float | None = None
+        self._ended_at = self._kill_at = self._looked_at = 0.0
+        until = job.until or (None if job.background else live.scenario.until)
+        self._until = TriggerWatch(until, name, recorder) if until else None
+        self._until_delay_s = _FILE_SETTLING_S if until and until.file else 0
+        self._ready_pattern = re.compile(job.ready.output) if job.ready and job.ready.output else None
+        self.ranks = live.effects.place_ranks(live.scenario.ranks_by_node(name))
+        self.launcher = make_launcher(self._layout())
+        recorder.on_event.append(self._on_event)
+        recorder.on_output.append(self._on_output)
+        recorder.on_bytes.append(self._on_bytes)
+        recorder.on_partial_line.append(self._look_for_ready_line)
+        recorder.on_tunnel.append(self._on_tunnel)
+
+    def _layout(self) -> Layout:
+        live, addresses = self._live, self._live.cluster.addresses
+        return Layout(
+            name=self.name,
+            scenario=live.scenario,
+            ranks=self.ranks,
+            addresses=addresses,
+            hosts={node: node for node in addresses} if live.cluster.blueprint.wiring.resolves_peers else addresses,
+            gpus=live.gpus.counts,
+            python=live.cluster.plan.system.python,
+            is_warm=live.is_warm,
+            history=live.recorder.history,
+            connection=live.connection,
+            start=self.start,
+            environment=lambda node: self._environment(node, {}),
+        )
+
+    def begin(self) -> None:
+        self.state = "running"
+        self._recorder.add(JobStarted(job=self.name, ranks=self.ranks))
+        self._plan = self.launcher.launch()
+        if self.job.background and self.job.ready is None:
+            self._become_ready()
+
+    def start(self, start: Start) -> None:
+        start.process = None
+        if not any(start is each for each in self.starts):
+            self.starts.append(start)
+        self._deferred.append(start)
+
+    @property
+    def has_starts_to_come(self) -> bool:
+        return bool(self._deferred)
+
+    def _environment(self, node: str, launchers: dict[str, str]) -> dict[str, str]:
+        variables = self._live.node_environment(node) | launchers
+        variables["DISTLAB_PROBES"] = " ".join([variables["DISTLAB_PROBES"], *self.launcher.probes])
+        return job_environment(self.job, variables)
+
+    def _spawn(self, start: Start) -> None:
+        live = self._live
+        request: dict[str, Any] = {
+            "job": self.name,
+            "argv": start.argv,
+            "env": start.env if start.is_whole_env else self._environment(start.node, start.env),
+            "cwd": start.cwd or live.scenario.project,
+            "identity": start.identity,
+            "expand": start.is_command and not start.is_whole_env,
+            "warm": live.is_warm and start.may_be_warm,
+        }
+        processes = self._recorder.history.roster.processes
+        live.connection.tell(
+            start.node, "spawn", then=lambda r: setattr(start, "process", processes[r["process"]]), **request
+        )
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, Listened) and self.job.ready and event.port == self.job.ready.port:
+            if self._recorder.history.roster.processes[event.process].job == self.name:
+                self._become_ready()
+        elif isinstance(event, Exited):
+            self._looked_at = -math.inf
+
+    def _on_output(self, process: Process, lines: list[str]) -> None:
+        if process.job == self.name:
+            self.launcher.on_output(process, lines)
+            self._look_for_ready_line(process, lines)
+
+    def _on_bytes(self, process: Process, data: bytes, is_error: bool) -> None:
+        if process.job == self.name:
+            self.launcher.on_bytes(process, data, is_error)
+
+    def _look_for_ready_line(self, process: Process, lines: list[str]) -> None:
+        pattern = self._ready_pattern
+        if pattern and process.job == self.name and not self.is_ready:
+            if match := next(filter(None, map(pattern.search, lines)), None):
+                self._live.shared_variables.update({k: v for k, v in match.groupdict().items() if v is not None})
+                self._become_ready()
+
+    def _on_tunnel(self, tunnel: Any) -> bool:
+        process = self._recorder.history.roster.processes[tunnel.request["process"]]
+        return process.job == self.name and self.launcher.on_tunnel(tunnel)
+
+    def _become_ready(self) -> None:
+        if not self.is_ready:
+            self.is_ready = True
+            self._recorder.add(JobReady(job=self.name))
+
+    def advance(self) -> None:
+        if self.state == "running":
+            self._launch()
+            self.launcher.on_tick()
+            if self._until and self._until.has_fired(self._until_delay_s):
+                self.end("until")
+            elif self._recorder.now() - self._looked_at > 0.05:
+                self._looked_at = self._recorder.now()
+                self._look_at_ranks()
+        if self.state == "ending":
+            self._wind_down()
+
+    def _launch(self) -> None:
+        while self._plan is not None and (self._wait is None or self._wait.is_over()):
+            order = next(self._plan, None)
+            self._wait = order if isinstance(order, Wait) else None
+            if order is None:
+                self._plan = None
+            elif isinstance(order, Start):
+                self.start(order)
+            else:
+                self._recorder.progress.stage(f"{self.name}: waiting for {order.what}")
+        due = [start for start in self._deferred if self._live.is_up(start.node)]
+        self._deferred = [start for start in self._deferred if not self._live.is_up(start.node)]
+        for start in due:
+            self._spawn(start)
+
+    def _look_at_ranks(self) -> None:
+        history, now = self._recorder.history, self._recorder.now()
+        is_failing = self.launcher.is_failing(self.starts)
+        if not self.is_ready and self.job.ready and self.job.ready.port and not history.run.watched:
+            self._look_for_ready_port()
+        if self._plan is None and self.launcher.is_finished(self.starts) and not self._live.will_revive(self):
+            ranks = history.ranks_of(self.name, history.roster.last_attempt(self.name))
+            has_succeeded = bool(ranks) and all(rank.exit and rank.exit.status == 0 for rank in ranks)
+            self.end("failed" if is_failing and not has_succeeded else "finished")
+        elif is_failing and not self._live.is_paused:
+            self._failing_since = self._failing_since or now
+            has_cause = any(
+                each.cause != "lost-peer" for each in failed_processes(history, self.name, causes_only=True)
+            )
+            grace_s = (
+                _GRACE_S if has_cause else min(_GRACE_FOR_CULPRIT_S, max(_GRACE_S, self._live.scenario.hang_after))
+            )
+            if now - self._failing_since > grace_s or (has_cause and self._all_ranks_ended()):
+                self.end("failed")
+
+    def _all_ranks_ended(self) -> bool:
+        ranks = self._recorder.history.ranks_of(self.name)
+        return len(ranks) >= sum(map(len, self.ranks.values())) and all(rank.exit for rank in ranks)
+
+    def _look_for_ready_port(self) -> None:
+        if any(self.job.ready and each["port"] == self.job.ready.port for each in self._listeners()):
+            self._become_ready()
+
+    def _listeners(self) -> list[dict[str, Any]]:
+        replies = self._live.connection.ask_all(self.ranks, "listeners", job=self.name)
+        return [each for reply in replies.values() for each in reply["listeners"]]
+
+    def _leaks(self) -> list[dict[str, Any]]:
+        processes = self._recorder.history.roster.processes
+        return [each for each in self._listeners() if not self.launcher.may_linger(processes[each["process"]])]
+
+    def end(self, how: str) -> None:
+        was_running = self.state == "running"
+        self.state, self.how = "ending" if was_running else "over", how
+        if was_running and how in ("failed", "stalled", "timeout"):
+            self._live.connection.ask_all(self.ranks, "snapshot", job=self.name)
+        self._recorder.add(JobEnded(job=self.name, how=how))
+        if self._wait and how == "timeout":
+            self._recorder.add(Remark(kind="launcher", message=f"still waiting for {self._wait.what}", job=self.name))
+        self._kill_at = self._ended_at = self._recorder.now()
+        if was_running and how == "stopped":
+            self._signal("SIGTERM")
+            self._kill_at += _SERVER_SHUTDOWN_S
+
+    def _signal(self, name: str) -> bool:
+        """Whether any process was left to get it."""
+        replies = self._live.connection.ask_all(self.ranks, "signal", job=self.name, signal=name)
+        return any(reply["processes"] for reply in replies.values())
+
+    def _wind_down(self) -> None:
+        now = self._recorder.now()
+        if self.how == "finished" and (listeners := self._leaks()):
+            if now - self._ended_at < _PORT_LEAK_S:
+                self._live.connection.pump(0.1)
+                return
+            for listener in listeners:
+                self._recorder.add(StillListening(**listener))
+        if now < self._kill_at and any(start.process and not start.process.exit for start in self.starts):
+            return
+        while self._signal("SIGKILL"):
+            self._live.connection.pump(0.01)
+        self.state = "over"

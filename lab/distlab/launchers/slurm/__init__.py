@@ -1,0 +1,1 @@
+"""Slurm: its tasks, batch scripts and `srun`."""

@@ -1,0 +1,1 @@
+"""Starts Ray's nodes, and watches its driver and workers."""

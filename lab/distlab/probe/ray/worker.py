@@ -1,0 +1,153 @@
+"""Says which processes are Ray's workers, what each one runs, and what it raised."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from distlab.probe import channel, exceptions
+from distlab.probe.patching import when_imported
+from distlab.probe.torch import process_group
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# Lines that a worker prints for Ray's log monitor alone.
+_MARKERS = (":job_id:", ":task_name:", ":actor_name:", ":task_attempt_start:", ":task_attempt_end:")
+_label: str | None = None
+_is_worker = _has_lasting_label = False
+
+
+def install() -> None:
+    when_imported("ray._private.worker", _watch_worker)
+    when_imported("ray.exceptions", _watch_task_errors)
+    when_imported("ray.air._internal.util", _watch_trial_thread)
+    when_imported("ray.tune.trainable.trainable", _watch_trials)
+    when_imported("ray.train.v2._internal.execution.worker_group.worker", _watch_train_worker)
+    when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _watch_train_thread)
+    if "DISTLAB_RAY_DASHBOARD" not in os.environ:
+        when_imported("ray.train.v2._internal.state.util", _do_without_dashboard)
+
+
+def call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
+    """These are Ray's private names. One that another release lacks or has changed must not fail the job."""
+    import contextlib
+    import functools
+
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(Exception):
+            hook(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def _watch_worker(module: Any) -> None:
+    call_before(module.Worker, "main_loop", _become_worker)
+    call_before(module, "_changeproctitle", _label_by_title)
+
+
+def _become_worker(_: object) -> None:
+    global _is_worker
+    _is_worker = True
+    channel.send("identified", role="worker")
+    # Ray has just pointed both streams at files of its own.
+    read_end, write_end = channel.output_pipe()
+    channel.send("hello", (read_end,), is_probed=True)
+    for fd in (1, 2):
+        os.dup2(write_end, fd)
+    os.close(read_end)
+    os.close(write_end)
+    for stream in (sys.stdout, sys.stderr):
+        stream.write = _without_markers(stream.write)  # type: ignore[method-assign]
+    # Train prints each line twice if it takes Ray's own streams for the job's redirection.
+    vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
+
+
+def _without_markers(write: Callable[[str], int]) -> Callable[[str], int]:
+    return lambda text: len(text) if isinstance(text, str) and text.startswith(_MARKERS) else write(text)
+
+
+def _set_label(label: str, is_lasting: bool = False) -> None:
+    global _label, _has_lasting_label
+    if _is_worker and label != _label and (is_lasting or not _has_lasting_label):
+        _label, _has_lasting_label = label, is_lasting
+        channel.send("labelled", label=label)
+
+
+def _label_by_title(title: str, next_title: str) -> None:
+    """Between calls an actor's process is named after its class, and any other is idle."""
+    name, resting = (each.removeprefix("ray::").removesuffix("()") for each in (title, next_title))
+    _set_label(f"Ray task {name}" if resting == "IDLE" else f"Ray actor {resting}")
+
+
+def _report(error: BaseException | None) -> None:
+    # A copy from another process has no traceback, and the other two only carry an error that was reported.
+    is_original = not {"RayTaskError", "StartTraceback"} & {kind.__name__ for kind in type(error).__mro__}
+    if _is_worker and isinstance(error, Exception) and error.__traceback__ and is_original:
+        exceptions.report(error, fatal=False)
+
+
+def _watch_task_errors(module: Any) -> None:
+    def on_error(_: object, function_name: str, traceback_str: str, cause: Exception, *__: Any, **___: Any) -> None:
+        _report(cause)
+
+    call_before(module.RayTaskError, "__init__", on_error)
+
+
+def _watch_trial_thread(module: Any) -> None:
+    call_before(getattr(module, "RunnerThread", None), "_propagate_exception", lambda _, error: _report(error))
+
+
+def _watch_trials(module: Any) -> None:
+    call_before(module.Trainable, "train", lambda trial: _set_label(f"Tune trial {trial.trial_name}", is_lasting=True))
+
+
+def _watch_train_worker(module: Any) -> None:
+    """Train knows the local rank before torch does, and has ranks for frameworks that join no torch group."""
+
+    def on_context(*args: Any, **kwargs: Any) -> None:
+        place = next(each for each in (*args, *kwargs.values()) if hasattr(each, "world_rank"))
+        _set_label("Ray Train worker", is_lasting=True)
+        channel.send("joining", rank=place.world_rank, world=place.world_size, local_rank=place.local_rank)
+
+    call_before(module.RayTrainWorker, "init_train_context", on_context)
+
+
+def _watch_train_thread(module: Any) -> None:
+    """Train joins the group in one thread, and runs the training function in another."""
+    import functools
+
+    run = module.ThreadRunner.run
+
+    def run_watched(runner: Any, target: Callable[[], Any]) -> Any:
+        @functools.wraps(target)
+        def watched() -> Any:
+            process_group._observer().follow_this_thread()
+            try:
+                return target()
+            except Exception as error:
+                _report(error)
+                raise
+
+        return run(runner, watched)
+
+    module.ThreadRunner.run = run_watched
+
+
+def _do_without_dashboard(module: Any) -> None:
+    """Train asks the dashboard whether its controller lives. The head knows that too."""
+
+    def is_actor_alive(actor_id: str, timeout: int) -> bool:
+        from ray._private import state
+
+        return bool(state.actors(actor_id).get("State", "DEAD") != "DEAD")
+
+    module.is_actor_alive = is_actor_alive

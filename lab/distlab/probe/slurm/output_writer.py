@@ -1,0 +1,30 @@
+"""Writes a batch job's output files, as Slurm's daemon does, so that they are not any rank's doing."""
+
+from __future__ import annotations
+
+import os
+
+from distlab.probe import channel
+from distlab.probe.slurm import frames
+
+_MODES = {"truncate": "wb", "append": "ab"}
+
+
+def main() -> None:
+    """Each frame's label is "truncate:PATH" or "append:PATH", or "gpu-wanted:CALL" for the history."""
+    failed: set[str] = set()
+    for label, data in frames.receive(channel.open_tunnel("writer")):
+        how, _, path = label.partition(":")
+        if how == "gpu-wanted":
+            channel.send(how, call=path)
+            continue
+        try:
+            if not data and not os.path.isdir(folder := os.path.dirname(path)):
+                os.makedirs(folder, exist_ok=True)
+            with open(path, _MODES[how]) as file:
+                file.write(data)
+        except OSError as error:
+            if path not in failed:
+                failed.add(path)
+                message = f"the output file {path} was not written ({error.strerror}); pass --shared for its folder"
+                channel.send("remark", kind="launcher", message=message)

@@ -1,0 +1,1 @@
+"""Watches `torch.distributed`, and stands between torchrun and its ranks."""

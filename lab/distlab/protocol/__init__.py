@@ -1,0 +1,1 @@
+"""What the lab, the agents and the probes tell each other. It needs only the standard library."""

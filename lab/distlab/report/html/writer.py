@@ -1,0 +1,142 @@
+"""report.html: a fixed page plus one JSON value, from which the page's script draws everything."""
+
+from __future__ import annotations
+
+import json
+import math
+import posixpath
+import re
+import shlex
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from distlab.history.folder import RunFolder
+from distlab.history.history import History
+from distlab.history.result import Comparison, Result
+from distlab.report.html.lanes import Lanes
+from distlab.report.html.logs import log_excerpts
+from distlab.report.html.tables import file_table, port_table, stack_groups
+from distlab.report.html.timeline import timeline
+from distlab.report.text import link_to, printable
+from distlab.report.verdict import verdict_text
+from distlab.report.wording import gist, headline, is_expected, runs_of, setting
+from distlab.scenario.model.scenario import Scenario
+
+_PAGE = Path(__file__).with_name("page")
+_SCRIPTS = ("dom", "verdict", "timeline", "tables", "metrics", "logs", "main")
+MOST_FINDINGS = 500
+MOST_POINTS = 2000
+
+
+def write_report(folder: RunFolder, scenario: Scenario, history: History, result: Result) -> None:
+    """Writes the folder's report.html. The logs must be complete by now."""
+    lanes = Lanes(history)
+    data = {
+        **_verdict(result),
+        "title": result.cell or posixpath.basename(scenario.project.rstrip("/")),
+        "reproduce": _replay_command(folder, history) if result.verdict == "fail" else None,
+        "startedAt": history.run.started_at,
+        "jobs": [_job(name, scenario) for name in scenario.jobs],
+        "conditions": [condition.name for condition in scenario.cluster.conditions],
+        "watched": history.run.watched,
+        "lanes": [{"name": lane.name, "job": lane.job, "rank": lane.rank, "node": lane.node} for lane in lanes],
+        "files": file_table(history, lanes, result),
+        "ports": port_table(history, lanes, result),
+        "metrics": [_plot(each) for check in result.checks for each in check.comparisons],
+        "stacks": stack_groups(history, lanes),
+    }
+    # These two are large, and make their own text printable.
+    _write(folder, result, data, timeline=timeline(history, lanes), logs=log_excerpts(folder, lanes))
+
+
+def write_matrix_report(folder: RunFolder, result: Result) -> None:
+    """Writes an index that links the report of each cell."""
+    cells = []
+    for name, cell in runs_of(result):
+        page = f"cells/{Path(cell.folder).name if cell.folder else name}/report.html"
+        link = link_to(page) if (folder.path / page).is_file() else None
+        cells.append({"name": name, "verdict": cell.verdict, "gist": gist(cell), "seconds": cell.seconds, "link": link})
+    _write(folder, result, {**_verdict(result), "title": "matrix", "cells": cells})
+
+
+def _verdict(result: Result) -> dict[str, Any]:
+    findings = [] if result.cells else result.findings
+    return {
+        "verdict": result.verdict,
+        "headline": headline(result),
+        "setting": setting(result),
+        "findings": [
+            {**vars(finding), "isExpected": is_expected(finding, result)} for finding in findings[:MOST_FINDINGS]
+        ],
+        "moreFindings": len(findings[MOST_FINDINGS:]),
+        "checks": [
+            {
+                "name": check.name,
+                "verdict": check.verdict,
+                "reason": check.reason,
+                "summary": check.summary,
+                "findings": len(check.findings),
+            }
+            for check in result.checks
+        ],
+        "notes": [{"kind": note.kind, "message": note.message} for note in result.notes[:MOST_FINDINGS]],
+        "moreNotes": len(result.notes[MOST_FINDINGS:]),
+    }
+
+
+def _replay_command(folder: RunFolder, history: History) -> str:
+    return shlex.join(["distlab", "replay", history.shorten(str(folder.path))])
+
+
+def _job(name: str, scenario: Scenario) -> dict[str, str]:
+    job = scenario.jobs[name]
+    command = job.command if isinstance(job.command, str) else shlex.join(job.command)
+    return {"name": name, "launcher": job.launcher, "command": command}
+
+
+def _plot(comparison: Comparison) -> dict[str, Any]:
+    """Points as `[step, actual, expected]`. A long series keeps the worst point of each stretch."""
+    series = (comparison.steps, comparison.actual, comparison.expected)
+    total = max(len(comparison.actual), len(comparison.expected))
+    points = [[values[index] if index < len(values) else None for values in series] for index in range(total)]
+    stride = math.ceil(total / MOST_POINTS) or 1
+    kept = [max(points[start : start + stride], key=_gap) for start in range(0, total, stride)]
+    return {"label": comparison.label, "points": kept, "total": total}
+
+
+def _gap(point: list[Any]) -> float:
+    _, actual, expected = point
+    gap = math.inf if actual is None or expected is None else abs(actual - expected)
+    return math.inf if math.isnan(gap) else gap
+
+
+def _inert(value: Any) -> Any:
+    """The value with printable text and finite numbers throughout."""
+    if isinstance(value, str):
+        return value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: _inert(each) for key, each in value.items()}
+    return [_inert(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _write(folder: RunFolder, result: Result, data: dict[str, Any], **inert: Any) -> None:
+    text = json.dumps({**_inert(data), **inert}, ensure_ascii=False, separators=(",", ":"))
+    parts = {
+        "title": escape(printable(f"{result.verdict.upper()} {data['title']}")),
+        "style": _asset("style.css"),
+        "plain": escape(verdict_text(result)),
+        # With no "<" in it, no text can close the element that holds the data.
+        "data": text.replace("<", "\\u003c"),
+        "script": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+    }
+    page = re.sub(r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], _asset("page.html"))
+    draft = folder.report_file.with_suffix(".html.tmp")
+    draft.write_text(page, encoding="utf-8")
+    draft.replace(folder.report_file)
+
+
+def _asset(name: str) -> str:
+    return (_PAGE / name).read_text(encoding="utf-8")

@@ -1,0 +1,1 @@
+"""From files, options and dicts to a scenario, and back."""

@@ -1,0 +1,175 @@
+"""Finds a scenario, applies overrides, and refuses it with a file and a line if anything in it is wrong."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from distlab.base.errors import ScenarioError
+from distlab.launchers.slurm.shape import settings_from_scripts
+from distlab.scenario.loading.bundled import bundled_scenarios
+from distlab.scenario.loading.cross_checks import cross_check
+from distlab.scenario.loading.folders import check_folders
+from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.loading.text import read_text
+from distlab.scenario.loading.yaml_reader import read_document
+from distlab.scenario.matrix import blame_axis, build_cells, with_values
+from distlab.scenario.model import limits
+from distlab.scenario.model.document import Document, document_of, plain
+from distlab.scenario.model.problems import Origins, Problem, brief, nearest
+from distlab.scenario.model.resolving import resolve
+from distlab.scenario.model.scenario import Scenario
+
+Preprocessor = Callable[[Document, Path], Overrides | None]
+PREPROCESSORS: list[Preprocessor] = [settings_from_scripts]
+"""Each one derives settings from the project's files, such as the shape that a batch script asks for.
+
+It gets the project and a copy of the document, not yet validated, as the user's overrides leave it (they
+may be what names the launcher and the script). What it returns is applied before those overrides, so they
+win. It may raise a Problem or a ScenarioError.
+"""
+
+
+def find_scenario(name: str | Path) -> Path:
+    """The file that `name` means: itself, a folder's scenario.yaml, or a bundled scenario."""
+    path = Path(os.path.expanduser(name))
+    if os.path.exists(path) and not os.path.isdir(path):
+        return path.absolute()
+    for file in (path / "scenario.yaml", path / "scenario.yml"):
+        if os.path.isfile(file):
+            return file.absolute()
+    bundled = bundled_scenarios()
+    if path.as_posix() in bundled:
+        return bundled[path.as_posix()]
+    if os.path.isdir(path):
+        inside = ", ".join(sorted(file.name for file in path.glob("*.scenario.yaml")))
+        advice = f"name one of {inside}" if inside else "`distlab init` writes one"
+        raise ScenarioError(f"{name}: this folder has no scenario.yaml; {advice}")
+    beside = [str(file) for file in path.parent.glob("*.y*ml")] if os.path.isdir(path.parent) else []
+    close = nearest(name, [*bundled, *beside])
+    advice = f"did you mean {close!r}?" if close else "`distlab list` shows the bundled ones"
+    raise ScenarioError(f"{name}: no such scenario file, folder or bundled name; {advice}")
+
+
+def load_scenario(
+    source: str | Path | dict[str, Any] | Scenario | None,
+    overrides: Overrides | None = None,
+    *,
+    base: Path | None = None,
+) -> Scenario:
+    """A fully resolved scenario, every cell of which is valid. Raises ScenarioError otherwise.
+
+    `base`, by default the current folder, is what a relative source or a source that is no file counts from.
+    """
+    overrides = overrides or Overrides()
+    folder = Path(base or ".").absolute()
+    origins = Origins()
+    if isinstance(source, str | Path):
+        file = find_scenario(folder / source if base and os.path.exists(folder / source) else source)
+        document, origins = _read(file, limits.FILE_BYTES)
+        folder = file.parent
+    with _explained(origins):
+        if source is None:
+            document = {"jobs": {"main": {}}}
+        elif isinstance(source, Scenario):
+            document = document_of(source)
+        elif not isinstance(source, str | Path):
+            document = _require_map(plain(source))
+        # A loaded scenario has its derived settings already, and its document omits those that equal a default.
+        if not isinstance(source, Scenario) or any(
+            key.endswith((".command", ".launcher")) for key in overrides.replace
+        ):
+            _preprocess(document, overrides, origins, folder)
+        overrides.apply(document, origins)
+        if source is None and _lacks_command(document):
+            raise Problem("nothing to run: name a scenario, or give a command after --")
+        _locate_projects(document, folder)
+        scenario = _resolve_with_matrix(document)
+        for cell in build_cells(scenario):
+            try:
+                cross_check(cell.scenario)
+                check_folders(cell.scenario)
+            except Problem as problem:
+                raise blame_axis(problem, scenario, cell.name, cell.values) from None
+        return scenario
+
+
+def load_stored(path: Path) -> Scenario:
+    """A run folder's scenario. Its project need not exist any more."""
+    document, origins = _read(path / "scenario.yaml" if path.is_dir() else path, limits.STORED_FILE_BYTES)
+    with _explained(origins):
+        return resolve(document)
+
+
+@contextmanager
+def _explained(origins: Origins) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        raise ScenarioError(origins.explain(problem)) from None
+
+
+def _read(file: Path, limit_bytes: int) -> tuple[Document, Origins]:
+    shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+    if file.suffix in (".py", ".sh", ".sbatch"):
+        raise ScenarioError(f"{shown}: a script is not a scenario; put the command that runs it after --")
+    document, origins = read_document(read_text(file, limit_bytes), str(shown))
+    with _explained(origins):
+        return _require_map(document), origins
+
+
+def _require_map(document: Any) -> Document:
+    if not isinstance(document, dict):
+        found = "this one is empty" if document is None else f"this is {brief(document)}"
+        raise Problem(f"a scenario is a map with at least the key 'jobs', but {found}")
+    return document
+
+
+def _lacks_command(document: Document) -> bool:
+    jobs = document.get("jobs")
+    job = jobs.get("main") if isinstance(jobs, dict) else None
+    return isinstance(job, dict) and "command" not in job and "matrix" not in document
+
+
+def _preprocess(document: Document, overrides: Overrides, origins: Origins, folder: Path) -> None:
+    for preprocessor in PREPROCESSORS:
+        preview = plain(document)
+        overrides.apply(preview, origins)
+        project = _project(preview.get("project"), folder, "project")
+        if derived := preprocessor(preview, Path(project)):
+            derived.apply(document, origins)
+
+
+def _locate_projects(document: Document, folder: Path) -> None:
+    document["project"] = _project(document.get("project"), folder, "project")
+    matrix = document.get("matrix")
+    if isinstance(matrix, dict) and "project" in matrix:
+        given = matrix["project"] if isinstance(matrix["project"], list) else [matrix["project"]]
+        matrix["project"] = [_project(one, folder, "matrix", "project", at) for at, one in enumerate(given)]
+
+
+def _project(given: object, folder: Path, *keys: str | int) -> str:
+    if given is not None and (not isinstance(given, str) or "\0" in given):
+        raise Problem(f"expected a folder's path, not {brief(given)}", *keys)
+    project = os.path.realpath(folder / os.path.expanduser(given or "."))
+    if not os.path.isdir(project):
+        raise Problem(f"{project} {'is not a folder' if os.path.exists(project) else 'does not exist'}", *keys)
+    return project
+
+
+def _resolve_with_matrix(document: Document) -> Scenario:
+    """A key that only the matrix gives, such as a job's command, takes its first value outside the cells."""
+    try:
+        return resolve(document)
+    except Problem as problem:
+        matrix = document.get("matrix")
+        if not isinstance(matrix, dict) or problem.keys[:1] == ("matrix",):
+            raise
+        first = {axis: values[0] for axis, values in matrix.items() if values and isinstance(values, list)}
+        try:
+            return resolve(with_values(document, first))
+        except Problem:
+            raise problem from None

@@ -1,0 +1,152 @@
+"""A JSON Schema of scenario files, for editors. It allows the short forms that the loader does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from distlab.history.result import FINDING_KINDS
+from distlab.scenario.model import limits
+from distlab.scenario.model.conditions import CONDITIONS, Condition
+from distlab.scenario.model.scenario import Scenario
+
+Schema = dict[str, Any]
+
+_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_SWITCH = {"enum": ["yes", "no", "on", "off"]}
+_KIND = {"enum": list(FINDING_KINDS)}
+_BARE_FORMS: dict[str, Schema] = {
+    "RankZeroOnly": {"type": "string"},
+    "Accept": _KIND,
+    "Fault": {"enum": ["restart", "loss", "delay", "bandwidth", "disk-full"]},
+}
+_DESCRIPTIONS = {
+    "format": "The version of this file format.",
+    "project": "Each rank's working folder, relative to this file.",
+    "cluster": "The simulated nodes, their disks and their network.",
+    "jobs": "What to run, by name. Jobs start together unless they say `after`.",
+    "checks": "What to verify, beyond what every run is checked for.",
+    "faults": "What goes wrong once during the run.",
+    "accept": "Findings to turn into notes.",
+    "expect": "The run passes only if exactly these kinds of finding are found.",
+    "until": "Stops a long job at this moment: a trigger, or a regular expression for a line of output.",
+    "matrix": "Lists of values by dotted path. Each combination is one run.",
+    "warm": "Starts ranks from a process that has done the imports. A list names modules to import.",
+    "timeout": "The limit for the run: seconds, or a duration such as 10m.",
+    "hang_after": "How long all ranks may wait without progress before it is a hang.",
+    "Cluster.nodes": "How many nodes there are: node0, node1, ...",
+    "shared": "Folders on one disk for all nodes. The rest is private to a node.",
+    "private": "More empty, writable folders on each node.",
+    "mounts": "More of the caller's folders, copy-on-write, at the same path.",
+    "hide": "Project files that no node sees.",
+    "conditions": "What is true of the cluster for the whole run.",
+    "gpus": "auto, none, simulated, or a count per node.",
+    "image": "The nodes' image. Without one they use the caller's system and Python.",
+    "build": "A Dockerfile, or a folder with one, to build the nodes' image from.",
+    "command": "What one rank runs, without a shell. A list is not split.",
+    "launcher": "How ranks start. By default torchrun; env if warm; per-node in the background.",
+    "options": "The launcher's own flags.",
+    "ranks_per_node": "A count, or a list with one count for each node.",
+    "Job.nodes": "The nodes that the job runs on. By default all.",
+    "env": "Variables for the job. Values keep their spelling, and null leaves one unset.",
+    "pass_env": "The caller's variables to pass on. Their values are never stored.",
+    "Job.after": "Waits for this job to succeed or be ready.",
+    "background": "A server, which is stopped when the other jobs end.",
+    "ready": "When a server counts as up.",
+    "independent": "The ranks are not meant to connect to anything.",
+    "rank_zero_only": "Patterns of files that rank 0 must write, and no other rank may.",
+    "metrics": "Published values, and what each should equal.",
+    "Checks.ports": "Which ports ranks may listen on.",
+    "allowed": "Ports, and ranges such as 10002-19999.",
+    "replicas": "Checks that a DDP model's parameters stay the same on all ranks.",
+    "kill": "Kills a rank with its descendants, or a node.",
+    "pause": "Freezes a rank with its descendants, or a node.",
+    "restart": "Restarts a node. Its disk is kept.",
+    "partition": "Groups of nodes that cannot reach each other.",
+    "loss": "Drops some of a node's packets.",
+    "delay": "Delays a node's packets.",
+    "bandwidth": "Limits a node's bandwidth.",
+    "disk-full": "Fills a node's disk.",
+    "when": "The moment at which the fault happens. By default the job's start.",
+    "for": "The fault heals after this long.",
+    "Trigger.output": "A regular expression for a line that a rank prints.",
+    "Trigger.file": "A file that appears.",
+    "Trigger.after": "The time since the job's start.",
+    "kind": "The kind of finding.",
+    "reason": "Why this finding does no harm.",
+}
+
+
+def json_schema() -> Schema:
+    schema = Scenario.model_json_schema()
+    parts: dict[str, Schema] = schema["$defs"]
+    fields = {name: part.get("properties", {}) for name, part in (parts | {"Scenario": schema}).items()}
+
+    fields["Cluster"]["conditions"]["items"] = {"anyOf": [{"enum": list(CONDITIONS)}, _conditions()]}
+    fields["Cluster"]["nodes"]["maximum"] = limits.NODES
+    fields["Accept"]["kind"] = dict(_KIND)
+    fields["Job"]["launcher"].pop("default", None)
+    fields["Job"]["command"] = {"type": ["string", "array"], "items": _SCALAR, "minItems": 1, "minLength": 1}
+    fields["Job"]["env"] = {
+        "type": ["object", "array"],
+        "additionalProperties": _SCALAR,
+        "items": {"type": "string", "pattern": "="},
+    }
+    fields["Scenario"]["expect"] = {"type": "array", "items": _KIND}
+    fields["Scenario"]["warm"]["anyOf"].append({"type": "string"})
+    fields["Scenario"]["matrix"] = {"type": "object", "additionalProperties": {"minItems": 1}}
+    for owner in ("Job", "Scenario"):
+        fields[owner]["until"]["anyOf"].append({"type": "string"})
+
+    for name, part in (parts | {"Scenario": schema}).items():
+        _loosen(name, part)
+    # A metric check's options may stand beside `equals`, inside it, or inside its source.
+    formula = {key: fields["Equals"].get(key, {}) for key in ("over", "weight", "divided_by", "window", "gaps")}
+    for owner in ("MetricCheck", "Source"):
+        fields[owner].update(formula)
+    for form in parts["Equals"].get("anyOf", [parts["Equals"]]):
+        if "properties" in form:
+            form["properties"].update({k: fields["MetricCheck"][k] for k in ("at", "tolerance", "abs_tolerance")})
+    for name, bare in _BARE_FORMS.items():
+        parts[name] = {"anyOf": [bare, parts[name]]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **schema,
+        "title": "distlab scenario",
+        "description": "A simulated cluster, the jobs to run on it, and what to verify.",
+    }
+
+
+def _conditions() -> Schema:
+    return {
+        "type": "object",
+        "properties": {name: _parameters(kind) for name, kind in CONDITIONS.items()},
+        "additionalProperties": False,
+        "minProperties": 1,
+        "maxProperties": 1,
+    }
+
+
+def _parameters(kind: type[Condition]) -> Schema:
+    parameters = kind.model_json_schema()
+    _loosen(kind.__name__, parameters)
+    bare_list = [parameters["properties"][kind.list_field]] if kind.list_field else []
+    return {"anyOf": [parameters, *bare_list, {"enum": [None, True]}]}
+
+
+def _loosen(name: str, part: Schema) -> None:
+    """Describes each key, and allows what every part does: no value, one item for a list, yes and no."""
+    part.pop("title", None)
+    for key, field in part.get("properties", {}).items():
+        outer = {note: field.pop(note) for note in ("default", "description") if note in field}
+        field.pop("title", None)
+        forms = list(field.get("anyOf", [field]))
+        types = [form.get("type") for form in forms]
+        if [kind for kind in types if kind != "null"] == ["array"]:
+            forms.append(forms[types.index("array")].get("items", {}))
+        if "boolean" in types:
+            forms.append(_SWITCH)
+        if "null" not in types and key not in part.get("required", []):
+            forms.append({"type": "null"})
+        if description := _DESCRIPTIONS.get(f"{name}.{key}", _DESCRIPTIONS.get(key)):
+            outer["description"] = description
+        part["properties"][key] = outer | (forms[0] if len(forms) == 1 else {"anyOf": forms})

@@ -1,0 +1,1 @@
+"""A scenario as a frozen, validated value."""

@@ -1,0 +1,38 @@
+"""From a document to a scenario in which nothing is left implied. Never touches the disk."""
+
+from __future__ import annotations
+
+import os
+
+from pydantic import ValidationError
+
+from distlab.scenario.model.document import Document
+from distlab.scenario.model.invalid import first_problem
+from distlab.scenario.model.scenario import Job, LauncherName, Scenario
+
+
+def resolve(document: Document) -> Scenario:
+    """Raises a Problem for the first bad value. The document's `project` is already absolute."""
+    try:
+        scenario = Scenario.model_validate(document)
+    except ValidationError as error:
+        raise first_problem(error, document) from None
+    cluster = scenario.cluster
+    if cluster.build is not None:
+        build = os.path.normpath(os.path.join(scenario.project, os.path.expanduser(cluster.build)))
+        cluster = cluster.model_copy(update={"build": build})
+    jobs = {name: _with_launcher(job, bool(scenario.warm)) for name, job in scenario.jobs.items()}
+    return scenario.model_copy(update={"cluster": cluster, "jobs": jobs})
+
+
+def default_launcher(job: Job, warm: bool) -> LauncherName:
+    return "per-node" if job.background else "env" if warm else "torchrun"
+
+
+def _with_launcher(job: Job, warm: bool) -> Job:
+    if "launcher" in job.model_fields_set:
+        return job
+    resolved = job.model_copy(update={"launcher": default_launcher(job, warm)})
+    # It stays marked as not given, so that a matrix axis or a later override of `warm` chooses again.
+    resolved.model_fields_set.discard("launcher")
+    return resolved
