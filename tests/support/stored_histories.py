@@ -57,7 +57,7 @@ def unpack(name, folder):
 
 def set_aside(test, run_folders, tmp_path, drafts):
     """Keeps the runs of a test that passed, with this machine's paths replaced."""
-    places = {tmp_path: f"{HOME}/work", sys.prefix: "/venv", sys.base_prefix: "/python", CHECKOUT: f"{HOME}/distlab"}
+    places = {tmp_path: f"{HOME}/lab", sys.prefix: "/venv", sys.base_prefix: "/python", CHECKOUT: f"{HOME}/distlab"}
     places |= {tmp_path.parent: f"{HOME}/others", Path.home(): HOME}
     places = {str(place): neutral for place, neutral in places.items()}
     own = re.compile("|".join(rf"{re.escape(place)}(?![\w-])" for place in sorted(places, key=len, reverse=True)))
