@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from distlab.lab.runner import Lab
+from distlab.lab.runner import Runner
 from hypothesis import settings
 from support import stored_histories
 from support.jobs import Project
@@ -28,7 +28,7 @@ def pytest_runtest_call(item):
 @pytest.fixture(scope="session")
 def shared_lab():
     """One lab for the whole suite, so that warm runs on namespaces import torch only once."""
-    with Lab() as lab:
+    with Runner() as lab:
         yield lab
 
 

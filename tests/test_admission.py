@@ -1,18 +1,31 @@
 import contextlib
+import json
 import queue
 import subprocess
 import sys
 import threading
 
 import pytest
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError, ScenarioError
-from distlab.lab import capacity
-from distlab.lab.admission import admit, require_memory
+from distlab.history.result import Result
+from distlab.lab import admission, capacity
+from distlab.lab.options import RunOptions
+from distlab.lab.runner import Runner
+from distlab.lab.single_run import SingleRun
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 
 PATIENCE_S = 60
 GIB = 2**30
+
+
+def admit(scenario, on_wait, runtime=None):
+    return admission.admit(scenario, Caller.now(), runtime, on_wait)
+
+
+def require_room(scenario, runtime=None):
+    admission.require_room(scenario, Caller.now(), runtime)
 
 
 def shaped(nodes, **options):
@@ -103,10 +116,11 @@ def test_a_run_that_will_be_refused_does_not_wait_first(monkeypatch):
 def admitted_process():
     program = """if True:
         import sys
+        from distlab.base.caller import Caller
         from distlab.lab.admission import admit
         from distlab.scenario.loading.loader import load_scenario
 
-        with admit(load_scenario({"jobs": {"main": {"command": "true"}}}), print):
+        with admit(load_scenario({"jobs": {"main": {"command": "true"}}}), Caller.now(), None, print):
             print("admitted")
             sys.stdin.read()
     """
@@ -150,29 +164,29 @@ def test_a_queue_that_cannot_be_made_stops_no_run(tmp_path):
 def test_a_cgroups_memory_refuses_a_cluster_unless_docker_runs_it(machine, files, limit):
     machine(files)
     with pytest.raises(LabError, match=rf"6 ranks on 6 nodes needs at least .*{limit} is 1.0 GiB.*--warm.*MemoryMax"):
-        require_memory(shaped(6))
-    require_memory(shaped(6, warm=True))
-    require_memory(shaped(6), "docker")
+        require_room(shaped(6))
+    require_room(shaped(6, warm=True))
+    require_room(shaped(6), "docker")
 
 
 def test_the_machines_memory_refuses_the_largest_cell_unless_the_engine_is_elsewhere(monkeypatch):
     options = {"ranks_per_node": 16, "matrix": {"cluster.nodes": [1, 1000]}}
     with pytest.raises(LabError, match=r"on 1,000 nodes .* this machine's memory is .* add memory or swap"):
-        require_memory(shaped(None, **options))
+        require_room(shaped(None, **options))
     monkeypatch.setenv("DOCKER_HOST", "tcp://127.0.0.1:1")
-    require_memory(shaped(None, image="trainer", **options))
+    require_room(shaped(None, image="trainer", **options))
 
 
 def test_each_container_needs_a_warm_interpreter_of_its_own(monkeypatch):
     monkeypatch.setenv("DISTLAB_MEMORY_GB", "4")
-    require_memory(shaped(64, warm=True), "namespaces")
+    require_room(shaped(64, warm=True), "namespaces")
     with pytest.raises(LabError, match=r"DISTLAB_MEMORY_GB is 4\.0 GiB"):
-        require_memory(shaped(64, warm=True), "docker")
+        require_room(shaped(64, warm=True), "docker")
 
 
 def test_many_small_programs_are_let_through(monkeypatch):
     monkeypatch.setenv("DISTLAB_MEMORY_GB", "2")
-    require_memory(shaped(256, launcher="env", command="true"))
+    require_room(shaped(256, launcher="env", command="true"))
 
 
 @pytest.mark.parametrize(
@@ -185,14 +199,14 @@ def test_many_small_programs_are_let_through(monkeypatch):
 )
 def test_a_limit_on_tasks_refuses_a_cluster(machine, files, advice):
     machine(files)
-    require_memory(shaped(50, launcher="env"))
+    require_room(shaped(50, launcher="env"))
     with pytest.raises(LabError, match=f"at least 102 processes and threads, and .*{advice}"):
-        require_memory(shaped(51, launcher="env"))
+        require_room(shaped(51, launcher="env"))
 
 
 def test_no_runtime_has_more_nodes_than_a_bridge_has_ports():
     with pytest.raises(LabError, match="1023 ports"):
-        require_memory(shaped(1024, launcher="env", command="true"), "docker")
+        require_room(shaped(1024, launcher="env", command="true"), "docker")
 
 
 @pytest.mark.parametrize(
@@ -222,4 +236,20 @@ def test_a_server_counts_beside_the_jobs_that_follow_it():
 def test_a_bad_limit_is_named(monkeypatch, text):
     monkeypatch.setenv("DISTLAB_MEMORY_GB", text)
     with pytest.raises(ScenarioError, match="DISTLAB_MEMORY_GB must be a number above 0"):
-        require_memory(shaped(1))
+        require_room(shaped(1))
+
+
+@pytest.mark.parametrize("repeat", [1, 2])
+@pytest.mark.parametrize("runtime", ["docker", "namespaces"])
+def test_runs_side_by_side_plan_memory_for_the_runtime_that_was_chosen(tmp_path, monkeypatch, runtime, repeat):
+    scenario, tickets = shaped(8, warm=True), []
+
+    def read_ticket(run, cell):
+        tickets.extend(json.loads(ticket.read_text()) for ticket in (tmp_path / "queue").glob("*.ticket"))
+        return Result(verdict="pass")
+
+    monkeypatch.setattr(SingleRun, "to_result", read_ticket)
+    Runner().run(scenario, RunOptions(runtime=runtime, out=tmp_path / "run", repeat=repeat, at_once=1))
+    planned = {name: capacity.cluster_bytes(scenario, Caller.now(), name) for name in ("docker", "namespaces")}
+    assert planned["docker"] > planned["namespaces"]
+    assert [ticket["memory_bytes"] for ticket in tickets] == [planned[runtime]] * repeat

@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.cluster.node_settings import Wiring
 from distlab.cluster.pool import ClusterPool
 from distlab.runtimes.docker import engine
@@ -24,7 +25,7 @@ def measure_lab(runtime: str, nodes: int) -> float:
         began = time.perf_counter()
         pool = ClusterPool()
         try:
-            pool.acquire(scenario, runtime, Wiring(), [], "")[0].close()
+            pool.acquire(scenario, runtime, Caller.now(), Wiring(), [], "")[0].close()
         finally:
             pool.close()
         return time.perf_counter() - began
@@ -34,7 +35,7 @@ def measure_compose(nodes: int) -> float:
     """Compose has less to do: its containers only sleep, on one network, with no disks of their own."""
     folders = [path for path in ("/usr", "/bin", "/lib", "/lib64") if os.path.exists(path)]
     links = tuple((path, os.readlink(path)) for path in folders if os.path.islink(path))
-    with engine.connect() as api:
+    with engine.connect(Caller.now()) as api:
         image = ensure_base_image(api, links)
     volumes = [f"{path}:{path}:ro" for path in folders if not os.path.islink(path)]
     service = {"image": image, "pull_policy": "never", "command": ["/bin/sleep", "600"], "volumes": volumes}

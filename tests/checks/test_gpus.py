@@ -1,5 +1,6 @@
 import pytest
-from distlab.checks.failure.missing_gpu import gpu_excuse, idle_for_want_of_gpu
+from distlab.checks.failure.missing_gpu import gpu_gap, idle_for_want_of_gpu
+from distlab.history.records import from_record
 from distlab.protocol import events
 from support.forked_ranks import case_names, run_cases
 from support.histories import HistoryBuilder, stack
@@ -16,10 +17,10 @@ def excuse_for(ranks):
     (rank,) = ranks
     run = HistoryBuilder()
     for record in rank.events:
-        run.add(events.from_record({**record, "process": run.processes[0]}))
+        run.add(from_record({**record, "process": run.processes[0]}))
     kind, _, message = rank.error.partition(": ")
     run.by(0, events.Raised, type=kind, message=message, stack=rank.stack)
-    return gpu_excuse(run.finish("failed"), "train", [rank.error])
+    return gpu_gap(run.finish("failed"), "train", [rank.error])
 
 
 def asked(call="torch.cuda.is_available()", **run):
@@ -61,8 +62,8 @@ def test_watching_changes_nothing_and_ignores_torchs_own_questions(cases, name):
     ],
 )
 def test_words_that_ask_for_a_gpu_are_an_excuse(errors):
-    assert FLAG in gpu_excuse(asked().history, "train", errors)
-    assert gpu_excuse(asked(gpus="real").history, "train", errors) is None
+    assert FLAG in gpu_gap(asked().history, "train", errors)
+    assert gpu_gap(asked(gpus="real").history, "train", errors) is None
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,9 @@ def test_words_that_ask_for_a_gpu_are_an_excuse(errors):
         ["ZeroDivisionError: integer modulo by zero"],
         ["AttributeError: 'Namespace' object has no attribute 'gpu'"],
         ["ValueError: the config needs batch_per_gpu"],
+        ["ValueError: need at least 2 samples per GPU"],
+        ["ValueError: the batch size for each GPU is required"],
+        ["RuntimeError: not enough GPU memory was set in the config"],
         ["CUDA is not available", "config.yaml is missing"],
         ["No GPU found, using the CPU"],
         ["GPU available: False, used: False"],
@@ -80,32 +84,32 @@ def test_words_that_ask_for_a_gpu_are_an_excuse(errors):
     ],
 )
 def test_an_ordinary_bug_is_no_excuse(errors):
-    assert gpu_excuse(asked().history, "train", errors) is None
+    assert gpu_gap(asked().history, "train", errors) is None
 
 
 def test_a_world_sized_by_the_gpu_count_is_an_excuse():
     run = asked("torch.cuda.device_count()")
-    assert gpu_excuse(run.history, "train", ["RuntimeError: store timed out"]) is None
+    assert gpu_gap(run.history, "train", ["RuntimeError: store timed out"]) is None
     run.by(0, events.Joining, rank=0, world=0)
-    assert "device_count() at train.py:7 gave 0" in gpu_excuse(run.history, "train", ["RuntimeError: store timed out"])
-    assert gpu_excuse(run.history, "other", ["RuntimeError: store timed out"]) is None
+    assert "device_count() at train.py:7 gave 0" in gpu_gap(run.history, "train", ["RuntimeError: store timed out"])
+    assert gpu_gap(run.history, "other", ["RuntimeError: store timed out"]) is None
 
 
 def test_a_feature_that_is_not_simulated_excuses_only_the_failure_that_it_caused():
     run = HistoryBuilder(gpus="simulated")
     run.by(0, events.NotSimulated, feature="CUDA graphs", stack=stack(12))
     refusal = "NotSimulatedError: distlab's simulated GPUs do not imitate CUDA graphs"
-    assert "CUDA graphs, at train.py:12" in gpu_excuse(run.history, "train", [refusal])
+    assert "CUDA graphs, at train.py:12" in gpu_gap(run.history, "train", [refusal])
     run.by(0, events.Raised, type="KeyError", message="'loss'", stack=stack(30))
-    assert gpu_excuse(run.history, "train", ["KeyError: 'loss'"]) is None
+    assert gpu_gap(run.history, "train", ["KeyError: 'loss'"]) is None
 
 
 def test_a_gap_of_the_simulation_that_raised_elsewhere_is_an_excuse():
     run = HistoryBuilder(gpus="simulated")
     run.by(0, events.NotSimulated, feature="a check of where a tensor is stored", stack=stack(12))
     run.by(0, events.Raised, type="AssertionError", message="", stack=stack(12))
-    assert "where a tensor is stored" in gpu_excuse(run.history, "train", ["AssertionError"])
-    assert "real CUDA device" in gpu_excuse(run.history, "train", ["RuntimeError: x must be a CUDA tensor"])
+    assert "where a tensor is stored" in gpu_gap(run.history, "train", ["AssertionError"])
+    assert "real CUDA device" in gpu_gap(run.history, "train", ["RuntimeError: x must be a CUDA tensor"])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +123,7 @@ def test_a_gap_of_the_simulation_that_raised_elsewhere_is_an_excuse():
     ],
 )
 def test_mistakes_that_real_gpus_expose_are_not_excused(error):
-    assert gpu_excuse(HistoryBuilder(gpus="simulated").history, "train", [error]) is None
+    assert gpu_gap(HistoryBuilder(gpus="simulated").history, "train", [error]) is None
 
 
 def test_a_job_that_found_no_gpu_and_left_is_idle():

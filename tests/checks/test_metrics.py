@@ -3,11 +3,10 @@ import math
 from fractions import Fraction
 
 import pytest
-from distlab.checks.metrics import check_metrics
 from distlab.protocol import events
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.metrics import MetricRun, passes
+from support.metrics import MetricRun, check_metrics, passes
 
 LOSS = {"recorded": "loss"}
 PRINTED = {"output": r"loss (\S+)"}

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from distlab.scenario.model.metrics import MetricCheck
+from distlab.checks.metrics.settings import MetricCheck
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 

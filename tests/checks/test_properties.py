@@ -1,13 +1,11 @@
 """What must hold of the checks for any history."""
 
-from distlab.checks.judging import judge
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS
 from distlab.protocol import events
-from distlab.scenario.model.scenario import Scenario
 from hypothesis import given
 from hypothesis import strategies as st
-from support.histories import PROJECT, HistoryBuilder, stack
+from support.histories import PROJECT, HistoryBuilder, judge_history, stack, with_checks
 
 RANKS = st.integers(0, 3)
 WRITES = st.lists(
@@ -37,9 +35,7 @@ TROUBLE = st.lists(
 
 
 def guarded(run):
-    return Scenario.model_validate(
-        run.scenario.model_dump(exclude_unset=True) | {"checks": {"rank_zero_only": ["*.pt"]}}
-    )
+    return with_checks(run.scenario, rank_zero_only=["*.pt"])
 
 
 def run_that_writes(writes, **settings):
@@ -54,7 +50,7 @@ def run_that_writes(writes, **settings):
 @given(WRITES)
 def test_exactly_the_other_ranks_that_wrote_a_dump_are_blamed(writes):
     run = run_that_writes(writes)
-    findings = judge(guarded(run), run.history).check("rank_zero_only").findings
+    findings = judge_history(guarded(run), run.history).check("rank_zero_only").findings
     blamed = {(rank, each.path) for each in findings if each.kind == "non-zero-writer" for rank in each.ranks}
     dumps = {(rank, path) for rank, path, _ in writes if path.endswith(".pt")}
     assert blamed == {(rank, path) for rank, path in dumps if rank}
@@ -66,7 +62,7 @@ def test_exactly_the_files_that_two_ranks_overwrote_on_one_disk_conflict(writes,
     run = run_that_writes(writes, shared=[PROJECT] * is_shared)
     overwrites = {(rank, path, 0 if is_shared else rank // 2) for rank, path, how in writes if how == "overwrite"}
     expected = {one[1] for one in overwrites for other in overwrites if one[0] != other[0] and one[1:] == other[1:]}
-    assert {each.path for each in judge(run.scenario, run.history).findings} == expected
+    assert {each.path for each in judge_history(run.scenario, run.history).findings} == expected
 
 
 @given(TROUBLE, st.sampled_from(["failed", "stalled", "timeout"]))
@@ -75,13 +71,13 @@ def test_a_job_that_did_not_finish_gets_exactly_one_failure(trouble, how):
     for rank, kind, fields in trouble:
         run.by(rank, kind, **fields)
     run.add(events.JobEnded(job=run.job, how=how))
-    result = judge(run.scenario, run.history)
+    result = judge_history(run.scenario, run.history)
     assert [each.kind in FAILURE_KINDS for each in result.findings] == [True], result.reasons
 
 
 @given(st.data())
 def test_a_history_that_is_cut_short_never_passes(data):
     run = run_that_writes([(0, "a.pt", "overwrite")])
-    assert judge(guarded(run), run.history).verdict == "pass"
+    assert judge_history(guarded(run), run.history).verdict == "pass"
     kept = run.history.events[: data.draw(st.integers(0, len(run.history.events) - 1))]
-    assert judge(guarded(run), History(kept)).verdict == "unknown"
+    assert judge_history(guarded(run), History(kept)).verdict == "unknown"

@@ -1,6 +1,9 @@
 import pytest
-from distlab.checks.training.replicas import check_replicas
+from distlab.checks.training.replicas import ReplicasCheck
+from distlab.history.records import from_record
+from distlab.history.runs import Run, Runs
 from distlab.protocol import events
+from distlab.scenario.model.declarations import NoSettings
 from support.forked_ranks import PROGRAMS, case_names, run_cases
 from support.histories import HistoryBuilder
 
@@ -18,7 +21,7 @@ def replay(run, ranks):
     for number, rank in enumerate(ranks):
         assert rank.error is None, rank.traceback
         for record in rank.events:
-            run.add(events.from_record({**record, "process": run.processes[number]}))
+            run.add(from_record({**record, "process": run.processes[number]}))
     return run
 
 
@@ -26,10 +29,8 @@ def run_of(ranks):
     return replay(HistoryBuilder(nodes=len(ranks), ranks_per_node=1, project=str(PROGRAMS)), ranks)
 
 
-def check(run, how="finished", replicas=True):
-    scenario = run.scenario
-    scenario = scenario.model_copy(update={"checks": scenario.checks.model_copy(update={"replicas": replicas})})
-    return check_replicas(scenario, run.finish(how))
+def check(run, how="finished"):
+    return ReplicasCheck().judge(NoSettings(), Runs(Run(run.scenario, run.finish(how))))
 
 
 @pytest.mark.parametrize(

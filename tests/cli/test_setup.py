@@ -25,7 +25,7 @@ def test_init_writes_a_scenario_whose_examples_are_all_valid(cli):
 
     file.write_text(re.sub(r"^( *)# (\w+: )", r"\1\2", text, flags=re.M))
     scenario = load_scenario(file)
-    assert scenario.matrix and scenario.checks.metrics and scenario.cluster.shared
+    assert scenario.matrix and scenario.checks["metrics"].root and scenario.cluster.shared
     jsonschema.validate(YAML(typ="safe").load(file), json.loads(cli("schema")))
 
 

@@ -1,6 +1,7 @@
 """Each fault's effect and its healing, seen from inside the nodes on both runtimes."""
 
 import os
+import textwrap
 
 import pytest
 from distlab.base.errors import ScenarioError
@@ -244,3 +245,31 @@ def test_nothing_outside_the_nodes_changes(project):
     run = project.job("time.sleep(0.5)", set={"faults": faults}, condition=conditions, independent=True)
     assert len(run.assert_passed().events(FaultFired)) == 5
     assert seen == [(before, 17)]
+
+
+def test_the_seed_decides_which_packets_are_lost(project):
+    body = """
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
+            udp.bind(("", 7000))
+            RANK and write("meeting/ready")
+            while not os.path.exists("meeting/ready"):
+                time.sleep(0.01)
+            for number in range(0 if RANK else 64):
+                udp.sendto(bytes([number]), ("node1", 7000))
+                time.sleep(0.002)
+            udp.settimeout(1)
+            got = []
+            while RANK:
+                try:
+                    got += udp.recv(1)
+                except TimeoutError:
+                    break
+            tell(got=got)
+    """
+    # The ranks start late, so the loss has begun before the first packet.
+    options = {"shared": ["meeting"], "independent": True, "set": {"faults": [{"loss": {"percent": 50}}]}}
+    first, again, other = (
+        project.job(f"time.sleep(0.2)\n{textwrap.dedent(body)}", seed=seed, **options).facts(1)["got"]
+        for seed in (1, 1, 2)
+    )
+    assert 0 < len(first) < 64 and first == again != other

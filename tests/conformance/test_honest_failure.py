@@ -65,9 +65,12 @@ def test_a_job_is_not_blamed_when_the_machines_disk_fills_under_it(tmp_path):
 
 def test_events_past_the_limit_are_not_passed_over(project, monkeypatch):
     monkeypatch.setattr(recorder, "MAX_EVENTS", 100)
+    monkeypatch.setattr(recorder, "EVENTS_OF_ANY_KIND", 50)
     body = "for number in range(200): write(f'out/{RANK}.{number}')\nwrite('model.pt')\nbarrier()"
     run = project.job(body, rank_zero_only=["model.pt"])
     assert "limit of 100 events" in run.unknown() and len(run.events(Spawned)) == 2
+    verdicts = {check.name: check.verdict for check in run.result.checks}
+    assert verdicts == {"run": "pass", "files": "unknown", "ports": "pass", "rank_zero_only": "unknown"}
 
 
 def test_output_past_the_limit_is_not_passed_over(project, monkeypatch):

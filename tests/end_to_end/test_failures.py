@@ -62,3 +62,38 @@ def test_a_job_that_does_not_survive_a_fault_names_it(project):
     faults = {"faults": [{"kill": {"rank": 1}, "when": {"output": "now"}}]}
     run = project.job("barrier()\nprint('now')\nRANK and time.sleep(600)\nbarrier()", set=faults)
     assert "`kill`" in run.only("rank-failed", [1]).message
+
+
+OWN_PIPE = """
+    barrier()
+    if RANK == 1:
+        time.sleep(0.3)
+        reader, writer = os.pipe()
+        os.close(reader)
+        os.write(writer, b"log")
+"""
+SOCKET_TO_RANK_ZERO = """
+    import peers
+    barrier()
+    while RANK == 1:
+        peers._links[0].send(b".")
+        time.sleep(0.05)
+"""
+
+
+def test_a_broken_pipe_is_blamed_on_a_rank_that_left_only_if_it_led_there(project):
+    project.job(OWN_PIPE).only("rank-failed", [1])
+    project.job(SOCKET_TO_RANK_ZERO).only("left-early", [0])
+
+
+def test_a_crash_after_a_failed_look_up_is_the_jobs_own(project):
+    body = """
+        barrier()
+        try:
+            socket.gethostbyname("telemetry.example.org")
+        except OSError:
+            pass
+        if RANK == 1:
+            raise ValueError("network output is NaN")
+    """
+    project.job(body).only("rank-failed", [1])

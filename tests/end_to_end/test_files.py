@@ -1,6 +1,7 @@
 """Findings about files: each bug planted, and correct code that looks much like it."""
 
 import pytest
+from support.jobs import Project
 
 
 @pytest.fixture
@@ -170,3 +171,16 @@ def test_accept_turns_a_finding_into_a_note_and_expect_turns_it_into_a_pass(proj
     assert project.job(body, nodes=1, ranks_per_node=2, set={"expect": ["write-conflict"]}).verdict == "pass"
     assert project.job(body, nodes=1, ranks_per_node=2, set={"expect": ["hang"]}).verdict == "fail"
     assert project.job("barrier()", set={"expect": ["write-conflict"]}).verdict == "fail"
+
+
+def test_a_stale_read_is_found_among_any_number_of_other_reads(shared_lab, tmp_path):
+    project = Project(shared_lab, tmp_path, "namespaces")
+    project.write("vocab.json", "old")
+    body = """
+        RANK or write("vocab.json", "new")
+        barrier()
+        open("vocab.json").close()
+        for number in range(25_000 * RANK):
+            os.path.exists(f"data/{number}")
+    """
+    assert project.job(body).only("missing-on-node", [1]).path == "vocab.json"

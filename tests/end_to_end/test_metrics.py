@@ -4,8 +4,7 @@ import json
 import venv
 
 import pytest
-from distlab.checks.judging import judge
-from distlab.scenario.loading.loader import load_scenario
+from distlab import open_run
 from support.jobs import PLAIN
 
 # Ten samples do not divide among four ranks. `gather` hands every rank the values of all.
@@ -88,7 +87,7 @@ def test_every_source_fails_at_its_first_wrong_step_and_is_plotted(project):
     assert len(check.comparisons) == len(SOURCES)
     for comparison in check.comparisons:
         assert comparison.actual == pytest.approx([TRUE_MEAN, RANK_ZERO_MEAN + 1, RANK_ZERO_MEAN + 2], abs=1e-3)
-    stored = judge(load_scenario(failed.folder.scenario_file), failed.folder.read_history())
+    stored = open_run(failed.folder.path).judge()
     assert stored.check("metrics") == check
 
 

@@ -149,3 +149,20 @@ def test_reading_a_ranks_collectives_imports_nothing_into_it(project):
         """
     )
     assert run.assert_clean().facts(0) == {"new": []} and run.events(Collective)
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("if len(data) < 2: raise ValueError('need at least 2 samples per GPU')", "fail"),
+        ("if len(data) < 2: raise ValueError('this needs a GPU')", "fail"),
+        ("if len(data) < 2: sys.exit('this needs a GPU')", "fail"),
+        ("if not has_gpu: raise ValueError('braucht eine Grafikkarte')", "unknown"),
+        ("if not has_gpu: sys.exit('braucht eine Grafikkarte')", "unknown"),
+    ],
+)
+def test_a_failure_is_for_want_of_a_gpu_by_what_decided_it_and_not_by_its_words(project, body, verdict):
+    run = project.torch_job(f"has_gpu, data = torch.cuda.is_available(), [1]\n{body}", gpus="none")
+    assert (run.verdict, run.result.check("run").reason_codes) == (verdict, ["no-gpu"] * (verdict == "unknown")), repr(
+        run
+    )

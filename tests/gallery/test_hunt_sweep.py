@@ -2,7 +2,7 @@
 
 import pytest
 from distlab.hunt.hunting import HuntOptions, hunt
-from distlab.lab.runner import RunOptions
+from distlab.lab.options import RunOptions
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.model.document import document_of
 from support.gallery import ROWS, load_row
@@ -39,7 +39,9 @@ def test_broken_form_is_found_and_fails_every_time(row, shared_lab, tmp_path):
     assert found, (folder / "hunt.json").read_text()
     print(f"{row}: {found[0].cause.kind} on {found[0].trial}, in {outcome.runs} runs and {outcome.seconds:.0f} s")
     for number in range(3):
-        result = shared_lab.run(load_scenario(found[0].file), RunOptions("namespaces", out=tmp_path / f"run{number}"))
+        result = shared_lab.run(
+            load_scenario(found[0].file), RunOptions(runtime="namespaces", out=tmp_path / f"run{number}")
+        )
         assert result.verdict == "fail"
         assert found[0].cause.kind in [each.kind for each in result.findings]
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from distlab.lab.runner import Lab
+from distlab.lab.runner import Runner
 from distlab.runtimes import nvidia
 from support.engines import remote_engine
 from support.images import python_image
@@ -129,7 +129,7 @@ def test_an_image_gets_its_gpus_from_the_engine(tmp_path, monkeypatch, driver, s
             container["Entrypoint"] = ["sh", "-c", nvidia_smi(2)]
 
     image = python_image()
-    with remote_engine(monkeypatch) as engine, Lab() as lab:
+    with remote_engine(monkeypatch) as engine, Runner() as lab:
         engine.rewrite = grant_own_kind
         run = Project(lab, tmp_path, "docker").job("barrier()", image=image, gpus="1")
     if second is None:

@@ -32,7 +32,7 @@ def test_every_trial_is_a_valid_scenario_of_its_shape(trial):
     assert resolve(document_of(scenario)) == scenario
     assert tuple(scenario.ranks_by_node("train").values()) == trial.shape
     assert set(scenario.ranks_by_node("evaluate").values()) == {1}
-    assert len(scenario.checks.metrics) == (2 if sum(trial.shape) > 4 else 1)
+    assert len(scenario.checks["metrics"].root) == (2 if sum(trial.shape) > 4 else 1)
     assert scenario.expect is None
 
 

@@ -1,5 +1,5 @@
 import pytest
-from distlab.lab.runner import Lab
+from distlab.lab.runner import Runner
 from support.engines import remote_engine
 from support.jobs import Project
 
@@ -13,7 +13,7 @@ def engine(monkeypatch):
 @pytest.fixture
 def remote_project(engine, tmp_path):
     """A project whose lab reaches the engine over TCP."""
-    with Lab() as lab:
+    with Runner() as lab:
         yield Project(lab, tmp_path, "docker")
 
 

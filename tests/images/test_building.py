@@ -2,6 +2,7 @@ import os
 import secrets
 
 import pytest
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.cluster.images import image_source
 from distlab.runtimes.docker import engine
@@ -23,7 +24,7 @@ def build(docker_project):
         made.update(dict.fromkeys(details["RepoTags"]))
         return details["Id"], bool(told)
 
-    with engine.connect() as api:
+    with engine.connect(Caller.now()) as api:
         yield build
         for tag in reversed(made):
             api.remove_image(tag)
@@ -51,7 +52,7 @@ def test_a_new_base_under_the_old_name_is_noticed(docker_project, build):
     name, ids = f"distlab-test-base:{secrets.token_hex(4)}", []
     docker_project.write("Dockerfile", f"ARG BASE={name}\nFROM $BASE\nLABEL a=b\n")
     docker_project.write("base/Dockerfile", "FROM scratch\nCOPY version /\n")
-    with engine.connect() as api:
+    with engine.connect(Caller.now()) as api:
         for version in "12":
             docker_project.write("base/version", name + version)
             api.tag(build("base")[0], *name.split(":"))

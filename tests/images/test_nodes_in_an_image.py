@@ -4,7 +4,7 @@ import os
 import socket
 
 import pytest
-from distlab.lab.runner import Lab
+from distlab.lab.runner import Runner
 from support.images import image_without_python, python_image
 from support.jobs import Project
 
@@ -119,11 +119,11 @@ def test_an_engine_behind_ssh(tmp_path, monkeypatch):
     ssh.chmod(0o755)
     monkeypatch.setenv("PATH", f"{ssh.parent}:{os.environ['PATH']}")
     monkeypatch.setenv("DOCKER_HOST", "ssh://127.0.0.1")
-    with Lab() as lab:
+    with Runner() as lab:
         project = Project(lab, tmp_path, "docker")
         project.job("barrier()", image=image).assert_clean()
     assert (tmp_path / "calls").exists()
 
     ssh.write_text("#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 255\n")
-    with Lab() as project.lab:
+    with Runner() as project.lab:
         assert "Permission denied (publickey)" in project.job("barrier()", image=image).unknown()

@@ -52,7 +52,7 @@ def test_the_commands_flags_and_then_the_labs_options_win(tmp_path):
     ],
 )
 def test_a_script_as_people_save_it_reads_the_same(tmp_path, saved):
-    script = script_of(load(tmp_path, saved).jobs["main"], tmp_path)
+    script = script_of(load(tmp_path, saved).jobs["main"], tmp_path, "/home/user")
     assert script.flags == {"nodes": "3", "job-name": "my job", "gres": "gpu:2"}
     assert script.interpreter == ["/bin/bash"] and "\r" not in script.text
 

@@ -6,7 +6,7 @@ from distlab.probe import reads
 
 def test_a_file_that_appears_just_after_a_test_for_it_was_missed(tmp_path, monkeypatch):
     sent = []
-    monkeypatch.setattr(reads.channel, "send", lambda _, path, found, stack: sent.append(found))
+    monkeypatch.setattr(reads.channel, "emit", lambda read: sent.append(read.found))
 
     def isfile_before_a_peer_writes(path):
         answer = os.path.isfile(path)

@@ -1,13 +1,15 @@
 from pathlib import Path
 
 import pytest
+from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
-from distlab.scenario.loading import bundled
-from distlab.scenario.loading import loader as loading
+from distlab.launchers.env import EnvLauncher
+from distlab.scenario.loading import bundled, loader
 from distlab.scenario.loading.dumping import dump_scenario
-from distlab.scenario.loading.loader import find_scenario, load_scenario, load_stored
+from distlab.scenario.loading.loader import load_scenario, load_stored
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model import limits
+from distlab.scenario.model.declarations import LauncherTraits
 
 JOB = "jobs:\n  train:\n    command: python train.py\n"
 CLEAN = """\
@@ -196,8 +198,8 @@ def test_short_forms_are_written_out(load):
         "faults: [disk-full, restart: , {disk-full: , for: 1m}]\ncluster: {shared: .}\n"
     )
     assert scenario.until.output == "step 5"
-    assert [entry.path for entry in scenario.checks.rank_zero_only] == ["a"]
-    assert scenario.checks.ports.allowed == [80, "1-5"]
+    assert [entry.path for entry in scenario.checks["rank_zero_only"].root] == ["a"]
+    assert scenario.checks["ports"].allowed == [80, "1-5"]
     assert scenario.accept[0].kind == "hang"
     assert [(f.kind, f.heal_after) for f in scenario.faults] == [
         ("disk-full", None),
@@ -252,11 +254,15 @@ def test_scenarios_are_found_by_file_folder_and_bundled_name(tmp_path, monkeypat
         find_scenario(files[1].parent)
 
 
-def test_a_preprocessor_sees_the_overrides_and_yields_to_them(tmp_path, monkeypatch):
-    def shape(document, project):
+def find_scenario(name):
+    return loader.find_scenario(name, Caller.now())
+
+
+def test_a_launcher_that_derives_settings_sees_the_overrides_and_yields_to_them(tmp_path, monkeypatch):
+    def shape(document, project, home):
         assert (document["jobs"]["main"]["command"], project) == ("x", tmp_path.resolve())
         return Overrides({"cluster.nodes": 5, "jobs.main.ranks_per_node": 3})
 
-    monkeypatch.setattr(loading, "PREPROCESSORS", [shape])
+    monkeypatch.setattr(EnvLauncher, "traits", LauncherTraits(derive_settings=shape))
     scenario = load_scenario(None, Overrides.from_options(command="x", nodes=1), base=tmp_path)
     assert scenario.ranks_by_node("main") == {"node0": 3}

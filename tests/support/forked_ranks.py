@@ -4,7 +4,6 @@ A program defines `case_*` functions and calls `main`. Each rank's events and er
 """
 
 import json
-import marshal
 import multiprocessing
 import os
 import socket
@@ -19,7 +18,6 @@ from distlab.probe import channel
 TESTS = Path(__file__).parents[1]
 PROGRAMS = TESTS / "probe" / "programs"
 CASE_LIMIT_S = 240
-DATAGRAM_BYTES = 150_000
 
 
 @dataclass
@@ -63,13 +61,12 @@ def ranks(count):
 _events = None
 
 
-def _keep(kind, **fields):
-    assert len(marshal.dumps(fields)) < DATAGRAM_BYTES
-    print(json.dumps({"event": kind, **fields}), file=_events, flush=True)
+def _keep(*messages):
+    for message in messages:
+        print(json.dumps({"event": message.TAG, **message.fields()}), file=_events, flush=True)
 
 
 def capture_events():
-    """Must come before the import of a module that sends events."""
     channel.send = _keep
 
 

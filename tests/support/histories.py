@@ -1,6 +1,8 @@
 """Histories made from events alone, for testing what reads them without starting a cluster."""
 
+from distlab.checks.judging import judge
 from distlab.history.history import History
+from distlab.history.runs import Run, Runs
 from distlab.protocol import events
 from distlab.scenario.model.scenario import Scenario
 
@@ -96,3 +98,11 @@ class HistoryBuilder:
                 self.add(events.Exited(process=process.id, status=0))
         self.add(events.JobEnded(job=self.job, how=how))
         return self.history
+
+
+def judge_history(scenario, history):
+    return judge(Runs(Run(scenario, history)))
+
+
+def with_checks(scenario, **checks):
+    return Scenario.model_validate(scenario.model_dump(exclude_unset=True) | {"checks": checks})

@@ -8,6 +8,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.runtimes.docker import engine
 from filelock import FileLock
 
@@ -49,7 +50,7 @@ def _image(name, *packages):
     """Debian's essential packages, and conda-forge's in /opt/conda."""
     tag = f"distlab-test-base:{name}"
     CACHE.mkdir(parents=True, exist_ok=True)
-    with FileLock(CACHE / f"image-{name}.lock"), engine.connect() as api:
+    with FileLock(CACHE / f"image-{name}.lock"), engine.connect(Caller.now()) as api:
         if api.images(tag):
             return tag
         with tempfile.TemporaryDirectory(dir=CACHE) as root:

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 from distlab.history.folder import RunFolder
-from distlab.lab.runner import RunOptions
+from distlab.lab.options import RunOptions
 from distlab.report.verdict import verdict_text
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
@@ -134,7 +134,9 @@ class Project:
     def run(self, source=None, *, seed=1, watched=True, **options):
         """Runs a scenario (a dict, a path or a bundled name), or with none, `command=` in this project."""
         scenario = load_scenario(source, Overrides.from_options(**self.defaults | options), base=self.path)
-        settings = RunOptions(self.runtime, seed, next(self._outs), watched, after_jobs=self.after_jobs)
+        settings = RunOptions(
+            runtime=self.runtime, seed=seed, out=next(self._outs), watched=watched, after_jobs=self.after_jobs
+        )
         return Run(self.lab.run(scenario, settings))
 
     def job(self, body, prelude=PLAIN, **options):

@@ -6,12 +6,13 @@ import sys
 from datetime import datetime, timezone
 from pathlib import Path
 
-from distlab.checks.metrics import check_metrics
+from distlab.checks.metrics.check import MetricsCheck
+from distlab.history.records import from_record, to_record
+from distlab.history.runs import Run, Runs
 from distlab.protocol import events
 from distlab.readers import in_node
 from distlab.readers.gather import gather_readings
-from distlab.scenario.model.scenario import Checks
-from support.histories import HistoryBuilder
+from support.histories import HistoryBuilder, with_checks
 
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 
@@ -26,6 +27,10 @@ def run_offline(script, folder):
     }
     done = subprocess.run([*NO_NETWORK, sys.executable, "-c", script], cwd=folder, env=env, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def check_metrics(scenario, history, variants=None):
+    return MetricsCheck().judge(scenario.checks["metrics"], Runs(Run(scenario, history), variants))
 
 
 class MetricRun(HistoryBuilder):
@@ -77,10 +82,11 @@ class MetricRun(HistoryBuilder):
         return json.loads(reply.replace(str(self.disk(node)), str(self.project)))
 
     def with_checks(self, *checks):
-        return self.scenario.model_copy(update={"checks": Checks.model_validate({"metrics": checks})})
+        return with_checks(self.scenario, metrics=list(checks))
 
-    def gather(self, scenario, run="main"):
-        return gather_readings(scenario, self.history, lambda a: self.logs.get(a.rank, []), self.ask_node, run)
+    def gather(self, scenario):
+        reads = MetricsCheck().observe(scenario.checks["metrics"])
+        return gather_readings(scenario, reads, self.history, lambda a: self.logs.get(a.rank, []), self.ask_node)
 
     def read(self, *sources):
         return self.gather(self.with_checks(*({"published": source, "equals": 0} for source in sources)))
@@ -89,7 +95,7 @@ class MetricRun(HistoryBuilder):
         """Readings go through their stored form, as they do for `distlab check`."""
         scenario = self.with_checks({"published": published, "equals": equals, **options})
         for reading in self.gather(scenario):
-            self.history.add(events.from_record(json.loads(json.dumps(events.to_record(reading)))))
+            self.history.add(from_record(json.loads(json.dumps(to_record(reading)))))
         return check_metrics(scenario, self.history)
 
 

@@ -9,11 +9,11 @@ import re
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from distlab.agent.loop import Loop
-from distlab.agent.process.spawning import User
 from distlab.protocol import node_paths
+from distlab.protocol.reports import FilePiece
+from distlab.protocol.requests import PutFile, SendFiles, SetUp, User
 
 _CHUNK = 1 << 18
 
@@ -24,15 +24,15 @@ def install_kit() -> None:
     os.symlink(f"{node_paths.PACKAGE}/probe/sitecustomize.py", f"{node_paths.LIBRARY}/sitecustomize.py")
 
 
-def prepare(settings: dict[str, Any], user: User) -> None:
-    for path, text in settings["files"].items():
+def prepare(settings: SetUp, user: User) -> None:
+    for path, text in settings.files.items():
         write_text(path, text)
-    for path, mode in settings["owned"].items():
+    for path, mode in settings.owned.items():
         with contextlib.suppress(OSError):
             os.makedirs(path, exist_ok=True)
             os.chown(path, user[0], user[1])
             os.chmod(path, mode)
-    for path in settings["sealed"]:
+    for path in settings.sealed:
         with contextlib.suppress(OSError):
             os.chmod(path, 0o555)
 
@@ -52,18 +52,18 @@ def write_text(path: str, text: str) -> None:
     os.chmod(path, 0o755 if text.startswith("#!") else 0o644)
 
 
-def put(request: dict[str, Any], data: bytes, user: User) -> None:
+def put(request: PutFile, user: User) -> None:
     """Makes a folder or a link, or writes a piece of a file, of the caller's that could not be mounted."""
-    path, mode = request["path"], request["mode"]
+    path, mode = request.path, request.mode
     if stat.S_ISDIR(mode):
         os.makedirs(path, exist_ok=True)
     elif stat.S_ISLNK(mode):
-        os.symlink(request["link"], path)
+        os.symlink(request.link, path)
     else:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "ab" if request["offset"] else "wb") as file:
-            file.write(data)
-        os.utime(path, ns=(request["mtime_ns"], request["mtime_ns"]))
+        with open(path, "ab" if request.is_continued else "wb") as file:
+            file.write(request.payload)
+        os.utime(path, ns=(request.mtime_ns, request.mtime_ns))
     os.lchown(path, user[0], user[1])
     if not stat.S_ISLNK(mode):
         os.chmod(path, stat.S_IMODE(mode))
@@ -98,9 +98,9 @@ def modified_since(folders: list[str], time_ns: int) -> Iterator[str]:
                         yield f"{parent}/{name}"
 
 
-def send_files(loop: Loop, paths: Iterable[str], request: dict[str, Any]) -> None:
+def send_files(loop: Loop, paths: Iterable[str], request: SendFiles) -> None:
     """Sends each regular file that matches `stored` and is not too large, and lists the others."""
-    is_stored = re.compile(request["stored"], re.DOTALL).match
+    is_stored = re.compile(request.stored, re.DOTALL).match
     for path in paths:
         try:
             # No link is followed, and a FIFO must not block the agent.
@@ -109,11 +109,10 @@ def send_files(loop: Loop, paths: Iterable[str], request: dict[str, Any]) -> Non
             continue
         status = os.fstat(fd)
         if stat.S_ISREG(status.st_mode) and os.readlink(f"/proc/self/fd/{fd}") == path:
-            has_content = status.st_size <= request["largest"] and is_stored(path) is not None
-            header = {"file": path, "size": status.st_size, "has_content": has_content}
-            data = os.read(fd, _CHUNK) if has_content else b""
-            while len(data) == _CHUNK:
-                loop.send({**header, "more": True}, data)
-                data = os.read(fd, _CHUNK)
-            loop.send(header, data)
+            has_content = status.st_size <= request.largest and is_stored(path) is not None
+            piece = FilePiece(path=path, size=status.st_size, has_content=has_content, is_last=False)
+            while not piece.is_last:
+                piece.payload = os.read(fd, _CHUNK) if has_content else b""
+                piece.is_last = len(piece.payload) < _CHUNK
+                loop.send(piece)
         os.close(fd)

@@ -8,9 +8,12 @@ import os
 import select
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from distlab.protocol import wire
+from distlab.protocol.events import Event
+from distlab.protocol.message import Message
+from distlab.protocol.requests import Request, SomeReply
 
 
 class Loop:
@@ -40,14 +43,23 @@ class Loop:
     def later(self, seconds: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), action))
 
-    def send(self, message: wire.Message, payload: bytes = b"") -> None:
-        self._outbox += wire.encode(message, payload)
+    def send(self, message: Message) -> None:
+        self.send_encoded(wire.encode(message))
+
+    def send_encoded(self, data: bytes) -> None:
+        self._outbox += data
         if len(self._outbox) > 1 << 18:
             self.flush()
 
-    def emit(self, event: str, /, **fields: Any) -> None:
-        """Adds an event to the run's history."""
-        self.send({"event": event, "time": time.monotonic(), **fields})
+    def emit(self, event: Event) -> None:
+        """Adds an event to the run's history, as of now unless it has a time."""
+        event.time = event.time or time.monotonic()
+        self.send(event)
+
+    def reply(self, request: Request[SomeReply], reply: SomeReply) -> None:
+        if request.serial is not None:
+            reply.serial = request.serial
+            self.send(reply)
 
     def flush(self) -> None:
         """Blocks while the lab is behind, which slows a flood of output down instead of losing it."""

@@ -53,3 +53,8 @@ def _character_class(part: str) -> str:
 
 def matches(pattern: str, path: str, project: str, home: str) -> bool:
     return compile_pattern(pattern, project, home).match(path) is not None
+
+
+def shape_of(path: str) -> str:
+    """Files that differ only in their numbers, as checkpoints do, make one finding."""
+    return re.sub(r"\d+", "0", path)

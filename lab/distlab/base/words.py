@@ -30,3 +30,9 @@ def name_ranks(ranks: Iterable[int]) -> str:
             runs.append([rank])
     names = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 4 else ", ".join(map(str, run)) for run in runs)
     return f"rank {names}" if names.isdigit() else f"ranks {names}"
+
+
+def one_of(names: Iterable[str]) -> str:
+    """Such as "a, b or c"."""
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last

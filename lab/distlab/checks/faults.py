@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-from distlab.checks.outcome import Outcome
-from distlab.history.history import History
+from distlab.checks.base import Check, Outcome
+from distlab.history.result import Reason
+from distlab.history.runs import Runs
 from distlab.protocol.events import FaultFired
+from distlab.scenario.model.declarations import NoSettings
 from distlab.scenario.model.scenario import Scenario
 
 
-def check_faults(scenario: Scenario, history: History) -> Outcome:
-    fired = {event.index: event for event in history.of(FaultFired)}
-    unknown = [
-        f"the fault `{fault.kind}` never fired: it waits until {fault.when.describe()}, and that did not happen "
-        "while its target ran. Check the trigger, or make the job longer"
-        for index, fault in enumerate(scenario.faults)
-        if index not in fired
-    ]
-    return Outcome(unknown=unknown, summary="; ".join(f"{each.kind} on {each.target} fired" for each in fired.values()))
+class FaultsCheck(Check):
+    name = "faults"
+    has_key = False
+
+    def settings_in(self, scenario: Scenario) -> NoSettings | None:
+        return NoSettings() if scenario.faults else None
+
+    def judge(self, settings: NoSettings, runs: Runs) -> Outcome:
+        fired = {event.index: event for event in runs.main.history.of(FaultFired)}
+        outcome = Outcome(summary="; ".join(f"{each.kind} on {each.target} fired" for each in fired.values()))
+        for index, fault in enumerate(runs.main.scenario.faults):
+            if index not in fired:
+                text = (
+                    f"the fault `{fault.kind}` never fired: it waits until {fault.when.describe()}, and that did not "
+                    "happen while its target ran. Check the trigger, or make the job longer"
+                )
+                outcome.unknown.append(Reason("fault-never-fired", text))
+        return outcome

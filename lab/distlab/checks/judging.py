@@ -1,169 +1,147 @@
-"""Runs every check on a history, and adds them up to a verdict."""
+"""Runs every check on a run and its variants, and adds them up to a verdict."""
 
 from __future__ import annotations
 
-import traceback
-from collections.abc import Callable
-from typing import NamedTuple
-
-from distlab.checks.failure.check import check_run
+from distlab.checks import evidence
+from distlab.checks.accepting import apply_accept, merge_alike
+from distlab.checks.base import Outcome
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.checks.faults import check_faults
-from distlab.checks.files.check import check_files, shape_of
-from distlab.checks.files.rank_zero import check_rank_zero_only
-from distlab.checks.metrics import check_metrics
-from distlab.checks.outcome import Outcome
-from distlab.checks.ports import check_ports
-from distlab.checks.training.replicas import check_replicas
-from distlab.history.history import History
-from distlab.history.result import FAILURE_KINDS, CheckResult, Finding, Note, Result, Verdict, worst
+from distlab.checks.planning import ActiveCheck, active_checks
+from distlab.history.result import FAILURE_KINDS, CheckResult, NotChecked, Note, Reason, Result, Verdict, code_of, worst
+from distlab.history.runs import MissingEvidence, Run, Runs
 from distlab.protocol.events import LabTrouble, Remark
-from distlab.scenario.model.scenario import Accept, Scenario
+from distlab.scenario.model.registry import installed_checks
 
-_MAX_FINDINGS_PER_CHECK = 50
-
-
-class Check(NamedTuple):
-    run: Callable[[Scenario, History], Outcome]
-    applies: Callable[[Scenario], object] = lambda _: True
-    needs_watcher: bool = False
+# With part of the evidence gone, a check may take what is left for the whole.
+_LOSSES = ("evidence-lost", "probe-failed", "variant-missing")
 
 
-CHECKS = {
-    "run": Check(check_run),
-    "files": Check(check_files, needs_watcher=True),
-    "ports": Check(check_ports, needs_watcher=True),
-    "rank_zero_only": Check(check_rank_zero_only, lambda scenario: scenario.checks.rank_zero_only, True),
-    "metrics": Check(check_metrics, lambda scenario: scenario.checks.metrics),
-    "replicas": Check(check_replicas, lambda scenario: scenario.checks.replicas),
-    "faults": Check(check_faults, lambda scenario: scenario.faults),
-}
-
-
-def judge(scenario: Scenario, history: History) -> Result:
-    outcomes = {name: _run(name, check, scenario, history) for name, check in CHECKS.items() if check.applies(scenario)}
-    _settle_absences(scenario, history, outcomes)
+def judge(runs: Runs) -> Result:
+    scenario, history = runs.main.scenario, runs.main.history
+    outcomes = {active.name: _judge_one(active, runs) for active in active_checks(scenario)}
+    outcomes |= _of_absent_checks(runs.main)
+    not_checked = _set_aside_idle_checks(runs.main, outcomes)
+    _settle_absences(runs.main, outcomes)
     notes = [Note(kind=each.kind, message=each.message, job=each.job) for each in history.of(Remark)]
+    notes += [Note(kind="broken-check", message=why) for why in installed_checks().broken.values()]
     notes += [note for outcome in outcomes.values() for note in outcome.notes]
-    notes += _apply_accept(scenario, history, outcomes)
+    notes += apply_accept(scenario, history, outcomes)
     checks = [_conclude(name, outcome) for name, outcome in outcomes.items()]
     run = history.run
-    result = Result(verdict=worst(check.verdict for check in checks), checks=checks, notes=notes)
+    result = Result(verdict=worst(each.verdict for each in checks), checks=checks, not_checked=not_checked, notes=notes)
     result.runtime, result.seed, result.warm, result.gpus = run.runtime or None, run.seed, run.warm, run.gpus
     if scenario.expect is not None:
         result.expected = scenario.expect
-        result.verdict = _against_expectation(result, history)
+        result.verdict = _against_expectation(result, outcomes)
     return result
 
 
-def _run(name: str, check: Check, scenario: Scenario, history: History) -> Outcome:
-    troubles = [each.reason for each in history.of(LabTrouble) if each.check in (name, "run")]
+def _judge_one(active: ActiveCheck, runs: Runs) -> Outcome:
+    history = runs.main.history
+    of_the_lab = evidence.lab_troubles(active.name, history)
     if not history.run.runtime:
-        return Outcome(unknown=troubles or ["the history has no record of a cluster"])
-    if check.needs_watcher and not history.run.watched:
-        return Outcome(unknown=["the watcher was off (--no-watch), so files and ports were not seen"])
+        return Outcome(unknown=[*of_the_lab] or [Reason("lab-error", "the history has no record of a cluster")])
+    if any(each.check == active.name != "run" and each.code == "crashed" for each in history.of(LabTrouble)):
+        return Outcome(unknown=[*of_the_lab])
     try:
-        outcome = check.run(scenario, history)
+        if reason := evidence.why_unrecorded(active, history):
+            return Outcome(unknown=[reason]) if reason.code == "not-watched" else Outcome(nothing_to_check=reason)
+        troubles = evidence.troubles(active, runs)
+        if evidence.has_nothing_probed(active, history):
+            outcome = Outcome(nothing_to_check="the jobs ran no Python, so its probe saw nothing")
+        else:
+            outcome = _call_judge(active, runs)
     except Exception:
-        return Outcome(unknown=[*troubles, f"the check crashed; please report this.\n{traceback.format_exc()}"])
+        return Outcome(unknown=[*of_the_lab, active.crash()])
     if troubles:
-        # What was seen still stands, but nothing can be concluded from what was not.
-        outcome.unknown, outcome.absences = troubles, []
-        outcome.findings = [] if name == "metrics" and any("events" in each for each in troubles) else outcome.findings
+        # Nothing can be concluded from what was not seen.
+        outcome.unknown, outcome.absences, outcome.nothing_to_check = [*troubles], [], None
+        if not active.check.findings_outlast_losses and any(each.code in _LOSSES for each in troubles):
+            outcome.findings = []
     return outcome
 
 
-def _settle_absences(scenario: Scenario, history: History, outcomes: dict[str, Outcome]) -> None:
+def _call_judge(active: ActiveCheck, runs: Runs) -> Outcome:
+    try:
+        outcome = active.check.judge(active.settings, runs)
+    except MissingEvidence as missing:
+        # A variant has no variants of its own.
+        is_a_variant = runs.main.history.run.variant and missing.reason.code == "variant-missing"
+        return Outcome(nothing_to_check=missing.reason) if is_a_variant else Outcome(unknown=[missing.reason])
+    if not isinstance(outcome, Outcome):
+        raise TypeError(f"`judge` returns an Outcome, and not {outcome!r}")
+    declared = {kind.name for kind in active.check.kinds}
+    if undeclared := {each.kind for each in (*outcome.findings, *outcome.absences)} - declared:
+        raise ValueError(f"its `kinds` lack {min(undeclared)!r}")
+    return outcome
+
+
+def _of_absent_checks(run: Run) -> dict[str, Outcome]:
+    """A stored run may have been made with another package's check."""
+    names = [*(name for name, choice in run.scenario.checks.items() if choice is not False), *run.history.run.checks]
+    return {
+        name: Outcome(unknown=[Reason("not-installed", f"the check {name} is not installed here")])
+        for name in names
+        if name not in installed_checks().by_name and run.scenario.checks.get(name) is not False
+    }
+
+
+def _set_aside_idle_checks(run: Run, outcomes: dict[str, Outcome]) -> list[NotChecked]:
+    """Of the checks that had nothing to look at, those that the user asked for are unknown."""
+    not_checked = []
+    for name, outcome in list(outcomes.items()):
+        if (why := outcome.nothing_to_check) is None or outcome.findings or outcome.absences or outcome.unknown:
+            continue
+        if name in run.scenario.checks and not run.history.run.variant:
+            outcome.unknown.append(why if isinstance(why, Reason) else Reason("nothing-compared", why))
+        else:
+            not_checked.append(NotChecked(name=name, reason=why))
+            del outcomes[name]
+    return not_checked
+
+
+def _settle_absences(main: Run, outcomes: dict[str, Outcome]) -> None:
     """A dump or a metric that is absent after a job's failure is its consequence, and no second finding."""
     run = outcomes["run"]
     failure = next((each for each in run.findings if each.kind in FAILURE_KINDS), None)
-    is_excused = bool(run.unknown) and (
-        any(history.ending(job) is None or FailedJob.of(scenario, history, job) for job in scenario.jobs)
-        or any("--gpus" in each for each in run.unknown)
-    )
+    scenario, history = main.scenario, main.history
+    is_cut_short = any(history.ending(job) is None or FailedJob.of(scenario, history, job) for job in scenario.jobs)
+    is_excused = any(is_cut_short or code_of(each) == "no-gpu" for each in run.unknown)
     for outcome in outcomes.values():
         if outcome.absences and failure:
             failure.consequences += [each.message for each in outcome.absences]
-            outcome.unknown.append(f"the job {failure.job} failed before this could be checked")
+            outcome.unknown.append(Reason("job-failed", f"the job {failure.job} failed before this could be checked"))
         elif outcome.absences and is_excused:
             outcome.unknown += run.unknown
         else:
             outcome.findings += outcome.absences
-    if failure and failure.kind == "missing-on-node":
-        outcomes["files"].findings = [each for each in outcomes["files"].findings if each.path != failure.path]
-
-
-def _accepts(entry: Accept, finding: Finding, history: History) -> bool:
-    path = finding.path
-    is_its_path = entry.path is None or (path is not None and history.matches(entry.path, history.absolute(path)))
-    return (
-        entry.kind == finding.kind
-        and is_its_path
-        and entry.port in (None, finding.port)
-        and entry.job in (None, finding.job)
-    )
-
-
-def _apply_accept(scenario: Scenario, history: History, outcomes: dict[str, Outcome]) -> list[Note]:
-    notes = []
-    for entry in scenario.accept:
-        accepted = []
-        for outcome in outcomes.values():
-            accepted += [each for each in outcome.findings if _accepts(entry, each, history)]
-            outcome.findings = [each for each in outcome.findings if not _accepts(entry, each, history)]
-        for each in _merge_alike(accepted):
-            message = f"accepted{f' ({entry.reason})' if entry.reason else ''}: {each.message}"
-            notes.append(
-                Note(
-                    kind=each.kind,
-                    message=message,
-                    job=each.job,
-                    ranks=each.ranks,
-                    path=each.path,
-                    port=each.port,
-                )
-            )
-        if not accepted:
-            what = " ".join(str(part) for part in (entry.kind, entry.path, entry.port, entry.job) if part)
-            notes.append(Note(kind="unused-accept", message=f"`accept` names {what}, and nothing matched it"))
-    return notes
-
-
-def _merge_alike(findings: list[Finding]) -> list[Finding]:
-    """One bug that touches a series of numbered files is one finding."""
-    groups: dict[object, list[Finding]] = {}
-    for index, each in enumerate(findings):
-        is_about_a_file = each.kind in ("write-conflict", "non-zero-writer")
-        key = (each.kind, each.job, shape_of(each.path or ""), tuple(each.ranks)) if is_about_a_file else index
-        groups.setdefault(key, []).append(each)
-    for first, *others in groups.values():
-        if others:
-            first.evidence.append(f"the same happened to {len(others)} more, such as {others[0].path}")
-    merged = [group[0] for group in groups.values()]
-    if len(merged) > _MAX_FINDINGS_PER_CHECK:
-        merged[_MAX_FINDINGS_PER_CHECK - 1].evidence.append(
-            f"{len(merged) - _MAX_FINDINGS_PER_CHECK} more are left out"
-        )
-    return merged[:_MAX_FINDINGS_PER_CHECK]
+    for name, check in installed_checks().by_name.items():
+        # Another check that knows this kind of failure has found the same thing at the same file.
+        if failure and name in outcomes and outcomes[name] is not run:
+            if any(kind.name == failure.kind for kind in check.kinds):
+                outcomes[name].findings = [each for each in outcomes[name].findings if each.path != failure.path]
 
 
 def _conclude(name: str, outcome: Outcome) -> CheckResult:
     verdict: Verdict = "fail" if outcome.findings else "unknown" if outcome.unknown else "pass"
+    reasons = outcome.unknown if verdict == "unknown" else []
     return CheckResult(
         name=name,
         verdict=verdict,
-        findings=_merge_alike(outcome.findings),
-        reason="; ".join(dict.fromkeys(outcome.unknown)) if verdict == "unknown" else None,
+        findings=merge_alike(outcome.findings),
+        reason="; ".join(dict.fromkeys(reasons)) or None,
+        reason_codes=list(dict.fromkeys(map(code_of, reasons))),
         summary=outcome.summary if verdict == "pass" else None,
         comparisons=outcome.comparisons,
     )
 
 
-def _against_expectation(result: Result, history: History) -> Verdict:
+def _against_expectation(result: Result, outcomes: dict[str, Outcome]) -> Verdict:
     found, expected = {finding.kind for finding in result.findings}, set(result.expected or [])
     if found - expected:
         return "fail"
-    is_unsure = any(check.verdict == "unknown" for check in result.checks)
-    if found == expected:
-        return "unknown" if history.of(LabTrouble) or (is_unsure and not found) else "pass"
-    return "unknown" if is_unsure and not found else "fail"
+    doubts = {code_of(reason) for outcome in outcomes.values() for reason in outcome.unknown}
+    if not found.isdisjoint(FAILURE_KINDS):
+        # A job that fails as expected leaves other checks with nothing to look at.
+        doubts -= {"job-failed", "nothing-compared"}
+    return "unknown" if doubts else "pass" if found == expected else "fail"

@@ -27,3 +27,14 @@ def nodes_of(actors: Iterable[Actor]) -> list[str]:
 
 def at(source: str | None) -> str:
     return f" at {source}" if source else ""
+
+
+VERBS = {
+    "overwrite": "wrote",
+    "create": "created",
+    "append": "appended to",
+    "update": "wrote into",
+    "rename": "renamed a file onto",
+    "move": "moved away",
+    "remove": "removed",
+}

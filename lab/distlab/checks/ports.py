@@ -4,36 +4,59 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from pydantic import Field
+
+from distlab.checks.base import Check, Outcome
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
-from distlab.checks.outcome import Outcome
 from distlab.history.history import History
 from distlab.history.result import Finding
+from distlab.history.runs import Runs
 from distlab.protocol.events import Bound, Listened, StillListening
-from distlab.scenario.model.parts import has_port
-from distlab.scenario.model.scenario import Scenario
+from distlab.protocol.message import Message
+from distlab.scenario.model.declarations import FindingKind
+from distlab.scenario.model.parts import Part, PortRange, has_port
 
 
-def check_ports(scenario: Scenario, history: History) -> Outcome:
-    allowed = scenario.checks.ports.allowed
-    fixed = _fixed_listeners(history)
-    outcome = Outcome(findings=[_leak(history, event) for event in history.of(StillListening)])
-    forbidden: dict[tuple[str, int], list[Listened]] = defaultdict(list)
-    for event in fixed:
-        actor = history.actor(event)
-        if allowed is not None and actor.role != "launcher" and not has_port(allowed, event.port):
-            forbidden[actor.job, event.port].append(event)
-    for (job, port), events in forbidden.items():
-        actors, source = [history.actor(each) for each in events], history.source(events[0].stack)
-        message = f"{actors[0]} listened on port {port}{at(source)}, which is not among the allowed ports"
-        finding = Finding(kind="port-not-allowed", message=message, job=job, port=port, source=source)
-        finding.ranks, finding.nodes, finding.time = ranks_of(actors), nodes_of(actors), events[0].time
-        finding.evidence = [f"allowed: {', '.join(map(str, allowed or [])) or 'none'}"]
-        finding.fix = "bind port 0 and let the kernel choose, or add the port to checks.ports.allowed"
-        outcome.findings.append(finding)
-    ports = sorted({event.port for event in fixed if history.actor(event).role != "launcher"})
-    used = f"fixed ports were {', '.join(map(str, ports[:8]))}" if ports else "no rank took a fixed port"
-    outcome.summary = f"{used}{', all allowed' if allowed is not None and ports else ''}; none was left open"
-    return outcome
+class Ports(Part):
+    allowed: list[PortRange] | None = Field(None, description="Ports, and ranges such as 10002-19999.")
+
+
+class PortsCheck(Check):
+    name = "ports"
+    description = "Which ports ranks may listen on."
+    Settings = Ports
+    kinds = (
+        FindingKind("port-leak", "a process of the job still listened after the job had ended", is_about_a_port=True),
+        FindingKind("port-not-allowed", "a rank listened on a fixed port that is not allowed", is_about_a_port=True),
+    )
+    is_default = True
+
+    def needs(self, settings: Ports) -> list[type[Message]]:
+        # Only `Bound` tells a port that the kernel handed out from a fixed one.
+        return [Listened, StillListening, *([] if settings.allowed is None else [Bound])]
+
+    def judge(self, settings: Ports, runs: Runs) -> Outcome:
+        history = runs.main.history
+        allowed = settings.allowed
+        fixed = _fixed_listeners(history)
+        outcome = Outcome(findings=[_leak(history, event) for event in history.of(StillListening)])
+        forbidden: dict[tuple[str, int], list[Listened]] = defaultdict(list)
+        for event in fixed:
+            actor = history.actor(event)
+            if allowed is not None and actor.role != "launcher" and not has_port(allowed, event.port):
+                forbidden[actor.job, event.port].append(event)
+        for (job, port), events in forbidden.items():
+            actors, source = [history.actor(each) for each in events], history.source(events[0].stack)
+            message = f"{actors[0]} listened on port {port}{at(source)}, which is not among the allowed ports"
+            finding = Finding(kind="port-not-allowed", message=message, job=job, port=port, source=source)
+            finding.ranks, finding.nodes, finding.time = ranks_of(actors), nodes_of(actors), events[0].time
+            finding.evidence = [f"allowed: {', '.join(map(str, allowed or [])) or 'none'}"]
+            finding.fix = "bind port 0 and let the kernel choose, or add the port to checks.ports.allowed"
+            outcome.findings.append(finding)
+        ports = sorted({event.port for event in fixed if history.actor(event).role != "launcher"})
+        used = f"fixed ports were {', '.join(map(str, ports[:8]))}" if ports else "no rank took a fixed port"
+        outcome.summary = f"{used}{', all allowed' if allowed is not None and ports else ''}; none was left open"
+        return outcome
 
 
 def _fixed_listeners(history: History) -> list[Listened]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import io
 import os
 import signal
 import sys
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +21,9 @@ COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "ini
 
 # Those that take a COMMAND of the user's after `--`.
 _TAKING_A_COMMAND = ("run", "hunt", "shell", "compose", "matrix", "init")
+
+
+_DEBUG_HELP = "Log what the lab does, to stderr and to debug.log in the run folder."
 
 
 def build_app(only: str | None = None) -> typer.Typer:
@@ -38,8 +45,25 @@ def build_app(only: str | None = None) -> typer.Typer:
 
     for name in [only] if only in COMMANDS else COMMANDS:
         command = getattr(importlib.import_module(f"distlab.cli.{name}"), f"{name}_command")
-        app.command(name, short_help=command.__doc__.splitlines()[0])(command)
+        app.command(name, short_help=command.__doc__.splitlines()[0])(_with_debug_option(command))
     return app
+
+
+def _with_debug_option(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def with_debug(debug: bool = False, **given: Any) -> None:
+        if debug:
+            from distlab.lab.debug_log import log_to_stderr
+
+            log_to_stderr()
+        command(**given)
+
+    annotation = Annotated[bool, typer.Option("--debug", help=_DEBUG_HELP)]
+    option = inspect.Parameter("debug", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation)
+    parameters = [*inspect.signature(command, eval_str=True).parameters.values(), option]
+    with_debug.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_debug.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_debug
 
 
 def _print_version(is_wanted: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from pydantic import TypeAdapter, ValidationError
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError, ScenarioError
 from distlab.base.words import counted
 from distlab.cli.options import RuntimeOption
@@ -35,10 +36,10 @@ def clean_command(
     Runs that are going on, and other users' runs, are never touched.
     """
     age_s = _seconds(older_than) if older_than is not None else 0
-    removed, problems = [], []
-    for name in candidates(runtime or "auto"):
+    caller, removed, problems = Caller.now(), [], []
+    for name in candidates(runtime or "auto", caller):
         try:
-            engine = make_runtime(name)
+            engine = make_runtime(name, caller)
         except LabError as error:
             say(f"not looked at: {name}: {error}")
             continue
@@ -48,7 +49,7 @@ def clean_command(
             problems.append(f"{name}: {error}")
         finally:
             engine.close()
-    folders = [("disks", path) for path in dead_folders()]
+    folders = [("disks", path) for path in dead_folders(caller)]
     if runs or older_than is not None or keep_last is not None:
         folders += [("run folder", path) for path in recent_runs()[keep_last or 0 :] if _is_past(path, age_s)]
     for kind, path in folders:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-from typing import get_args
 
 
 def runtimes() -> list[str]:
@@ -14,9 +13,9 @@ def runtimes() -> list[str]:
 
 
 def launchers() -> list[str]:
-    from distlab.scenario.model.scenario import LauncherName
+    from distlab.scenario.model.registry import LAUNCHERS
 
-    return list(get_args(LauncherName))
+    return list(LAUNCHERS)
 
 
 def conditions() -> list[str]:
@@ -26,9 +25,15 @@ def conditions() -> list[str]:
 
 
 def kinds() -> list[str]:
-    from distlab.history.result import FINDING_KINDS
+    from distlab.scenario.model.registry import installed_checks
 
-    return list(FINDING_KINDS)
+    return list(installed_checks().kinds)
+
+
+def checks() -> list[str]:
+    from distlab.scenario.model.registry import installed_checks
+
+    return [name for name, check in installed_checks().by_name.items() if check.has_key]
 
 
 def scenarios(incomplete: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from distlab.base.caller import Caller
 from distlab.cli.options import takes_scenario
 from distlab.scenario.model.scenario import Scenario
 
@@ -23,4 +24,4 @@ def compose_command(
     """Write a Compose file that runs the scenario's jobs without the lab."""
     from distlab.compose.export import export
 
-    sys.stdout.write(export(scenario, out, cell))
+    sys.stdout.write(export(scenario, Caller.now(), out, cell))

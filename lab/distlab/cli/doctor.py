@@ -11,10 +11,13 @@ from pathlib import Path
 
 import typer
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.cli.options import RuntimeOption
 from distlab.cli.publishing import say
+from distlab.runtimes.base import NeedsImage
 from distlab.runtimes.registry import candidates
+from distlab.scenario.model.registry import installed_checks
 
 # Whether it is there, its name, and what to know about it.
 Row = tuple[bool, str, str]
@@ -27,11 +30,13 @@ def doctor_command(runtime: RuntimeOption = None) -> None:
     """
     from distlab.cli.extras import extras
 
-    names = candidates(runtime or "auto")
-    chosen = candidates(runtime)
+    names = candidates(runtime or "auto", Caller.now())
+    chosen = candidates(runtime, Caller.now())
     runtimes = [_try_runtime(name) for name in names]
     _print("Runtimes", runtimes)
     _print("Programs", list(_programs()))
+    if added := list(_added_checks()):
+        _print("Checks from other packages", added)
     python, rows = extras()
     _print(f"Extras, in {python}", rows)
     usable = [name for works, name, _ in runtimes if works and name in chosen]
@@ -47,30 +52,47 @@ def doctor_command(runtime: RuntimeOption = None) -> None:
 def _print(title: str, rows: list[Row]) -> None:
     say(title)
     for works, name, text in rows:
-        say(f"  {'ok' if works else 'no':4}{name:13}{text}")
+        say(f"  {'ok' if works else 'no':4}{name:12} {text}")
     say("")
 
 
 def _try_runtime(name: str) -> Row:
-    from distlab.lab.runner import Lab, RunOptions
+    from distlab.cluster.pool import NoRuntime
+    from distlab.lab.options import RunOptions
+    from distlab.lab.runner import Runner
     from distlab.scenario.loading.loader import load_scenario
 
     job = {"command": ["python", "-c", "pass"], "launcher": "env", "independent": True}
-    with tempfile.TemporaryDirectory(prefix="distlab-") as folder, Lab() as lab:
-        try:
-            lab.pool.runtime(name)
-        except LabError as error:
-            return False, name, str(error)
+    with tempfile.TemporaryDirectory(prefix="distlab-") as folder, Runner() as lab:
         os.mkdir(project := Path(folder, "project"))
         scenario = load_scenario({"cluster": {"gpus": "none"}, "jobs": {"probe": job}, "timeout": 120}, base=project)
-        result = lab.run(scenario, RunOptions(name, 0, Path(folder, "run"), writes_report=False))
+        options = RunOptions(runtime=name, seed=0, out=Path(folder, "run"), writes_report=False)
+        try:
+            # A run would only put the error into words.
+            with lab.idle_cluster(scenario, options):
+                pass
+        except LabError as error:
+            cause = error.failures[name] if isinstance(error, NoRuntime) else error
+            if isinstance(cause, NeedsImage):
+                return True, name, f"only for scenarios with an image: {cause}"
+            return False, name, str(cause)
+        result = lab.run(scenario, options)
     if result.verdict == "pass":
         return True, name, "two nodes started, ran Python and were watched"
-    reason = (result.reasons or [finding.message for finding in result.findings])[0]
-    reason = reason.partition(f"{name}: ")[2].removesuffix(". See `distlab doctor`") or reason
-    if "`image`" in reason:
-        return True, name, f"only for scenarios with an image: {reason}"
-    return False, name, reason
+    return False, name, (result.reasons or [finding.message for finding in result.findings])[0]
+
+
+def _added_checks() -> Iterator[Row]:
+    installed = installed_checks()
+    for name, check in installed.by_name.items():
+        if not type(check).__module__.startswith("distlab."):
+            yield (
+                True,
+                name,
+                f"{'on by default' if check.is_default else f'on with --check {name}'}. {check.description}",
+            )
+    for name, why in installed.broken.items():
+        yield False, name, why
 
 
 def _programs() -> Iterator[Row]:

@@ -9,6 +9,7 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.cluster.caller_system import callers_python
 
@@ -26,7 +27,7 @@ def extras() -> tuple[str, list[tuple[bool, str, str]]]:
     """That Python in words, and for each extra whether it is usable, its name, and its versions or the cure."""
     names = [name for name in metadata.metadata("distlab").get_all("Provides-Extra", []) if name not in _FOR_DEVELOPERS]
     packages = {each.name for name in names for each in _needs(name, _OLDEST_MINOR)}
-    python = callers_python()
+    python = callers_python(Caller.now())
     try:
         done = subprocess.run([python, "-c", _LOOK_UP, *packages], capture_output=True, check=True)
         version, installed = json.loads(done.stdout.splitlines()[-1])

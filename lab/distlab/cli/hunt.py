@@ -10,11 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 
 from distlab.base.errors import ScenarioError
+from distlab.cli.hunt_display import HuntProgress, print_summary
 from distlab.cli.options import RuntimeOption, takes_scenario
 from distlab.history.result import EXIT_STATUS
-from distlab.hunt.display import HuntProgress, print_summary
 from distlab.hunt.hunting import DEFAULT_BUDGET_S, HuntOptions, hunt
-from distlab.lab.runner import Lab
+from distlab.lab.runner import Runner
 from distlab.scenario.model.parts import Seconds
 from distlab.scenario.model.scenario import Scenario
 
@@ -37,7 +37,7 @@ def hunt_command(
     is_told_cold = "warm" in scenario.model_fields_set and scenario.warm is False
     options = HuntOptions(_seconds(budget), out, runtime, seed, harsh, first, starts_warm=not is_told_cold)
     console = Console()
-    with Lab() as lab, HuntProgress(console, options.budget_s) as progress:
+    with Runner() as lab, HuntProgress(console, options.budget_s) as progress:
         outcome, folder = hunt(lab, scenario, options, progress)
     print_summary(outcome, folder, console)
     raise typer.Exit(130 if outcome.interrupted else EXIT_STATUS[outcome.verdict])

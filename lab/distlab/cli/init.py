@@ -14,11 +14,13 @@ import typer
 
 from distlab.base.errors import ScenarioError
 from distlab.base.paths import shorten
+from distlab.base.words import one_of
 from distlab.cli.options import Request, takes_scenario
 from distlab.cli.publishing import say
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model.document import document_of
+from distlab.scenario.model.registry import LAUNCHERS, traits_of
 from distlab.scenario.model.scalars import is_always_text
 from distlab.scenario.model.scenario import Scenario
 
@@ -36,7 +38,7 @@ _CLUSTER: Hints = {
 }
 _JOB: Hints = {
     "command": ("", "what one rank runs, with no torchrun before it"),
-    "launcher": ("", "torchrun, env, per-node, slurm, sbatch, ray or hivemind"),
+    "launcher": ("", one_of(LAUNCHERS)),
     "ranks_per_node": ("", "two tell the global rank from the local one"),
     "env": ("{LOG_EVERY: 1}", "nodes do not inherit your variables"),
     "pass_env": ("[HF_TOKEN]", "except these, whose values are never stored"),
@@ -84,8 +86,8 @@ def init_command(
 
 
 def _load(request: Request, folder: Path) -> Scenario:
-    # A batch script has a shape of its own.
-    shape = {} if request.options.get("launcher") == "sbatch" else {"ranks_per_node": 2}
+    launcher = request.options.get("launcher")
+    shape = {} if launcher in LAUNCHERS and traits_of(launcher).fixes_shape else {"ranks_per_node": 2}
     overrides = Overrides.from_options(command=request.command, **(shape | request.options))
     return load_scenario({"jobs": {"main": {}}}, overrides, base=folder)
 

@@ -15,8 +15,9 @@ from typing import Annotated
 import typer
 
 from distlab.base.errors import ScenarioError
-from distlab.cli.stored import is_run_folder, recent_runs, stored_result
+from distlab.cli.stored import recent_runs
 from distlab.history.folder import RunFolder
+from distlab.lab.stored import StoredRun
 from distlab.report.text import clip, for_log
 from distlab.scenario.loading.bundled import bundled_scenarios
 
@@ -78,7 +79,7 @@ def _scenario_files() -> Iterator[Path]:
     folders = [Path()]
     for folder in itertools.islice(folders, _MOST_FOLDERS):
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
-            if is_run_folder(folder) or (folder / "pyvenv.cfg").exists():
+            if RunFolder(folder).exists or (folder / "pyvenv.cfg").exists():
                 continue
             for entry in sorted(itertools.islice(listing, _MOST_ENTRIES), key=lambda entry: entry.name):
                 if entry.is_dir(follow_symlinks=False) and not entry.name.startswith((".", "node_modules")):
@@ -92,7 +93,7 @@ def _outcome(folder: RunFolder) -> str:
     from distlab.runtimes.scratch import is_alive
 
     try:
-        result = stored_result(folder)
+        result = StoredRun(folder.path).result
     except ScenarioError:
         return "its result.json cannot be read"
     if result is None:

@@ -16,18 +16,22 @@ from distlab.history.result import Result
 from distlab.interactive import terminal
 from distlab.interactive.sessions import Sessions
 from distlab.interactive.shell_server import ShellServer
-from distlab.lab.runner import Interrupted, Lab, RunOptions
+from distlab.lab.debug_log import is_debugging
+from distlab.lab.options import Interrupted, RunOptions
+from distlab.lab.runner import Runner
+from distlab.report.terminal.plain import PlainProgress
 from distlab.report.terminal.progress import make_progress, open_console
 
 
 def run_in_view(
-    start: Callable[[Lab, RunOptions], Result], options: RunOptions, *, keep: bool, verbose: bool
+    start: Callable[[Runner, RunOptions], Result], options: RunOptions, *, keep: bool, verbose: bool
 ) -> Result:
     """Shows the progress of `start`, and then its verdict."""
     if keep and (options.at_once or 1) > 1:
         raise ScenarioError("--keep holds one cluster and starts no more runs, so it cannot go with -j")
     console, held = open_console(), []
-    progress = make_progress(console, verbose=verbose)
+    # A live table and a log cannot share the terminal.
+    progress = PlainProgress(console, verbose=verbose) if is_debugging() else make_progress(console, verbose=verbose)
     sessions = Sessions(progress)
 
     def hold(live: LiveRun, result: Result) -> None:
@@ -41,7 +45,7 @@ def run_in_view(
 
     options = dataclasses.replace(options, progress=progress, attend=sessions.attend, hold=hold if keep else None)
     try:
-        with Lab() as lab, progress:
+        with Runner() as lab, progress:
             result = start(lab, dataclasses.replace(options, at_once=None) if keep else options)
     except Interrupted as interruption:
         result = interruption.result

@@ -11,9 +11,11 @@ from typing import Annotated, Any
 
 import typer
 
+from distlab.base.words import one_of
 from distlab.cli import completion
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.registry import LAUNCHERS
 from distlab.scenario.model.scenario import Scenario
 
 RuntimeOption = Annotated[
@@ -53,7 +55,7 @@ RunArgument = Annotated[
 _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "nodes": (int, "N", "How many nodes. [default: 2]"),
     "ranks_per_node": (int, "N", "How many ranks on each. [default: 1]"),
-    "launcher": (str, "NAME", "torchrun, env, per-node, slurm, sbatch, ray or hivemind."),
+    "launcher": (str, "NAME", f"{one_of(LAUNCHERS)}."),
     "shared": (list[str], "FOLDER", "A folder on one disk for all nodes."),
     "private": (list[str], "FOLDER", "An empty, writable folder on each node."),
     "mount": (list[str], "PATH", "One of your folders or files, copy-on-write, at the same path."),
@@ -70,11 +72,19 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "warm": (bool, None, "Fork the ranks from an interpreter that has imported torch."),
     "independent": (bool, None, "The ranks are not meant to connect to each other."),
     "replicas": (bool, None, "Check that DDP's replicas stay equal."),
+    "check": (list[str], "NAME", "Turn a check on, such as replicas or another package's."),
+    "skip": (list[str], "NAME", "Turn a check off."),
     "timeout": (str, "TIME", "The limit for the run, such as 90 or 10m. [default: 600]"),
     "hang_after": (str, "TIME", "How long all ranks must wait before it is a hang. [default: 20]"),
     "set": (list[str], "KEY=VALUE", "Any other key of the scenario, by its dotted path."),
 }
-_COMPLETIONS = {"launcher": completion.launchers, "condition": completion.conditions, "accept": completion.kinds}
+_COMPLETIONS = {
+    "launcher": completion.launchers,
+    "condition": completion.conditions,
+    "accept": completion.kinds,
+    "check": completion.checks,
+    "skip": completion.checks,
+}
 _SOURCE_HELP = "A file, a folder that holds scenario.yaml, or a bundled name such as ddp."
 
 

@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from distlab.base.errors import ScenarioError
-from distlab.cli.check import judge_stored
 from distlab.cli.options import (
     JunitOption,
     KeepOption,
@@ -21,10 +20,11 @@ from distlab.cli.options import (
     RuntimeOption,
     VerboseOption,
 )
-from distlab.cli.stored import is_run_folder, open_run, parts_of, stored_result
+from distlab.cli.stored import find_run
 from distlab.history.folder import RunFolder
+from distlab.lab.stored import StoredRun
 from distlab.protocol.events import RunStarted
-from distlab.scenario.loading.loader import load_scenario, load_stored
+from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model.scenario import Scenario
 
@@ -52,30 +52,31 @@ def replay_command(
     from distlab.cli.live_view import run_in_view
     from distlab.cli.publishing import exit_status, prepare_junit, say, tell_ci
     from distlab.lab.batch import PlannedRun, new_seed, plan_runs
-    from distlab.lab.runner import RunOptions
+    from distlab.lab.options import RunOptions
     from distlab.report.terminal.replay import compare
     from distlab.scenario.matrix import Cell
 
-    folder = open_run(run)
-    before = stored_result(folder) or judge_stored(folder)
+    stored = find_run(run)
+    before = stored.result or stored.judge()
     prepare_junit(junit)
-    parts = [part for part in parts_of(folder) if is_run_folder(part.path)]
+    parts = list(stored.cells.values())
     if parts and repeat > 1:
-        raise ScenarioError(f"--repeat needs a single run; name one of those in {folder.cells}")
+        raise ScenarioError(f"--repeat needs a single run; name one of those in {RunFolder(stored.folder).cells}")
     planned, starts = [], []
-    for part in parts or [folder]:
-        start = next(iter(part.read_history().of(RunStarted)), None) if part.history_file.exists() else None
+    for part in parts or [stored]:
+        files = RunFolder(part.folder)
+        start = next(iter(files.read_history().of(RunStarted)), None) if files.history_file.exists() else None
         seed = start.seed if start else new_seed() if before.seed is None else before.seed
         scenario = _as_it_ran(part, start, project)
-        planned.append(PlannedRun(part.path.name if parts else before.cell or "", scenario, seed))
+        planned.append(PlannedRun(part.folder.name if parts else before.cell or "", scenario, seed))
         starts.append(start)
-    whole = _as_it_ran(folder, None, project) if parts else planned[0].scenario
+    whole = _as_it_ran(stored, None, project) if parts else planned[0].scenario
     changes = list(dict.fromkeys(_changes([each.scenario for each in planned], starts)))
     if repeat > 1:
         planned = plan_runs([Cell("", {}, whole)], repeat, planned[0].seed)
     was_watched = all(start.watched for start in starts if start)
     is_watched = was_watched if watch is None else watch
-    options = RunOptions(runtime or before.runtime, None, out, is_watched, at_once=at_once)
+    options = RunOptions(runtime=runtime or before.runtime, out=out, watched=is_watched, at_once=at_once)
     result = run_in_view(lambda lab, each: lab.run_planned(whole, planned, each), options, keep=keep, verbose=verbose)
     say("")
     for label, texts in (("replay", compare(before, result)), ("project", changes)):
@@ -85,8 +86,8 @@ def replay_command(
     raise typer.Exit(exit_status(result))
 
 
-def _as_it_ran(folder: RunFolder, start: RunStarted | None, project: Path | None) -> Scenario:
-    scenario = load_stored(folder.scenario_file)
+def _as_it_ran(stored: StoredRun, start: RunStarted | None, project: Path | None) -> Scenario:
+    scenario = stored.scenario
     if project is None and not os.path.isdir(scenario.project):
         raise ScenarioError(f"the run's project, {scenario.project}, is not here; say where it is with --project DIR")
     overrides = Overrides.from_options(project=project and str(project))

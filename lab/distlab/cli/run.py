@@ -45,10 +45,12 @@ def run_command(
     scenario = request.load()
     from distlab.cli.live_view import run_in_view
     from distlab.cli.publishing import exit_status, prepare_junit, tell_ci
-    from distlab.lab.runner import RunOptions
+    from distlab.lab.options import RunOptions
 
     prepare_junit(junit)
-    options = RunOptions(runtime, seed, out, not no_watch, cell=cell, repeat=repeat, at_once=at_once)
+    options = RunOptions(
+        runtime=runtime, seed=seed, out=out, watched=not no_watch, cell=cell, repeat=repeat, at_once=at_once
+    )
     result = run_in_view(lambda lab, each: lab.run(scenario, each), options, keep=keep, verbose=verbose)
     name = request.source if request.source not in (None, ".") else None
     tell_ci(result, name or Path(scenario.project).name, scenario.project, junit)

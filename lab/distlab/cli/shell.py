@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
 from distlab.cli.options import CellOption, Request, RuntimeOption, SeedOption, takes_scenario
-from distlab.cli.stored import is_run_folder, open_run, shown
+from distlab.cli.stored import find_run, shown
+from distlab.history.folder import RunFolder
 from distlab.scenario.loading.loader import load_scenario, load_stored
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.matrix import cells, select_cell
@@ -41,10 +43,10 @@ def shell_command(
     from distlab.interactive.listing import digest_of, live_clusters
     from distlab.interactive.shell_client import enter
 
-    source, clusters = request.source, [] if new else live_clusters()
+    source, clusters = request.source, [] if new else live_clusters(Caller.now())
     if source and not node and re.fullmatch(r"node\d+", source) and not os.path.exists(source):
         source, node = None, source
-    run = open_run(Path(source)).path if source and is_run_folder(Path(source)) else None
+    run = find_run(Path(source)).folder if source and RunFolder(Path(source)).exists else None
     is_plain = not (request.options or runtime or cell or seed is not None)
     found = None
     if is_plain and run:
@@ -100,11 +102,12 @@ def _greet(listing: Listing, node: str, command: list[str], owner: str | None) -
 def _enter_new_cluster(scenario: Scenario, runtime: str | None, seed: int | None, node: str, command: list[str]) -> int:
     from distlab.interactive.sessions import Sessions
     from distlab.interactive.shell_client import enter
-    from distlab.lab.runner import Lab, RunOptions
+    from distlab.lab.options import RunOptions
+    from distlab.lab.runner import Runner
 
-    options = RunOptions(runtime, seed, watched=False)
+    options = RunOptions(runtime=runtime, seed=seed, watched=False)
     sessions = Sessions(options.progress)
-    with Lab() as lab, lab.idle_cluster(scenario, options) as stage, sessions.attend(stage, None):
+    with Runner() as lab, lab.idle_cluster(scenario, options) as stage, sessions.attend(stage, None):
         server = sessions.server_of(stage)
         with server.serving_idle():
             _greet(server.listing, node, command, None)

@@ -7,16 +7,12 @@ import os
 import shlex
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
 from distlab.history.folder import RunFolder
-from distlab.history.result import Result
+from distlab.lab.stored import StoredRun, open_stored
 
 RUNS = Path(".distlab/runs")
-
-
-def is_run_folder(path: Path) -> bool:
-    folder = RunFolder(path)
-    return folder.scenario_file.is_file() and (folder.history_file.is_file() or folder.cells.is_dir())
 
 
 def recent_runs() -> list[Path]:
@@ -24,38 +20,20 @@ def recent_runs() -> list[Path]:
     started = {}
     for path in RUNS.glob("*"):
         with contextlib.suppress(OSError):
-            if not path.is_symlink() and is_run_folder(path):
+            if not path.is_symlink() and RunFolder(path).exists:
                 started[path] = RunFolder(path).scenario_file.stat().st_mtime
     return sorted(started, key=lambda path: (started[path], path.name), reverse=True)
 
 
-def open_run(named: Path | None) -> RunFolder:
+def find_run(named: Path | None) -> StoredRun:
     """The folder that was named, or one of whose files was. With no name, the newest run."""
     if named is None:
         if not (recent := recent_runs()):
             raise ScenarioError(f"there is no run in {RUNS}; name a run folder")
-        return RunFolder(recent[0].resolve())
-    path = Path(os.path.expanduser(named))
-    if not os.path.exists(path) and not os.path.exists(path := RUNS / named):
-        raise ScenarioError(f"{named}: no such run folder")
-    path = path.resolve() if path.is_dir() else path.resolve().parent
-    if not is_run_folder(path):
-        lacking = "history.jsonl" if RunFolder(path).scenario_file.is_file() else "scenario.yaml"
-        raise ScenarioError(f"{shown(path)} is not a run folder: it has no {lacking}")
-    return RunFolder(path)
-
-
-def stored_result(folder: RunFolder) -> Result | None:
-    """None for a run whose lab did not live to judge it. Refuses a format that is too new."""
-    return folder.read_result() if folder.result_file.exists() else None
-
-
-def parts_of(folder: RunFolder) -> list[RunFolder]:
-    """The folders of a matrix's cells or of repeats, in the order in which they were planned."""
-    result = stored_result(folder)
-    listed = [Path(each.cell).name for each in result.cells if each.cell] if result else []
-    names = listed or sorted(path.name for path in folder.cells.glob("*") if path.is_dir())
-    return [RunFolder(folder.cells / name) for name in names]
+        return StoredRun(recent[0].resolve())
+    caller = Caller.now()
+    is_an_id = not os.path.exists(caller.path(named)) and os.path.exists(RUNS / named)
+    return open_stored(RUNS / named if is_an_id else named, caller)
 
 
 def shown(path: str | Path) -> str:

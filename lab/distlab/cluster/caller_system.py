@@ -5,13 +5,12 @@ from __future__ import annotations
 import glob
 import json
 import os
-import shutil
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.base.paths import is_within
 from distlab.runtimes.base import System
@@ -24,21 +23,32 @@ _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "OPENBLAS_C
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 
 
-def callers_python() -> str:
+def callers_python(caller: Caller) -> str:
     """The lab's own Python, unless the lab lives apart as a pipx or uv tool."""
     is_a_tool = any(Path(sys.prefix, mark).exists() for mark in ("pipx_metadata.json", "uv-receipt.toml"))
-    on_path = (shutil.which("python") or shutil.which("python3")) if is_a_tool else None
-    return os.environ.get("DISTLAB_PYTHON") or on_path or sys.executable
+    on_path = (caller.which("python") or caller.which("python3")) if is_a_tool else None
+    return caller.variables.get("DISTLAB_PYTHON") or on_path or sys.executable
 
 
-@cache
-def _describe(python: str, python_path: str) -> dict[str, Any]:
-    script = Path(__file__).with_name("describe_python.py")
-    try:
-        done = subprocess.run([python, script], capture_output=True, check=True, stdin=subprocess.DEVNULL)
-        return dict(json.loads(done.stdout.splitlines()[-1]))
-    except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
-        raise LabError(f"the Python at {python} does not run: {error}") from None
+_descriptions: dict[tuple[str, str], dict[str, Any]] = {}
+
+
+def _describe(python: str, caller: Caller) -> dict[str, Any]:
+    if (key := (python, _python_path(caller))) not in _descriptions:
+        argv = [python, str(Path(__file__).with_name("describe_python.py"))]
+        try:
+            done = subprocess.run(
+                argv, capture_output=True, check=True, stdin=subprocess.DEVNULL, env=caller.variables, cwd=caller.folder
+            )
+            _descriptions[key] = json.loads(done.stdout.splitlines()[-1])
+        except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
+            raise LabError(f"the Python at {python} does not run: {error}") from None
+    return _descriptions[key]
+
+
+def _python_path(caller: Caller) -> str:
+    given = caller.variables.get("PYTHONPATH")
+    return ":".join(os.path.normpath(caller.folder / each) for each in given.split(":")) if given else ""
 
 
 def _link_chain(path: str) -> list[str]:
@@ -54,14 +64,14 @@ def _link_chain(path: str) -> list[str]:
     return prefixes
 
 
-def caller_system(project: str, home: str) -> System:
+def caller_system(project: str, caller: Caller) -> System:
     if sys.platform != "linux":
         raise LabError("nodes can use the caller's own system only on Linux; give them an `image`")
-    python_path = os.environ.get("PYTHONPATH", "")
-    python = _describe(callers_python(), python_path)
+    home = caller.home_in_nodes
+    python = _describe(callers_python(caller), caller)
     executable, prefixes = python["executable"], [*python["prefixes"], *_link_chain(python["executable"])]
     user_scripts = [f"{python['user_base']}/bin"] if python["user_base"] else []
-    library_path = [each for each in os.environ.get("LD_LIBRARY_PATH", "").split(":") if each.startswith("/")]
+    library_path = [each for each in caller.variables.get("LD_LIBRARY_PATH", "").split(":") if each.startswith("/")]
     # An editable install inside the project is the job's own code, and stays writable.
     imported = [path for path in python["path"] if not is_within(os.path.realpath(path), project)]
     settings = [path for name in (*_SETTINGS.split(), *_SMALL_SETTINGS) for path in glob.glob(f"/etc/{name}")]
@@ -73,11 +83,11 @@ def caller_system(project: str, home: str) -> System:
         is_private = path == project or any(is_within(own, path) for own in (home, "/tmp"))
         if os.path.exists(path) and not is_covered and not is_private:
             folders.append(path)
-    visible = [each for each in os.environ.get("PATH", "").split(":") if any(is_within(each, f) for f in folders)]
-    variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    visible = [each for each in caller.variables.get("PATH", "").split(":") if any(is_within(each, f) for f in folders)]
+    variables = {name: caller.variables[name] for name in _INHERITED if name in caller.variables}
     variables["PATH"] = ":".join(dict.fromkeys([os.path.dirname(executable), *visible, *_SYSTEM_PATH]))
-    if python_path:
-        variables["PYTHONPATH"] = ":".join(os.path.abspath(each) for each in python_path.split(":"))
+    if python_path := _python_path(caller):
+        variables["PYTHONPATH"] = python_path
     return System(
         python=executable,
         read_only=tuple((os.path.realpath(path), path) for path in folders),

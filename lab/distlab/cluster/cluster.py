@@ -9,10 +9,12 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from distlab.base.caller import Caller
 from distlab.base.paths import is_within
 from distlab.cluster.connection import Connection
 from distlab.cluster.copying import copy_entry, copy_folder
 from distlab.cluster.node_settings import Wiring, settings_by_node
+from distlab.protocol.requests import Reset, WarmUp
 from distlab.runtimes.base import ClusterPlan, Disk, Runtime
 from distlab.runtimes.scratch import Scratch
 
@@ -46,24 +48,22 @@ def _uninterrupted() -> Iterator[None]:
 
 
 class LiveCluster:
-    def __init__(self, runtime: Runtime, blueprint: Blueprint) -> None:
+    def __init__(self, runtime: Runtime, blueprint: Blueprint, caller: Caller) -> None:
         """Raises LabError if the runtime cannot make the nodes, and then leaves nothing behind."""
         self.runtime = runtime
         self.blueprint = blueprint
         self.plan = plan = blueprint.plan
         self._undo = contextlib.ExitStack()
         try:
-            scratch = Scratch(outside_of=[disk.seed for disk in plan.disks if disk.seed])
+            scratch = Scratch(caller, outside_of=[disk.seed for disk in plan.disks if disk.seed])
             self._undo.callback(scratch.remove)
             nodes = runtime.start(plan, scratch)
             self._undo.callback(nodes.remove)
             self.addresses = nodes.addresses
             self.connection = Connection(nodes.streams)
             self._undo.callback(self.connection.close)
-            greetings = self.connection.ask_each(
-                "set_up", settings_by_node(plan, nodes, blueprint.wiring, blueprint.home)
-            )
-            empty = {path for greeting in greetings.values() for path in greeting.get("unseeded", [])}
+            greetings = self.connection.ask_each(settings_by_node(plan, nodes, blueprint.wiring, blueprint.home))
+            empty = {path for greeting in greetings.values() for path in greeting.unseeded}
             self.copied = [disk for disk in plan.disks if disk in nodes.unseeded or disk.path in empty]
             self._warm_up()
             self._copy_in()
@@ -76,13 +76,8 @@ class LiveCluster:
             for index, node in enumerate(self.plan.nodes):
                 # Forks of one interpreter hash strings alike, so no cluster has fewer than two.
                 slots = [index % templates.count] if len(self.plan.nodes) > 1 else list(range(templates.count))
-                request = {
-                    "argv": templates.argv,
-                    "env": dict(templates.variables),
-                    "cwd": "/",
-                    "slots": slots,
-                }
-                self.connection.tell(node, "warm_up", **request)  # type: ignore[arg-type]
+                request = WarmUp(argv=list(templates.argv), env=dict(templates.variables), cwd="/", slots=slots)
+                self.connection.tell(node, request)
 
     def _copy_in(self) -> None:
         nodes = list(self.plan.nodes)
@@ -99,8 +94,8 @@ class LiveCluster:
 
     def reset(self) -> bool:
         """Undoes the last run. False if it changed what cannot be put back, and the cluster is spent."""
-        self.connection.on_message = lambda *_: None
-        return all(reply["is_clean"] for reply in self.connection.ask_all(self.plan.nodes, "reset").values())
+        self.connection.handlers.clear()
+        return all(reply.is_as_new for reply in self.connection.ask_all(self.plan.nodes, Reset()).values())
 
     def close(self) -> None:
         with _uninterrupted():

@@ -10,6 +10,7 @@ from typing import Any
 
 from distlab.base.errors import LabError
 from distlab.cluster.node_settings import Wiring
+from distlab.protocol.requests import LinkRules, WatchSettings
 from distlab.runtimes.base import System
 from distlab.scenario.model import conditions as kinds
 from distlab.scenario.model.faults import Fault
@@ -30,10 +31,11 @@ class ConditionEffects:
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario = scenario
         self.nodes = scenario.cluster.node_names
+        self.seed = seed
         self.random = random.Random(seed)
         self.wiring = Wiring()
-        self.link_rules: dict[str, dict[str, Any]] = {node: {} for node in self.nodes}
-        self.watch_settings: dict[str, dict[str, Any]] = {node: {} for node in self.nodes}
+        self.link_rules: dict[str, LinkRules] = {node: {} for node in self.nodes}
+        self.watch_settings: dict[str, WatchSettings] = {node: {} for node in self.nodes}
         self.variables: dict[str, dict[str, str]] = {}
         self.late_s: dict[str, float] = {}
         self.node_order = list(self.nodes)
@@ -67,9 +69,6 @@ class ConditionEffects:
             raise LabError(FAKETIME_ADVICE)
         return variables | {"LD_PRELOAD": library}
 
-    def watching(self, node: str) -> dict[str, Any]:
-        return self.watch_settings[node]
-
     def place_ranks(self, counts: dict[str, int]) -> dict[str, list[int]]:
         """Numbers a job's ranks node by node."""
         is_shuffled = self.node_order != self.nodes
@@ -85,7 +84,7 @@ class ConditionEffects:
 def _slow_disk(cluster: ConditionEffects, condition: kinds.SlowDisk) -> None:
     for settings in cluster.watch_settings.values():
         job = condition.job or cluster.scenario.main_job
-        settings.setdefault("slow_disk", []).append([job, condition.rank, condition.seconds])
+        settings.setdefault("slow_disk", []).append((job, condition.rank, condition.seconds))
 
 
 def _port_thief(cluster: ConditionEffects, _: kinds.PortThief) -> None:

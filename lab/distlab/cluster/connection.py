@@ -4,32 +4,48 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from distlab.base.errors import LabError
-from distlab.protocol import wire
+from distlab.protocol import reports, requests, wire
+from distlab.protocol.events import EvidenceLost
+from distlab.protocol.message import BadMessage, Message, build
+from distlab.protocol.reports import Crashed
+from distlab.protocol.requests import Poll, Reply, Request, SomeReply
 from distlab.runtimes.base import Stream
+from distlab.scenario.model.registry import installed_checks
 
-_SILENCE_S = 180
+SILENCE_S = 180.0
 # Bounded, so that agents wait for a lab that is behind, and its memory does not grow.
 _BATCHES_IN_FLIGHT = 64
+# The others may hold the caller's variables or files.
+_LOGGED_FIELDS = ("job", "signal", "roots", "path", "tunnel", "rules", "watched", "is_warm")
+
+Handler = Callable[[str, Message], bool]
+"""Gets a node's name and its message, and says whether it took it. It must not wait for a reply."""
+
+_log = logging.getLogger(__name__)
 
 
 class Connection:
     def __init__(self, streams: dict[str, Stream]) -> None:
         self._streams = streams
-        self._inbox: queue.Queue[tuple[str, list[tuple[wire.Message, bytes]]]] = queue.Queue(_BATCHES_IN_FLIGHT)
+        self._kinds: dict[str, type[Message]] = {**installed_checks().events, **reports.KINDS, **requests.REPLIES}
+        self._inbox: queue.Queue[tuple[str, list[Message]]] = queue.Queue(_BATCHES_IN_FLIGHT)
         self._serials = itertools.count()
-        self._on_reply: dict[int, Callable[[wire.Message], None]] = {}
+        self._on_reply: dict[int, Callable[[Any], object]] = {}
+        self._heard_at: dict[str, float] = {}
         self._write_lock = threading.Lock()
         self._is_closed = False
         self._deafness: str | None = None
-        self.on_message: Callable[[str, wire.Message, bytes], None] = lambda *_: None
-        """Must not wait for a reply itself."""
+        self.handlers: list[Handler] = []
+        """Each event and report is offered to these, the newest first, until one takes it."""
         for node in streams:
             threading.Thread(target=self._receive, args=(node,), name=f"distlab {node}", daemon=True).start()
 
@@ -37,12 +53,21 @@ class Connection:
         decoder = wire.Decoder()
         try:
             while data := self._streams[node].read():
-                self._deliver(node, list(decoder.feed(data)))
-        except ValueError:
-            self._deliver(node, [({"crash": "its messages were garbled"}, b"")])
-        self._deliver(node, [({"crash": "it was killed, or its runtime went away"}, b"")])
+                self._deliver(node, [self._build(tag, fields) for tag, fields in decoder.feed(data)])
+        except (ValueError, TypeError):
+            self._deliver(node, [Crashed(reason="its messages were garbled")])
+        self._deliver(node, [Crashed(reason="it was killed, or its runtime went away")])
 
-    def _deliver(self, node: str, batch: list[tuple[wire.Message, bytes]]) -> None:
+    def _build(self, tag: str, fields: dict[str, Any]) -> Message:
+        try:
+            return build(self._kinds, tag, fields)
+        except BadMessage as error:
+            detail, process = f"an event could not be read: {error}", fields.get("process")
+            return EvidenceLost(
+                time=fields.get("time", 0.0), evidence=[tag], cause="malformed", detail=detail, process=process
+            )
+
+    def _deliver(self, node: str, batch: list[Message]) -> None:
         while not self._is_closed:
             with contextlib.suppress(queue.Full):
                 self._inbox.put((node, batch), timeout=0.2)
@@ -51,51 +76,52 @@ class Connection:
     def close(self) -> None:
         self._is_closed = True
 
-    def tell(
-        self,
-        node: str,
-        request: str,
-        payload: bytes = b"",
-        /,
-        then: Callable[[wire.Message], None] | None = None,
-        **fields: Any,
-    ) -> None:
+    @contextlib.contextmanager
+    def handling(self, handler: Handler) -> Iterator[None]:
+        self.handlers.append(handler)
+        try:
+            yield
+        finally:
+            self.handlers.remove(handler)
+
+    def tell(self, node: str, request: Request[SomeReply], then: Callable[[SomeReply], object] | None = None) -> None:
         """Sends a request without waiting. Any thread may call this."""
-        message = {"request": request, **fields}
         if then is not None:
-            message["id"] = serial = next(self._serials)
+            request = request.copy()
+            request.serial = serial = next(self._serials)
             self._on_reply[serial] = then
+        if _log.isEnabledFor(logging.DEBUG) and not isinstance(request, Poll):
+            shown = {name: getattr(request, name) for name in ("serial", *_LOGGED_FIELDS) if name in request.FIELDS}
+            _log.debug("to %s: %s %s", node, request.TAG, shown)
         # If the agent has died, its last message or its silence says so better than this error would.
         with self._write_lock, contextlib.suppress(OSError):
             try:
                 if self._deafness is None:
-                    self._streams[node].write(wire.encode(message, payload))
+                    self._streams[node].write(wire.encode(request))
             except TimeoutError as error:
                 self._deafness = f"the agent of {node} {error}"
 
-    def ask(self, node: str, request: str, payload: bytes = b"", /, **fields: Any) -> wire.Message:
-        return self.ask_each(request, {node: fields}, payload)[node]
+    def ask(self, node: str, request: Request[SomeReply]) -> SomeReply:
+        return self.ask_each({node: request})[node]
 
-    def ask_all(self, nodes: Iterable[str], request: str, /, **fields: Any) -> dict[str, wire.Message]:
-        return self.ask_each(request, dict.fromkeys(nodes, fields))
+    def ask_all(self, nodes: Iterable[str], request: Request[SomeReply]) -> dict[str, SomeReply]:
+        return self.ask_each(dict.fromkeys(nodes, request))
 
-    def ask_each(
-        self, request: str, fields: dict[str, dict[str, Any]], payload: bytes = b""
-    ) -> dict[str, wire.Message]:
+    def ask_each(self, by_node: Mapping[str, Request[SomeReply]]) -> dict[str, SomeReply]:
         """Asks several nodes at once, and handles all else that arrives until they have replied."""
-        replies: dict[str, wire.Message] = {}
-        for node, own in fields.items():
-            self.tell(node, request, payload, then=lambda reply, node=node: replies.update({node: reply}), **own)  # type: ignore[misc]
-        heard_at = time.monotonic()
-        while len(replies) < len(fields):
-            if self.pump(1):
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > _SILENCE_S:
-                silent = ", ".join(sorted(fields.keys() - replies.keys()))
-                raise LabError(f"the agent of {silent} did not answer `{request}` for {_SILENCE_S} s")
+        replies: dict[str, SomeReply] = {}
+        for node, request in by_node.items():
+            self.tell(node, request, then=partial(replies.__setitem__, node))
+        self._heard_at |= dict.fromkeys(by_node, time.monotonic())
+        while awaited := sorted(by_node.keys() - replies.keys()):
+            # Each has its own clock: that another node talks says nothing of this one.
+            if silent := [node for node in awaited if time.monotonic() - self._heard_at[node] > SILENCE_S]:
+                what = by_node[silent[0]].TAG
+                raise LabError(f"the agent of {', '.join(silent)} did not answer `{what}` for {SILENCE_S:g} s")
+            self.pump(min(1, SILENCE_S))
         return replies
 
-    def pump(self, timeout_s: float) -> bool:
+    def pump(self, timeout_s: float) -> None:
         """Handles the messages that have arrived, waiting so long for the first. Raises if an agent died."""
         if self._deafness:
             raise LabError(self._deafness)
@@ -103,12 +129,18 @@ class Connection:
             try:
                 node, batch = self._inbox.get(block=not handled, timeout=timeout_s)
             except queue.Empty:
-                return bool(handled)
-            for message, payload in batch:
-                if "crash" in message:
-                    raise LabError(f"the agent of {node} died: {message['crash']}")
-                if "reply" in message:
-                    self._on_reply.pop(message["reply"])(message)
-                else:
-                    self.on_message(node, message, payload)
-        return True
+                return
+            for message in batch:
+                self._handle(node, message)
+            self._heard_at[node] = time.monotonic()
+
+    def _handle(self, node: str, message: Message) -> None:
+        if isinstance(message, Crashed):
+            raise LabError(f"the agent of {node} died: {message.reason}")
+        if isinstance(message, Reply):
+            _log.debug("from %s: %s to %s", node, message.TAG, message.serial)
+            self._on_reply.pop(message.serial)(message)
+            return
+        for handler in reversed(self.handlers):
+            if handler(node, message):
+                return

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Collection, Iterator
 
 from distlab.cluster.connection import Connection
+from distlab.protocol.requests import PutFile
 
 _CHUNK = 1 << 20
 
@@ -32,14 +33,15 @@ def copy_entry(connection: Connection, nodes: list[str], source: str, target: st
     """A file, an empty folder or a link. What the caller cannot read, a job could not either."""
     with contextlib.suppress(OSError):
         status = os.lstat(source)
-        fields = {"path": target, "mode": status.st_mode, "mtime_ns": status.st_mtime_ns, "offset": 0}
+        request = PutFile(path=target, mode=status.st_mode, mtime_ns=status.st_mtime_ns)
         if stat.S_ISLNK(status.st_mode):
-            fields["link"] = os.readlink(source)
+            request.link = os.readlink(source)
         for chunk in _chunks(source) if stat.S_ISREG(status.st_mode) else [b""]:
+            request.payload = chunk
             if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 for node in nodes:
-                    connection.tell(node, "put", chunk, **fields)  # type: ignore[arg-type]
-            fields["offset"] = 1
+                    connection.tell(node, request)
+            request.is_continued = True
 
 
 def _chunks(path: str) -> Iterator[bytes]:

@@ -13,11 +13,6 @@ from distlab.scenario.model.conditions import SharedDisk
 from distlab.scenario.model.scenario import Scenario
 
 
-def callers_home() -> str:
-    home = os.path.normpath(os.path.expanduser("~"))
-    return home if home.startswith("/") and home not in ("/", "/tmp") else "/home/user"
-
-
 def require_mounts(scenario: Scenario, home: str) -> None:
     for typed in scenario.cluster.mounts:
         if not os.path.exists(path := absolute(typed, scenario.project, home)):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
+from distlab.base.caller import Caller
 from distlab.cluster.node_settings import user_name
-from distlab.probe.channel import expand_variables
 from distlab.protocol.node_paths import BIN, LIBRARY
+from distlab.protocol.variables import expand_variables
 from distlab.runtimes.base import System
 from distlab.scenario.model.scenario import Job
 
@@ -32,7 +31,7 @@ def with_probe(variables: dict[str, str]) -> dict[str, str]:
     return variables | {"PYTHONPATH": ":".join([LIBRARY, *others])}
 
 
-def job_environment(job: Job, inherited: dict[str, str]) -> dict[str, str]:
+def job_environment(job: Job, inherited: dict[str, str], caller: Caller) -> dict[str, str]:
     """`inherited` with the job's own variables on top, in whose values `$NAME` is replaced too."""
-    variables = inherited | {name: os.environ[name] for name in job.pass_env if name in os.environ}
+    variables = inherited | {name: caller.variables[name] for name in job.pass_env if name in caller.variables}
     return with_probe(variables | {name: expand_variables(value, variables) for name, value in job.env.items()})

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import os
 from dataclasses import dataclass, field
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
-from distlab.launchers.slurm.shape import gpus_by_node
+from distlab.protocol.codes import GpuMode
+from distlab.protocol.probe_channel import describe_probe
 from distlab.runtimes.base import Runtime, System
 from distlab.runtimes.nvidia import Gpu
 from distlab.scenario.model.scenario import Scenario
@@ -17,27 +18,27 @@ _CURE = "--gpus simulated runs CUDA code without them"
 
 @dataclass(frozen=True)
 class Gpus:
-    mode: str = "none"
-    """"none", "simulated" or "real"."""
+    mode: GpuMode = "none"
     counts: dict[str, int] = field(default_factory=dict)
     devices: tuple[tuple[str, ...], ...] = ()
     """For real GPUs: what the runtime is to hand to each node."""
     remark: str | None = None
 
     def probes(self, node: str) -> list[str]:
+        """As words of DISTLAB_PROBES."""
         if self.mode == "simulated":
-            return [f"distlab.probe.gpus:{self.counts[node]}"]
-        return ["distlab.probe.torch.gpu_demand"] if self.mode == "none" else []
+            return [describe_probe("simulated-gpus", "distlab.probe.gpus", {"count": self.counts[node]})]
+        return [describe_probe("gpu-demand", "distlab.probe.torch.gpu_demand", {})] if self.mode == "none" else []
 
     def variables(self, node: str) -> dict[str, str]:
         # Nodes share a boot id. If NCCL took them for one host, it would pass the network by.
         return {"NCCL_HOSTID": node} if self.mode == "real" else {}
 
 
-def choose_gpus(scenario: Scenario, runtime: Runtime, system: System) -> Gpus:
+def choose_gpus(scenario: Scenario, runtime: Runtime, system: System, caller: Caller) -> Gpus:
     """Raises LabError if the scenario asks for a count that is not there."""
     nodes, wanted = scenario.cluster.node_names, scenario.cluster.gpus
-    shapes = [gpus_by_node(scenario, job) for job in scenario.jobs]
+    shapes = [_needs(scenario, job, caller) for job in scenario.jobs]
     ranks = {node: max(shape.get(node, 0) for shape in shapes) for node in nodes}
     none = dict.fromkeys(nodes, 0)
     if wanted == "simulated":
@@ -48,11 +49,11 @@ def choose_gpus(scenario: Scenario, runtime: Runtime, system: System) -> Gpus:
     counts = dict.fromkeys(nodes, wanted) if isinstance(wanted, int) else ranks
     needed = sum(counts.values())
     try:
-        present = runtime.gpus(system, is_required)
+        present = runtime.gpus(system, caller, is_required)
     except LabError as error:
         supply = f"none can be used: {error}"
     else:
-        allowed = _allowed(present)
+        allowed = _allowed(present, caller)
         if len(allowed) >= needed:
             return _deal(allowed, counts)
         if not present and not is_required:
@@ -66,9 +67,14 @@ def choose_gpus(scenario: Scenario, runtime: Runtime, system: System) -> Gpus:
     return Gpus("none", none, remark=f"ran without GPUs: one for each rank makes {demand}, and {supply}; {_CURE}")
 
 
-def _allowed(gpus: list[Gpu]) -> list[Gpu]:
+def _needs(scenario: Scenario, job: str, caller: Caller) -> dict[str, int]:
+    own_count = scenario.jobs[job].traits.gpus_by_node
+    return own_count(scenario, job, caller.home) if own_count else scenario.ranks_by_node(job)
+
+
+def _allowed(gpus: list[Gpu], caller: Caller) -> list[Gpu]:
     """Those that the caller may use. As for CUDA, the list ends at the first entry that names no GPU."""
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    if (listed := caller.variables.get("CUDA_VISIBLE_DEVICES")) is None:
         return gpus
     allowed: list[Gpu] = []
     for entry in map(str.strip, listed.split(",")):

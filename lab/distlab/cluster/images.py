@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.base.paths import is_within
 from distlab.runtimes.base import Build, Disk, System, is_environment
@@ -44,14 +46,14 @@ def bundled_build(scenario: Scenario) -> Build | None:
     return Build(f"{folder}/Dockerfile", folder, (("PACKAGES", packages),) if packages else ())
 
 
-def fit_to_image(scenario: Scenario, system: System, disks: tuple[Disk, ...], home: str) -> tuple[Disk, ...]:
+def fit_to_image(scenario: Scenario, system: System, disks: tuple[Disk, ...], caller: Caller) -> tuple[Disk, ...]:
     """The disks as they are to be copied. Raises LabError if the scenario cannot run in the image."""
     if scenario.cluster.conditions_of(ClockSkew) and system.faketime is None:
         raise LabError("clock-skew needs libfaketime in the image; add `RUN apt-get install -y libfaketime` to it")
     fitted, sizes = [], Counter[str]()
     for disk in disks:
         if covered := next((path for path in (system.python, *system.libraries) if is_within(path, disk.path)), None):
-            if disk != Disk(home):
+            if disk != Disk(caller.home_in_nodes):
                 raise LabError(f"the nodes' {disk.path} would cover the image's {covered}; move one of the two")
             # The image keeps its Python in the home folder, which is then the image's, and private all the same.
             continue
@@ -59,15 +61,19 @@ def fit_to_image(scenario: Scenario, system: System, disks: tuple[Disk, ...], ho
             inner = [os.path.relpath(other.path, disk.path) for other in disks if other is not disk]
             copies = 1 if disk.shared else scenario.cluster.nodes
             disk = dataclasses.replace(
-                disk, hidden=(*disk.hidden, *_weigh(disk.seed, [*disk.hidden, *inner], copies, sizes))
+                disk,
+                hidden=(
+                    *disk.hidden,
+                    *_weigh(disk.seed, [*disk.hidden, *inner], copies, sizes, _copy_limit_gb(caller)),
+                ),
             )
         fitted.append(disk)
     return tuple(fitted)
 
 
-def _weigh(seed: str, left_out: Collection[str], copies: int, sizes: Counter[str]) -> list[str]:
+def _weigh(seed: str, left_out: Collection[str], copies: int, sizes: Counter[str], limit: float) -> list[str]:
     """Adds what is to be copied to `sizes`, and returns the Python environments, which are not."""
-    limit, total = _copy_limit_gb(), sizes.total()
+    total = sizes.total()
     skipped = {os.path.join(seed, path) for path in left_out}
     environments = []
     for parent, folders, files in os.walk(seed):
@@ -88,9 +94,25 @@ def _weigh(seed: str, left_out: Collection[str], copies: int, sizes: Counter[str
     return [os.path.relpath(path, seed) for path in environments]
 
 
-def _copy_limit_gb() -> float:
-    text = os.environ.get("DISTLAB_COPY_LIMIT_GB", "").strip()
+def _copy_limit_gb(caller: Caller) -> float:
+    text = caller.variables.get("DISTLAB_COPY_LIMIT_GB", "").strip()
     try:
         return float(text or _COPY_LIMIT_GB)
     except ValueError:
         raise LabError(f"DISTLAB_COPY_LIMIT_GB must be a number, not {text!r}") from None
+
+
+def with_callers_arguments(source: str | Build, caller: Caller) -> str | Build:
+    if isinstance(source, str):
+        return source
+    return dataclasses.replace(source, arguments=tuple((dict(source.arguments) | _build_arguments(caller)).items()))
+
+
+def _build_arguments(caller: Caller) -> dict[str, str]:
+    try:
+        words = shlex.split(caller.variables.get("DISTLAB_BUILD_ARGS", ""))
+    except ValueError:
+        raise LabError("DISTLAB_BUILD_ARGS has a quote that is never closed") from None
+    if not all("=" in word[1:] for word in words):
+        raise LabError("DISTLAB_BUILD_ARGS must hold only NAME=VALUE pairs; quote a value that has spaces")
+    return dict(word.split("=", 1) for word in words)

@@ -7,11 +7,11 @@ import pwd
 import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
 
 from distlab.agent.net.dns import ADDRESS as NAME_SERVER
 from distlab.base.paths import is_within
 from distlab.protocol.node_paths import BIN
+from distlab.protocol.requests import NetworkSettings, SetUp
 from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses
 from distlab.runtimes.namespaces.advice import read_setting
 
@@ -43,11 +43,10 @@ def dead_addresses(plan: ClusterPlan, wiring: Wiring) -> dict[str, str]:
     return node_addresses(_DEAD_SUBNET, plan.nodes) if wiring.has_second_nic else {}
 
 
-def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str) -> dict[str, dict[str, Any]]:
+def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str) -> dict[str, SetUp]:
     uid, gid = plan.system.user or ((0, 0) if nodes.has_own_root else (os.getuid(), os.getgid()))
     groups = [] if plan.system.image else os.getgroups()
     owned, sealed = _permissions(plan, home)
-    common = {"uid": uid, "gid": gid, "groups": groups, "owned": owned, "sealed": sealed}
     files = _common_files(plan, uid, gid, home)
     dead = dead_addresses(plan, wiring)
     count = len(plan.nodes)
@@ -55,17 +54,25 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
     settings = {}
     for index, node in enumerate(plan.nodes):
         address = nodes.addresses[node]
-        network = {
+        network: NetworkSettings = {
             "address": address,
             "prefix": PREFIX_LENGTH,
-            "seed": index,
-            "relay": node in wiring.relayed,
+            "has_relay": node in wiring.relayed,
+            "dead_address": dead.get(node),
+            "neighbours": [each for each in nodes.addresses.values() if each != address] if is_crowded else [],
         }
-        network["dead_address"] = dead.get(node)
-        network["neighbours"] = [each for each in nodes.addresses.values() if each != address] if is_crowded else []
         own_files = {"/etc/hostname": f"{node}\n", "/etc/hosts": _hosts(node, nodes.addresses, dead, wiring)}
-        settings[node] = {**common, "node": node, "network": network, "files": files | own_files}
-        settings[node]["pids_to_skip"] = index * _PID_STRIDE % _PID_SPAN
+        settings[node] = SetUp(
+            node=node,
+            uid=uid,
+            gid=gid,
+            groups=groups,
+            owned=owned,
+            sealed=sealed,
+            files=files | own_files,
+            network=network,
+            pids_to_skip=index * _PID_STRIDE % _PID_SPAN,
+        )
     return settings
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.cluster import Blueprint, LiveCluster
-from distlab.cluster.disks import callers_home, mounted_files, plan_disks
+from distlab.cluster.disks import mounted_files, plan_disks
 from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus, choose_gpus
-from distlab.cluster.images import bundled_build, fit_to_image, image_source
+from distlab.cluster.images import bundled_build, fit_to_image, image_source, with_callers_arguments
 from distlab.cluster.node_settings import Wiring
 from distlab.runtimes.base import ClusterPlan, NeedsImage, Runtime, System, Templates
 from distlab.runtimes.registry import candidates, make_runtime
@@ -23,20 +25,30 @@ from distlab.scenario.model.scenario import Scenario
 _IDLE_CLUSTERS_KEPT = 2
 
 
+_log = logging.getLogger(__name__)
+
+
+class NoRuntime(LabError):
+    def __init__(self, failures: dict[str, LabError]) -> None:
+        reasons = ". ".join(f"{name}: {error}" for name, error in failures.items())
+        super().__init__(f"no runtime could make the cluster. {reasons}. See `distlab doctor`")
+        self.failures = failures
+
+
 class ClusterPool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._runtimes: dict[str, Runtime] = {}
         self._idle: list[tuple[LiveCluster, str]] = []
 
-    def runtime(self, name: str) -> Runtime:
+    def runtime(self, name: str, caller: Caller) -> Runtime:
         """On first use, a runtime is cleared of what this user's dead runs left in it."""
         with self._lock:
             if name not in self._runtimes:
-                runtime = make_runtime(name)
+                runtime = make_runtime(name, caller)
                 with contextlib.suppress(LabError):
                     runtime.remove_leftovers()
-                for folder in dead_folders():
+                for folder in dead_folders(caller):
                     remove_tree(folder)
                 self._runtimes[name] = runtime
             return self._runtimes[name]
@@ -45,30 +57,38 @@ class ClusterPool:
         self,
         scenario: Scenario,
         choice: str | None,
+        caller: Caller,
         wiring: Wiring,
         run_folders: Iterable[str],
         fingerprint: str,
         tell: Callable[[str], None] = lambda _: None,
     ) -> tuple[LiveCluster, Gpus]:
-        """Takes the first runtime on which the cluster comes up. Raises LabError with each one's reason."""
+        """Takes the first runtime on which the cluster comes up. Raises NoRuntime with each one's reason."""
         run_folders = tuple(run_folders)
         source = image_source(scenario, run_folders)
-        tries = [(name, source) for name in candidates(choice, bool(scenario.warm), has_image=source is not None)]
-        reasons = []
+        tries = [
+            (name, source) for name in candidates(choice, caller, bool(scenario.warm), has_image=source is not None)
+        ]
+        failures: dict[str, LabError] = {}
         while tries:
             name, source = tries.pop(0)
             try:
-                runtime = self.runtime(name)
-                system = runtime.image_system(source, tell) if source else _callers_system(scenario)
-                gpus = choose_gpus(scenario, runtime, system)
-                blueprint = _blueprint(scenario, system, wiring, gpus, run_folders)
-                return self._reuse(runtime, blueprint, fingerprint) or LiveCluster(runtime, blueprint), gpus
+                runtime = self.runtime(name, caller)
+                _log.debug("trying the runtime %s", name)
+                if source:
+                    system = runtime.image_system(with_callers_arguments(source, caller), tell)
+                else:
+                    system = _callers_system(scenario, caller)
+                gpus = choose_gpus(scenario, runtime, system, caller)
+                blueprint = _blueprint(scenario, system, wiring, gpus, run_folders, caller)
+                return self._reuse(runtime, blueprint, fingerprint) or LiveCluster(runtime, blueprint, caller), gpus
             except LabError as error:
+                _log.debug("%s: %s", name, error)
                 if isinstance(error, NeedsImage) and source is None and (build := bundled_build(scenario)):
                     tries.append((name, build))
                 else:
-                    reasons.append(f"{name}: {error}")
-        raise LabError(f"no runtime could make the cluster. {'. '.join(reasons)}. See `distlab doctor`")
+                    failures[name] = error
+        raise NoRuntime(failures)
 
     def _reuse(self, runtime: Runtime, blueprint: Blueprint, fingerprint: str) -> LiveCluster | None:
         with self._lock:
@@ -98,17 +118,19 @@ class ClusterPool:
                 undo.callback(self._idle.pop()[0].close)
 
 
-def _callers_system(scenario: Scenario) -> System:
+def _callers_system(scenario: Scenario, caller: Caller) -> System:
     if sys.platform != "linux":
         raise NeedsImage("nodes can use the caller's own system only on Linux; give them an `image`")
-    return caller_system(scenario.project, callers_home())
+    return caller_system(scenario.project, caller)
 
 
-def _blueprint(scenario: Scenario, system: System, wiring: Wiring, gpus: Gpus, run_folders: Iterable[str]) -> Blueprint:
-    home, nodes = callers_home(), tuple(scenario.cluster.node_names)
+def _blueprint(
+    scenario: Scenario, system: System, wiring: Wiring, gpus: Gpus, run_folders: Iterable[str], caller: Caller
+) -> Blueprint:
+    home, nodes = caller.home_in_nodes, tuple(scenario.cluster.node_names)
     disks = plan_disks(scenario, home, run_folders)
     if system.image:
-        disks = fit_to_image(scenario, system, disks, home)
+        disks = fit_to_image(scenario, system, disks, caller)
     plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home))
     return Blueprint(plan, wiring, home, tuple(mounted_files(scenario, home)))
 

@@ -8,6 +8,9 @@ import itertools
 import os
 from collections import deque
 from dataclasses import dataclass
+from pathlib import Path
+
+from distlab.history.folder import RunFolder
 
 _MAX_ENTRIES, _MAX_ENTRIES_PER_FOLDER, _MAX_SOURCES, _MAX_SOURCE_BYTES = 5000, 500, 1000, 1 << 18
 _SOURCES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".sbatch", ".slurm")
@@ -48,5 +51,4 @@ def scan_project(project: str) -> ProjectScan:
 
 
 def _is_run_folder(folder: str, names: set[str]) -> bool:
-    is_matrix = {"result.json", "cells"} <= names
-    return os.path.basename(folder) == ".distlab" or {"history.jsonl", "scenario.yaml"} <= names or is_matrix
+    return os.path.basename(folder) == ".distlab" or ("scenario.yaml" in names and RunFolder(Path(folder)).exists)

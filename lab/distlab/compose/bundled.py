@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.cluster.images import bundled_build
 from distlab.compose.document import Setting
 from distlab.compose.export import render
@@ -20,9 +21,9 @@ def bundled_files() -> dict[Path, str]:
             continue
         cell = cells(load_scenario(file))[0]
         build = bundled_build(cell.scenario)
-        if build and all(job.launcher != "sbatch" for job in cell.scenario.jobs.values()):
+        if build and not any(job.traits.fixes_shape for job in cell.scenario.jobs.values()):
             setting = Setting(str(folder), build, "/project", "/root")
-            files[folder / f"{name}.yaml"] = render(cell.scenario, setting, cell.name)
+            files[folder / f"{name}.yaml"] = render(cell.scenario, setting, Caller.now(), cell.name)
     return files
 
 

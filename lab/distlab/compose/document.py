@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml.scalarstring import LiteralScalarString
 
+from distlab.base.caller import Caller
 from distlab.base.paths import is_within
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.disks import inner_folders, mounted_files, plan_disks
@@ -35,12 +37,14 @@ class Setting:
     run_folders: tuple[str, ...] = ()
 
 
-def compose_document(scenario: Scenario, setting: Setting) -> dict[str, Any]:
+def compose_document(scenario: Scenario, setting: Setting, caller: Caller) -> dict[str, Any]:
     nodes = scenario.cluster.node_names
     gpus = scenario.cluster.gpus if isinstance(scenario.cluster.gpus, int) else 0
     plain = scenario.cluster.model_copy(update={"conditions": []})
-    processes = plan_processes(scenario.model_copy(update={"project": setting.project, "cluster": plain}), gpus)
-    system = System("python3") if setting.source else caller_system(scenario.project, setting.home)
+    processes = plan_processes(
+        scenario.model_copy(update={"project": setting.project, "cluster": plain}), gpus, setting.home
+    )
+    system = System("python3") if setting.source else caller_system(scenario.project, caller)
     disks = _Disks(scenario, setting, system)
     plan = {
         "nodes": nodes,
@@ -48,7 +52,7 @@ def compose_document(scenario: Scenario, setting: Setting) -> dict[str, Any]:
         "timeout": scenario.timeout,
         "project": setting.project,
         **disks.plan,
-        "files": _files(scenario, setting),
+        "files": _files(setting, processes.files),
         "kit": _KIT,
         "state": _STATE,
     }
@@ -146,20 +150,13 @@ def _image(setting: Setting) -> dict[str, Any]:
     }
 
 
-def _files(scenario: Scenario, setting: Setting) -> dict[str, str]:
+def _files(setting: Setting, of_launchers: dict[str, str]) -> dict[str, str]:
     """What each node gets unless it has such a file already."""
     files = {f"{_KIT}/distlab.py": "def record(*args, **kwargs): pass\n"}
     if setting.source is None:
         files["/etc/passwd"] = f"root:x:0:0::{setting.home}:/bin/sh\n"
         files["/etc/nsswitch.conf"] = "passwd: files\nhosts: files dns\n"
-    for name, job in scenario.jobs.items():
-        if job.launcher == "slurm":
-            listing = f"printf '%s\\n' {' '.join(scenario.ranks_by_node(name))}"
-            files[f"{_KIT}/scontrol"] = f'#!/bin/sh\ncase "$*" in *hostn*) {listing};; *) exit 1;; esac\n'
-        elif job.launcher == "ray":
-            # Without this file, Ray asks the clouds' metadata services where it runs.
-            files[f"{setting.home}/ray_bootstrap_config.yaml"] = "{}\n"
-    return files
+    return files | {posixpath.join(_KIT, path): text for path, text in of_launchers.items()}
 
 
 def _escaped(value: Any) -> Any:

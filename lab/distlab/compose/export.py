@@ -11,8 +11,9 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
-from distlab.cluster.disks import callers_home, require_mounts
+from distlab.cluster.disks import require_mounts
 from distlab.cluster.images import bundled_build, image_source
 from distlab.cluster.project_scan import scan_project
 from distlab.compose.document import Setting, compose_document
@@ -24,18 +25,18 @@ _SIGNATURE = "# Written by `distlab compose`."
 _DEFAULT_NAMES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 
 
-def export(scenario: Scenario, out: Path | None = None, cell: str | None = None) -> str:
+def export(scenario: Scenario, caller: Caller, out: Path | None = None, cell: str | None = None) -> str:
     """Writes `out`, by default compose.yaml, and returns what to tell the user. For `-` that is the file itself."""
     path = out or Path(_DEFAULT_NAMES[0])
     if path.is_dir():
         path /= _DEFAULT_NAMES[0]
     chosen = select_cell(cells(scenario), cell or 0)
-    scenario, home = chosen.scenario, callers_home()
+    scenario, home = chosen.scenario, caller.home_in_nodes
     require_mounts(scenario, home)
     folder, run_folders = os.path.realpath(path.parent), scan_project(scenario.project).run_folders
     source = image_source(scenario) or (bundled_build(scenario) if sys.platform != "linux" else None)
     setting = Setting(folder, source, scenario.project, home, run_folders)
-    text = render(scenario, setting, chosen.name)
+    text = render(scenario, setting, caller, chosen.name)
     if str(path) == "-":
         return text
     try:
@@ -56,7 +57,7 @@ def _require_ours(paths: list[Path]) -> None:
             raise ScenarioError(f"{path} is there already, and distlab did not write it; name another file with --out")
 
 
-def render(scenario: Scenario, setting: Setting, cell: str = "") -> str:
+def render(scenario: Scenario, setting: Setting, caller: Caller, cell: str = "") -> str:
     usage = "`docker compose up` runs the jobs without distlab, and `docker compose down -v` removes what they left."
     paragraphs = [f"{usage} Every node exits with 0 only if all jobs succeed.", *_caveats(scenario, setting, cell)]
     lines = [line for each in paragraphs for line in ["", *textwrap.wrap(ascii(each)[1:-1].replace("\\'", "'"), 116)]]
@@ -64,7 +65,7 @@ def render(scenario: Scenario, setting: Setting, cell: str = "") -> str:
     # Compose reads `on` and `1:2` as YAML 1.1 does in places, so such strings must be quoted.
     yaml.version, yaml.width = (1, 1), 1 << 20
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(compose_document(scenario, setting), body)
+    yaml.dump(compose_document(scenario, setting, caller), body)
     header = "".join(f"# {line}".rstrip() + "\n" for line in lines)
     return f"{_SIGNATURE}\n{header}{body.getvalue().partition('---' + chr(10))[2]}"
 

@@ -7,13 +7,15 @@ import re
 from pathlib import Path, PurePosixPath
 
 from distlab.base.paths import compile_pattern, is_within, shorten
-from distlab.checks.failure.full_disk import FULL_DISK
 from distlab.cluster.cluster import LiveCluster
 from distlab.execution.recorder import Recorder
 from distlab.history.failed_processes import failed_processes
 from distlab.history.folder import RunFolder
+from distlab.history.observations import Observations
 from distlab.protocol.events import FileChanged, FileKept, NotMounted, Remark, RunStarted
-from distlab.protocol.wire import Message
+from distlab.protocol.message import Message
+from distlab.protocol.reports import FilePiece
+from distlab.protocol.requests import SendFiles, SendReads
 from distlab.scenario.model.scenario import Scenario
 
 LARGEST_STORED_FILE = 100_000_000
@@ -24,9 +26,9 @@ def _under(folders: list[str]) -> list[str]:
     return [f"{re.escape(folder)}(?:/.*)?\\Z" for folder in folders]
 
 
-def checked_paths(scenario: Scenario, run: RunStarted) -> str:
+def checked_paths(scenario: Scenario, observations: Observations, run: RunStarted) -> str:
     """A regex for the paths that checks may blame a line of code for."""
-    patterns = [entry.path for entry in scenario.checks.rank_zero_only]
+    patterns = list(observations.file_patterns)
     patterns += [
         trigger.file
         for trigger in (scenario.until, *(each.when for each in scenario.faults))
@@ -36,36 +38,42 @@ def checked_paths(scenario: Scenario, run: RunStarted) -> str:
     return "|".join(f"(?:{each})" for each in [*_under([run.project, *run.shared]), *regexes])
 
 
-def collect_files(scenario: Scenario, cluster: LiveCluster, recorder: Recorder, folder: RunFolder) -> None:
+def collect_files(checked: str, cluster: LiveCluster, recorder: Recorder, folder: RunFolder) -> None:
     history, run = recorder.history, recorder.history.run
     disks = [disk.path for disk in cluster.plan.disks]
     # Temporary files and caches are listed, and stored only if a check is about them.
     is_scratch = "|".join(_under(["/tmp", "/var/tmp", f"{run.home}/.cache"]))
-    stored = f"{checked_paths(scenario, run)}|(?!{is_scratch})"
+    stored = f"{checked}|(?!{is_scratch})"
     senders: dict[tuple[str, str], str] = {}
     unmasked: dict[tuple[str, str], bytes] = {}
 
-    def on_file(node: str, message: Message, data: bytes) -> None:
-        path = os.path.normpath(message["file"])
+    def on_file(node: str, piece: Message) -> bool:
+        if isinstance(piece, FilePiece):
+            store(node, piece, piece.payload)
+        return isinstance(piece, FilePiece)
+
+    def store(node: str, piece: FilePiece, data: bytes) -> None:
+        path = os.path.normpath(piece.path)
         key = (history.disk(node, path), path)
         if senders.setdefault(key, node) != node or not path.startswith("/"):
             return
         place = _place_in(folder, key[0], recorder.secrets.mask(shorten(path, run.project)))
         # A secret can straddle two pieces, so each piece's end waits for the next.
         data = recorder.secrets.mask_bytes(unmasked.pop(key, b"") + data)
-        if message.get("more") and recorder.secrets.longest:
+        if not piece.is_last and recorder.secrets.longest:
             data, unmasked[key] = data[: -recorder.secrets.longest], data[-recorder.secrets.longest :]
-        is_stored = message["has_content"] and _append(place, data)
-        if not message.get("more"):
+        is_stored = piece.has_content and _append(place, data)
+        if piece.is_last:
             where = str(place.relative_to(folder.path)) if is_stored else None
-            recorder.add(FileKept(disk=key[0], path=path, size=message["size"], stored=where))
+            recorder.add(FileKept(disk=key[0], path=path, size=piece.size, stored=where))
 
-    recorder.on_file = on_file
     for disk in [*cluster.plan.nodes, *(["shared"] if run.shared else [])]:
         (folder.files / disk).mkdir(parents=True, exist_ok=True)
-    wanted = {"stored": stored, "largest": LARGEST_STORED_FILE, "folders": disks}
-    if any(reply["is_full"] for reply in cluster.connection.ask_all(cluster.plan.nodes, "collect", **wanted).values()):
-        recorder.add(Remark(kind=FULL_DISK, message="the disk that holds the nodes' files is full"))
+    wanted = SendFiles(stored=stored, largest=LARGEST_STORED_FILE, folders=disks)
+    with cluster.connection.handling(on_file):
+        replies = cluster.connection.ask_all(cluster.plan.nodes, wanted)
+    if any(reply.is_full for reply in replies.values()):
+        recorder.add(Remark(kind="full-disk", message="the disk that holds the nodes' files is full"))
 
 
 def _place_in(folder: RunFolder, disk: str, path: str) -> Path:
@@ -94,7 +102,7 @@ def collect_reads(cluster: LiveCluster, recorder: Recorder) -> None:
     paths = {event.path for event in recorder.history.of(FileChanged)}
     if paths:
         folders = {os.path.dirname(path) for path in paths}
-        cluster.connection.ask_all(cluster.plan.nodes, "reads", paths=list(paths | folders))
+        cluster.connection.ask_all(cluster.plan.nodes, SendReads(paths=list(paths | folders)))
 
 
 def note_unmounted_paths(cluster: LiveCluster, recorder: Recorder) -> None:

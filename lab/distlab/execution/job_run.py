@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Literal
 
 from distlab.cluster.environment import job_environment
+from distlab.cluster.tunnel import Tunnel
+from distlab.execution.context import RunContext
 from distlab.execution.triggers import TriggerWatch
 from distlab.history.failed_processes import failed_processes
 from distlab.history.roster import Process
-from distlab.launchers.base import Layout, Start, Wait
-from distlab.launchers.registry import make_launcher
+from distlab.launchers.base import Layout, Start, Wait, make_launcher
+from distlab.protocol.codes import Ending
 from distlab.protocol.events import (
     Event,
     Exited,
@@ -23,9 +25,7 @@ from distlab.protocol.events import (
     Remark,
     StillListening,
 )
-
-if TYPE_CHECKING:
-    from distlab.execution.live_run import LiveRun
+from distlab.protocol.requests import FindListeners, Listener, Signal, Spawn, TakeSnapshots
 
 # After a failure the other ranks get this long to show how it affects them. If only its victims have
 # failed so far, the culprit gets longer to finish cleaning up and say what happened.
@@ -36,26 +36,28 @@ _FILE_SETTLING_S = 0.5
 
 
 class JobRun:
-    def __init__(self, name: str, live: LiveRun) -> None:
+    def __init__(self, name: str, context: RunContext) -> None:
         self.name = name
-        self.job = job = live.scenario.jobs[name]
-        self._live = live
-        self._recorder = recorder = live.recorder
-        self.state = "waiting"
-        """"waiting", "running", "ending" while its processes are stopped, or "over"."""
-        self.how: str | None = None
+        self.job = job = context.scenario.jobs[name]
+        self._context = context
+        self._recorder = recorder = context.recorder
+        self.state: Literal["waiting", "running", "ending", "over"] = "waiting"
+        """It is ending while its processes are stopped."""
+        self.how: Ending | None = None
         self.is_ready = False
         self.starts: list[Start] = []
+        self.to_revive: list[Start] = []
+        """Those that a fault has killed, and will start again when it heals."""
         self._deferred: list[Start] = []
         self._plan: Iterator[Start | Wait] | None = None
         self._wait: Wait | None = None
         self._failing_since: float | None = None
         self._ended_at = self._kill_at = self._looked_at = 0.0
-        until = job.until or (None if job.background else live.scenario.until)
+        until = job.until or (None if job.background else context.scenario.until)
         self._until = TriggerWatch(until, name, recorder) if until else None
         self._until_delay_s = _FILE_SETTLING_S if until and until.file else 0
         self._ready_pattern = re.compile(job.ready.output) if job.ready and job.ready.output else None
-        self.ranks = live.effects.place_ranks(live.scenario.ranks_by_node(name))
+        self.ranks = context.effects.place_ranks(context.scenario.ranks_by_node(name))
         self.launcher = make_launcher(self._layout())
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
@@ -64,18 +66,18 @@ class JobRun:
         recorder.on_tunnel.append(self._on_tunnel)
 
     def _layout(self) -> Layout:
-        live, addresses = self._live, self._live.cluster.addresses
+        context, addresses = self._context, self._context.cluster.addresses
         return Layout(
             name=self.name,
-            scenario=live.scenario,
+            scenario=context.scenario,
             ranks=self.ranks,
             addresses=addresses,
-            hosts={node: node for node in addresses} if live.cluster.blueprint.wiring.resolves_peers else addresses,
-            gpus=live.gpus.counts,
-            python=live.cluster.plan.system.python,
-            is_warm=live.is_warm,
-            history=live.recorder.history,
-            connection=live.connection,
+            hosts={node: node for node in addresses} if context.cluster.blueprint.wiring.resolves_peers else addresses,
+            gpus=context.gpus.counts,
+            python=context.cluster.plan.system.python,
+            is_warm=context.is_warm,
+            history=context.recorder.history,
+            connection=context.connection,
             start=self.start,
             environment=lambda node: self._environment(node, {}),
         )
@@ -98,25 +100,21 @@ class JobRun:
         return bool(self._deferred)
 
     def _environment(self, node: str, launchers: dict[str, str]) -> dict[str, str]:
-        variables = self._live.node_environment(node) | launchers
-        variables["DISTLAB_PROBES"] = " ".join([variables["DISTLAB_PROBES"], *self.launcher.probes])
-        return job_environment(self.job, variables)
+        variables = self._context.node_environment(node, self.launcher.probes) | launchers
+        return job_environment(self.job, variables, self._context.caller)
 
     def _spawn(self, start: Start) -> None:
-        live = self._live
-        request: dict[str, Any] = {
-            "job": self.name,
-            "argv": start.argv,
-            "env": start.env if start.is_whole_env else self._environment(start.node, start.env),
-            "cwd": start.cwd or live.scenario.project,
-            "identity": start.identity,
-            "expand": start.is_command and not start.is_whole_env,
-            "warm": live.is_warm and start.may_be_warm,
-        }
-        processes = self._recorder.history.roster.processes
-        live.connection.tell(
-            start.node, "spawn", then=lambda r: setattr(start, "process", processes[r["process"]]), **request
+        context, processes = self._context, self._recorder.history.roster.processes
+        request = Spawn(
+            job=self.name,
+            argv=start.argv,
+            env=start.env if start.is_whole_env else self._environment(start.node, start.env),
+            cwd=start.cwd or context.scenario.project,
+            identity=start.identity,
+            expands_variables=start.is_command and not start.is_whole_env,
+            is_warm=context.is_warm and start.may_be_warm,
         )
+        context.connection.tell(start.node, request, lambda reply: setattr(start, "process", processes[reply.process]))
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Listened) and self.job.ready and event.port == self.job.ready.port:
@@ -138,11 +136,11 @@ class JobRun:
         pattern = self._ready_pattern
         if pattern and process.job == self.name and not self.is_ready:
             if match := next(filter(None, map(pattern.search, lines)), None):
-                self._live.shared_variables.update({k: v for k, v in match.groupdict().items() if v is not None})
+                self._context.shared_variables.update({k: v for k, v in match.groupdict().items() if v is not None})
                 self._become_ready()
 
-    def _on_tunnel(self, tunnel: Any) -> bool:
-        process = self._recorder.history.roster.processes[tunnel.request["process"]]
+    def _on_tunnel(self, tunnel: Tunnel) -> bool:
+        process = self._recorder.history.roster.processes[tunnel.opening.process]
         return process.job == self.name and self.launcher.on_tunnel(tunnel)
 
     def _become_ready(self) -> None:
@@ -172,8 +170,8 @@ class JobRun:
                 self.start(order)
             else:
                 self._recorder.progress.stage(f"{self.name}: waiting for {order.what}")
-        due = [start for start in self._deferred if self._live.is_up(start.node)]
-        self._deferred = [start for start in self._deferred if not self._live.is_up(start.node)]
+        due = [start for start in self._deferred if self._context.is_up(start.node)]
+        self._deferred = [start for start in self._deferred if not self._context.is_up(start.node)]
         for start in due:
             self._spawn(start)
 
@@ -182,20 +180,24 @@ class JobRun:
         is_failing = self.launcher.is_failing(self.starts)
         if not self.is_ready and self.job.ready and self.job.ready.port and not history.run.watched:
             self._look_for_ready_port()
-        if self._plan is None and self.launcher.is_finished(self.starts) and not self._live.will_revive(self):
+        if self._plan is None and self.launcher.is_finished(self.starts) and not self._will_revive():
             ranks = history.ranks_of(self.name, history.roster.last_attempt(self.name))
             has_succeeded = bool(ranks) and all(rank.exit and rank.exit.status == 0 for rank in ranks)
             self.end("failed" if is_failing and not has_succeeded else "finished")
-        elif is_failing and not self._live.is_paused:
+        elif is_failing and not self._context.is_paused:
             self._failing_since = self._failing_since or now
             has_cause = any(
                 each.cause != "lost-peer" for each in failed_processes(history, self.name, causes_only=True)
             )
             grace_s = (
-                _GRACE_S if has_cause else min(_GRACE_FOR_CULPRIT_S, max(_GRACE_S, self._live.scenario.hang_after))
+                _GRACE_S if has_cause else min(_GRACE_FOR_CULPRIT_S, max(_GRACE_S, self._context.scenario.hang_after))
             )
             if now - self._failing_since > grace_s or (has_cause and self._all_ranks_ended()):
                 self.end("failed")
+
+    def _will_revive(self) -> bool:
+        others_live = any(start.process and not start.process.exit for start in self.starts)
+        return any(start.identity["role"] != "launcher" or not others_live for start in self.to_revive)
 
     def _all_ranks_ended(self) -> bool:
         ranks = self._recorder.history.ranks_of(self.name)
@@ -205,20 +207,21 @@ class JobRun:
         if any(self.job.ready and each["port"] == self.job.ready.port for each in self._listeners()):
             self._become_ready()
 
-    def _listeners(self) -> list[dict[str, Any]]:
-        replies = self._live.connection.ask_all(self.ranks, "listeners", job=self.name)
-        return [each for reply in replies.values() for each in reply["listeners"]]
+    def _listeners(self) -> list[Listener]:
+        replies = self._context.connection.ask_all(self.ranks, FindListeners(job=self.name))
+        return [each for reply in replies.values() for each in reply.listeners]
 
-    def _leaks(self) -> list[dict[str, Any]]:
+    def _leaks(self) -> list[Listener]:
         processes = self._recorder.history.roster.processes
         return [each for each in self._listeners() if not self.launcher.may_linger(processes[each["process"]])]
 
-    def end(self, how: str) -> None:
+    def end(self, how: Ending) -> None:
         was_running = self.state == "running"
         self.state, self.how = "ending" if was_running else "over", how
-        if was_running and how in ("failed", "stalled", "timeout"):
-            self._live.connection.ask_all(self.ranks, "snapshot", job=self.name)
-        self._recorder.add(JobEnded(job=self.name, how=how))
+        ending = JobEnded(job=self.name, how=how)
+        if was_running and ending.has_failed:
+            self._context.connection.ask_all(self.ranks, TakeSnapshots(job=self.name))
+        self._recorder.add(ending)
         if self._wait and how == "timeout":
             self._recorder.add(Remark(kind="launcher", message=f"still waiting for {self._wait.what}", job=self.name))
         self._kill_at = self._ended_at = self._recorder.now()
@@ -228,19 +231,19 @@ class JobRun:
 
     def _signal(self, name: str) -> bool:
         """Whether any process was left to get it."""
-        replies = self._live.connection.ask_all(self.ranks, "signal", job=self.name, signal=name)
-        return any(reply["processes"] for reply in replies.values())
+        replies = self._context.connection.ask_all(self.ranks, Signal(job=self.name, signal=name))
+        return any(reply.processes for reply in replies.values())
 
     def _wind_down(self) -> None:
         now = self._recorder.now()
         if self.how == "finished" and (listeners := self._leaks()):
             if now - self._ended_at < _PORT_LEAK_S:
-                self._live.connection.pump(0.1)
+                self._context.connection.pump(0.1)
                 return
             for listener in listeners:
                 self._recorder.add(StillListening(**listener))
         if now < self._kill_at and any(start.process and not start.process.exit for start in self.starts):
             return
         while self._signal("SIGKILL"):
-            self._live.connection.pump(0.01)
+            self._context.connection.pump(0.01)
         self.state = "over"

@@ -3,55 +3,59 @@
 from __future__ import annotations
 
 import json
+import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from distlab.cluster.connection import Connection
 from distlab.cluster.tunnel import Tunnel
+from distlab.execution.bulk_data import BulkStore
 from distlab.execution.logs import Logs
 from distlab.execution.secrets import Secrets
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.progress import Progress
+from distlab.history.records import to_record
 from distlab.history.roster import Process
 from distlab.protocol import events
-from distlab.protocol.events import Event, LabTrouble, Remark
-from distlab.protocol.wire import Message
+from distlab.protocol.events import Event, EvidenceLost, LabTrouble, Remark
+from distlab.protocol.message import Message
+from distlab.protocol.reports import BulkData, Output, TunnelClosed, TunnelData, TunnelOpened, Waiting
 
 MAX_EVENTS = 400_000
-MAX_COLLECTIVES = 100_000
 MAX_OUTPUT_BYTES = 8 << 30
-# Past the limit, these are dropped. The rest are needed to follow the jobs to their end.
-_PLENTIFUL = (
-    events.FileChanged,
-    events.FileKept,
-    events.Dialled,
-    events.Bound,
-    events.Recorded,
-    events.ReplicaDigest,
-)
+# However full the history is, a kind may have so many events. So a flood of one kind costs no other its evidence.
+EVENTS_OF_ANY_KIND = 20_000
+MAX_COLLECTIVES = 100_000
+# Past the limit these are dropped, as are the events of checks. The rest are needed to follow the jobs to their end.
+_PLENTIFUL = (events.FileChanged, events.FileKept, events.Dialled, events.Bound, events.Recorded, events.Collective)
 _FLUSH_EVERY_S = 0.5
+
+_log = logging.getLogger(__name__)
 
 
 class Recorder:
     def __init__(self, folder: RunFolder, secrets: Secrets, progress: Progress) -> None:
         self.history = History()
+        """What happened, with no secret masked."""
         self.secrets = secrets
         self.progress = progress
         self.logs = Logs(folder, self.history.roster)
+        self._data = BulkStore(folder, secrets, self.add)
         self._file = folder.history_file.open("w", encoding="ascii")
         self._began = self._flushed_at = time.monotonic()
         self._clock_offset = 0.0
-        self._output_bytes = self._collectives = 0
-        self._said: set[str] = set()
+        self._output_bytes = 0
+        self._counts = Counter[type[Event]]()
+        self._said: set[object] = set()
         self._tunnels: dict[tuple[str, int], Tunnel] = {}
         self.on_event: list[Callable[[Event], None]] = []
         self.on_output: list[Callable[[Process, list[str]], None]] = []
         self.on_bytes: list[Callable[[Process, bytes, bool], None]] = []
         """Each gets output as it was written, and whether it is known to be stderr."""
         self.on_partial_line: list[Callable[[Process, list[str]], None]] = []
-        self.on_waiting: Callable[[str, str | None], None] = lambda *_: None
-        self.on_file: Callable[[str, Message, bytes], None] = lambda *_: None
+        self.on_waiting: list[Callable[[Waiting], None]] = []
         self.on_tunnel: list[Callable[[Tunnel], bool]] = []
         """Each is offered a new tunnel, until one takes it."""
 
@@ -60,7 +64,7 @@ class Recorder:
 
     def attach(self, connection: Connection) -> None:
         self._connection = connection
-        connection.on_message = self._on_message
+        connection.handlers.append(self._on_message)
 
     def align_clock(self, asked_at: float, nodes_clock: float) -> None:
         """An engine on another machine has another clock, which is read once and assumed to keep pace."""
@@ -70,78 +74,96 @@ class Recorder:
     def add(self, event: Event) -> None:
         """Records an event of the lab's own, as of now."""
         event.time = self.now()
-        masked = events.from_record(self.secrets.mask(events.to_record(event))) if self.secrets.longest else None
-        self._record(masked or event)
+        self._record(event)
 
     def _record(self, event: Event) -> None:
-        if isinstance(event, Remark | LabTrouble):
-            text = event.message if isinstance(event, Remark) else event.reason
-            if text in self._said:
-                return
-            self._said.add(text)
-        elif len(self.history.events) >= MAX_EVENTS and isinstance(event, _PLENTIFUL):
-            self.add(LabTrouble(reason=f"the run passed the limit of {MAX_EVENTS:,} events; shorten it with --until"))
+        if self._is_a_repeat(event):
+            return
+        is_plentiful = isinstance(event, _PLENTIFUL) or event.TAG not in events.KINDS
+        if is_plentiful and not self._has_room_for(type(event)):
             return
         self.history.add(event)
-        self._file.write(json.dumps(events.to_record(event), separators=(",", ":")) + "\n")
+        shown = self.secrets.mask_event(event)
+        line = json.dumps(to_record(shown), separators=(",", ":"))
+        self._file.write(line + "\n")
+        if not is_plentiful:
+            _log.debug("%.300s", line)
         if isinstance(event, events.Joining | events.Exited):
             self.logs.release(event.process)
-        self.progress.event(event, self.history)
+        self.progress.event(shown, self.history)
         for listener in self.on_event:
             listener(event)
 
-    def _on_message(self, node: str, message: Message, payload: bytes) -> None:
-        if "output" in message:
-            self._on_output(message, self.secrets.mask_bytes(payload))
-        elif "tunnel" in message:
-            self._on_tunnel(node, message, payload)
-        elif "file" in message:
-            self.on_file(node, message, payload)
-        elif message["event"] == "waiting":
-            self.on_waiting(message["process"], message["token"])
-        elif message["event"] == "collectives":
-            # They are only evidence, so a long run may go on without them.
-            self._collectives += len(message["calls"])
-            for call in message["calls"] if self._collectives <= MAX_COLLECTIVES else []:
-                self._on_record({"event": "collective", "process": message["process"], **call})
+    def _is_a_repeat(self, event: Event) -> bool:
+        """Every rank tends to have the same trouble."""
+        if isinstance(event, EvidenceLost):
+            gist: object = (*event.evidence, event.cause, event.probe)
+        elif isinstance(event, Remark | LabTrouble):
+            gist = event.message if isinstance(event, Remark) else (event.check, event.reason)
         else:
-            self._on_record(message)
+            return False
+        is_said = gist in self._said
+        self._said.add(gist)
+        return is_said
 
-    def _on_record(self, record: Message) -> None:
-        record["time"] = round(record["time"] - self._clock_offset - self._began, 6)
-        if event := events.from_record(self.secrets.mask(record)):
-            self._record(event)
+    def _has_room_for(self, kind: type[Event]) -> bool:
+        self._counts[kind] += 1
+        if kind is events.Collective and self._counts[kind] > MAX_COLLECTIVES:
+            limit = f"{MAX_COLLECTIVES:,} collectives"
+        elif len(self.history.events) >= MAX_EVENTS and self._counts[kind] > EVENTS_OF_ANY_KIND:
+            limit = f"{MAX_EVENTS:,} events"
+        else:
+            return True
+        detail = f"the run passed the limit of {limit}, so not every {kind.TAG} was kept; shorten it with --until"
+        self.add(EvidenceLost(evidence=[kind.TAG], cause="limit", detail=detail))
+        return False
 
-    def _on_output(self, message: Message, data: bytes) -> None:
-        process = self.history.roster.processes[message["output"]]
+    def _on_message(self, node: str, message: Message) -> bool:
+        match message:
+            case Event():
+                message.time = round(message.time - self._clock_offset - self._began, 6) if message.time else self.now()
+                self._record(message)
+            case Output():
+                self._on_output(message)
+            case Waiting():
+                for listener in self.on_waiting:
+                    listener(message)
+            case BulkData():
+                self._data.add(message)
+            case TunnelOpened():
+                tunnel = self._tunnels[node, message.tunnel] = Tunnel(self._connection, node, message)
+                if not any(take(tunnel) for take in self.on_tunnel):
+                    tunnel.close()
+            case TunnelData():
+                self._tunnels[node, message.tunnel].on_data(message.payload)
+            case TunnelClosed():
+                tunnel = self._tunnels.pop((node, message.tunnel))
+                tunnel.is_open = False
+                tunnel.on_close()
+            case _:
+                return False
+        return True
+
+    def _on_output(self, output: Output) -> None:
+        process, data = self.history.roster.processes[output.process], output.payload
         lines = data.decode(errors="replace").splitlines()
-        if message.get("partial"):
+        if output.is_partial:
             for listener in self.on_partial_line:
                 listener(process, lines)
             return
+        masked = self.secrets.mask_bytes(data)
         self._output_bytes += len(data)
         if self._output_bytes > MAX_OUTPUT_BYTES:
-            self.add(LabTrouble(reason=f"the jobs printed more than the limit of {MAX_OUTPUT_BYTES >> 30} GB"))
+            detail = f"the jobs printed more than the limit of {MAX_OUTPUT_BYTES >> 30} GB"
+            self.add(EvidenceLost(evidence=[Output.TAG], cause="limit", detail=detail))
         else:
-            self.logs.write(process, data)
+            self.logs.write(process, masked)
             for copy in self.on_bytes:
-                copy(process, data, bool(message.get("is_error")))
-        self.progress.output(self.history.roster.actor(process.id), lines)
+                copy(process, data, output.is_error)
+        shown = lines if masked is data else masked.decode(errors="replace").splitlines()
+        self.progress.output(self.history.roster.actor(process.id), shown)
         for listener in self.on_output:
             listener(process, lines)
-
-    def _on_tunnel(self, node: str, message: Message, data: bytes) -> None:
-        key = (node, message["tunnel"])
-        if "opened" in message:
-            tunnel = self._tunnels[key] = Tunnel(self._connection, node, message["tunnel"], message["opened"])
-            if not any(take(tunnel) for take in self.on_tunnel):
-                tunnel.close()
-        elif message.get("closed"):
-            tunnel = self._tunnels.pop(key)
-            tunnel.is_open = False
-            tunnel.on_close()
-        else:
-            self._tunnels[key].on_data(data)
 
     def flush_if_due(self) -> None:
         """Keeps the run folder current, for those who follow it and for a lab that is killed."""

@@ -20,6 +20,11 @@ class StallWatch:
         if token is not None:
             self._waits[process] = (token, earlier[1] if earlier and earlier[0] == token else now, now)
 
+    def waited_s(self, process: str) -> float:
+        """For how long a process has said that it waits in its present call."""
+        _, first, last = self._waits.get(process, ("", 0.0, 0.0))
+        return last - first
+
     def restart_clock(self) -> None:
         self._waits.clear()
         self._all_waiting_since.clear()

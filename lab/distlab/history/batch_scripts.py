@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import posixpath
-import re
 
 from distlab.history.history import History
-from distlab.history.result import Note
 from distlab.history.roster import Process
-from distlab.protocol.events import LabTrouble
 
 _CANNOT_RUN = 126
-_REFUSAL = re.compile(r"the lab's Slurm does not support .+")
 
 
 def is_python(process: Process) -> bool:
@@ -67,27 +63,3 @@ def only_waits_for_steps(history: History, script: Process, live: list[Process])
         for each in history.roster.processes.values()
         if not is_slurms(each)
     )
-
-
-def slurm_excuse(history: History, process: Process, errors: list[str]) -> str | None:
-    """What the lab's Slurm refused, if a process failed of that. A script may have hidden the message."""
-    troubles = [each.reason for each in history.of(LabTrouble)] if is_script(process) else []
-    return next((match[0] for line in [*troubles, *errors[-6:]] if (match := _REFUSAL.search(line))), None)
-
-
-def abandoned_steps(history: History, job: str) -> list[Note]:
-    """Steps whose ranks were still at work when their script ended."""
-    principals = history.roster.principals(job)
-    ended = min((each.ended for each in principals if is_script(each) and each.exit), default=None)
-    ending = history.ending(job)
-    if ended is None or ending is None or ending.how != "finished":
-        return []
-    late = [each for each in principals if each.ended > ended and not is_chore(history, each)]
-    return [
-        Note(
-            kind="launcher",
-            message=f"the batch script ended while step {launch - 1} still ran, so Slurm killed it; end with `wait`",
-            job=job,
-        )
-        for launch in sorted({launch_of(history, each) for each in late} - {0})
-    ]

@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Literal
 
 from distlab.history.batch_scripts import is_handled, is_script, is_started_by
+from distlab.history.coverage import losses, was_recorded
 from distlab.history.history import History
 from distlab.history.roster import Actor, Process
-from distlab.protocol.events import FaultFired, Raised
+from distlab.protocol.events import ConnectionBroke, Dialled, FaultFired, Listened, Raised
 
+# What gloo, NCCL and torch's stores say when a peer has gone.
 _LOST_PEER = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Connection refused|Broken pipe|Connection was likely closed"
-    r"|ConnectionResetError|ConnectionRefusedError|ConnectionAbortedError|BrokenPipeError|RemoteDisconnected"
+    r"Connection closed by (remote )?peer|Connection was likely closed"
     r"|DistNetworkError|DistStoreError|Rendezvous(Connection|Timeout|Closed)Error|failed to recv, got 0 bytes"
     r"|Timed out waiting \d+ms|Application timeout caused pair closure|connectFullMesh failed|Socket Timeout"
     r"|pair\.cc:\d+\] (Read|Write|writev|connect|Connection|Socket)|failed to pass monitoredBarrier"
     r"|ncclRemoteError|remote process exited|Watchdog caught collective operation timeout",
+    re.IGNORECASE,
+)
+# The system says these of any pipe or socket, so only the history can tell whether a peer was at the other end.
+_BROKEN_PIPE = re.compile(r"Broken pipe|BrokenPipeError")
+_CONNECTION_LOST = re.compile(
+    r"Connection (reset by (remote )?peer|refused)|Connection(Reset|Refused|Aborted)Error|RemoteDisconnected",
     re.IGNORECASE,
 )
 # torch raises the same DistNetworkError for a lost peer and for a port that it cannot bind.
@@ -31,13 +40,16 @@ _CHILD_FAILURE_S = 10
 _CHILD_FAILED = "CalledProcessError"
 
 
+Cause = Literal["own", "fault", "lost-peer", "secondary"]
+"""A failure is secondary if it comes from a launcher's signal, or is that of a parent which follows its child."""
+
+
 @dataclass(frozen=True)
 class FailedProcess:
     process: Process
     actor: Actor
     time: float
-    cause: str
-    """"own"; "fault"; "lost-peer"; or "secondary", for a launcher's signal or a parent that follows its child."""
+    cause: Cause
     raised: Raised | None
     fault: FaultFired | None = None
 
@@ -103,13 +115,37 @@ def _in_the_worker(history: History, driver: FailedProcess) -> FailedProcess:
         is_quoted = event.time <= driver.time and event.type in text and event.message[:200] in text
         if is_quoted and process.job == driver.actor.job and process.is_pooled:
             worker = FailedProcess(process, history.actor(event), event.time, "own", event)
-            originals.append(replace(worker, cause=_cause_by_its_errors(worker)))
+            originals.append(replace(worker, cause=_cause_by_its_errors(history, worker)))
     # Earlier ones were retried or handled.
     return max(originals, key=lambda each: (each.cause == "own", each.time), default=driver)
 
 
-def _cause_by_its_errors(failure: FailedProcess) -> str:
-    return "lost-peer" if failure.says(_LOST_PEER) and not failure.says(_PORT_TAKEN) else "own"
+def _cause_by_its_errors(history: History, failure: FailedProcess) -> Cause:
+    if failure.says(_PORT_TAKEN):
+        return "own"
+    if failure.says(_LOST_PEER):
+        return "lost-peer"
+    if failure.says(_BROKEN_PIPE) and was_recorded(history, ConnectionBroke):
+        if any(history.actor(each) == failure.actor for each in history.of(ConnectionBroke)):
+            return "lost-peer" if _had_own_connection(history, failure.actor) else "own"
+    elif failure.says(_BROKEN_PIPE) and _had_own_connection(history, failure.actor):
+        return "lost-peer"
+    return "lost-peer" if failure.says(_CONNECTION_LOST) and _had_own_connection(history, failure.actor) else "own"
+
+
+def _had_own_connection(history: History, actor: Actor) -> bool:
+    """Whether it may have talked to another rank or job through something other than `torch.distributed`."""
+    if not was_recorded(history, Dialled) or losses(history, [Dialled]):
+        return True
+    listeners: dict[int, set[Actor]] = defaultdict(set)
+    for each in history.of(Listened):
+        if not any("/torch/distributed/" in frame[0] for frame in each.stack[-3:]):
+            listeners[each.port].add(history.actor(each))
+    for dial in history.of(Dialled):
+        ends = {history.actor(dial), *listeners[dial.port]}
+        if actor in ends and (len(ends) > 1 or dial.outcome == "refused"):
+            return True
+    return False
 
 
 def _examine(history: History, process: Process, failed: list[Process]) -> FailedProcess:
@@ -124,9 +160,9 @@ def _examine(history: History, process: Process, failed: list[Process]) -> Faile
     is_only_a_signal = raised is None or raised.type in ("KeyboardInterrupt", "SignalException")
     is_signalled = is_only_a_signal and sender is not None and process not in sender.lineage()
     if is_signalled or (below and not (process.joining and process.raised)):
-        cause = "secondary"
+        cause: Cause = "secondary"
     else:
-        cause = _cause_by_its_errors(failure)
+        cause = _cause_by_its_errors(history, failure)
     return FailedProcess(process, actor, failure.time, cause, raised)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from pydantic import ValidationError
 
 from distlab.base.errors import ScenarioError
 from distlab.history.history import History
+from distlab.history.records import from_record
 from distlab.history.result import Result
 from distlab.history.roster import Actor
-from distlab.protocol.events import Event, LabTrouble, RunEnded, from_record
+from distlab.protocol.events import Event, LabTrouble, RunEnded
 
 FORMAT = 1
 
@@ -26,7 +28,19 @@ class RunFolder:
         self.report_file = path / "report.html"
         self.logs = path / "logs"
         self.files = path / "files"
+        self.data = path / "data"
         self.cells = path / "cells"
+        self.variants = path / "references"
+        self.debug_log = path / "debug.log"
+
+    @property
+    def exists(self) -> bool:
+        """Whether the lab made this folder, for one run or for several."""
+        if not os.path.isfile(self.scenario_file):
+            return False
+        if os.path.isdir(self.cells) and (os.path.isfile(self.result_file) or any(self.cells.glob("*/history.jsonl"))):
+            return True
+        return os.path.isfile(self.history_file)
 
     @classmethod
     def create(cls, path: Path) -> RunFolder:
@@ -62,7 +76,9 @@ class RunFolder:
         """All that was recorded. A damaged line, or a missing end, becomes a reason why the run cannot pass."""
         history = History(self._read_events())
         if not history.of(RunEnded):
-            history.add(LabTrouble(reason="history.jsonl ends before the run did, so events were lost"))
+            history.add(
+                LabTrouble(reason="history.jsonl ends before the run did, so events were lost", code="evidence-lost")
+            )
         return history
 
     def _read_events(self) -> Iterator[Event]:
@@ -75,6 +91,8 @@ class RunFolder:
                 try:
                     event = from_record(json.loads(line)) if line.strip() else None
                 except (ValueError, TypeError, KeyError):
-                    event = LabTrouble(reason=f"line {number} of history.jsonl is damaged, so events were lost")
+                    event = LabTrouble(
+                        reason=f"line {number} of history.jsonl is damaged, so events were lost", code="evidence-lost"
+                    )
                 if event is not None:
                     yield event

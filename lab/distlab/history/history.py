@@ -64,6 +64,12 @@ class History:
         actors = (self.roster.actor(process.id) for process in self.roster.principals(job))
         return {actor.rank: actor.node for actor in actors if actor.rank is not None}
 
+    def rank_actors(self, job: str) -> dict[int, Actor]:
+        """Each rank of a job, as it last ran. A driver speaks for rank 0, though a worker has that rank too."""
+        processes = sorted(self.roster.principals(job), key=lambda process: not process.is_pooled)
+        actors = (self.roster.actor(process.id) for process in processes)
+        return {actor.rank: actor for actor in actors if actor.rank is not None}
+
     def ranks_of(self, job: str, attempt: int | None = None) -> list[Process]:
         """The processes that are a job's ranks, less those that a pool of workers such as Ray's looks after."""
         return [

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from distlab.protocol.codes import ReasonCode
+
 Verdict = Literal["pass", "fail", "unknown"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "unknown": 3}
 
@@ -23,17 +25,21 @@ FAILURE_KINDS = (
     "timeout",
 )
 """Why a job failed or stalled. It gets the first that applies."""
-FINDING_KINDS = (
-    *FAILURE_KINDS,
-    "world-mismatch",
-    "write-conflict",
-    "port-leak",
-    "port-not-allowed",
-    "non-zero-writer",
-    "dump-missing",
-    "metric-mismatch",
-    "replica-drift",
-)
+
+
+class Reason(str):
+    """Why a check is unknown, and what to do. People read the text, and programs the code."""
+
+    code: ReasonCode
+
+    def __new__(cls, code: ReasonCode, text: str) -> Reason:
+        reason = super().__new__(cls, text)
+        reason.code = code
+        return reason
+
+
+def code_of(reason: str) -> ReasonCode:
+    return reason.code if isinstance(reason, Reason) else "other"
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -95,9 +101,18 @@ class CheckResult(_Record):
     findings: list[Finding] = Field(default_factory=list)
     reason: str | None = None
     """For an unknown check: why the lab could not tell, and what to do."""
+    reason_codes: list[str] = Field(default_factory=list)
+    """The same for programs, such as "no-gpu"."""
     summary: str | None = None
     """For a passing check: what was checked."""
     comparisons: list[Comparison] = Field(default_factory=list)
+
+
+class NotChecked(_Record):
+    """A check that is on by default and had nothing to look at. It is no part of the verdict."""
+
+    name: str
+    reason: str
 
 
 class Result(_Record):
@@ -108,6 +123,7 @@ class Result(_Record):
     warm: bool = False
     gpus: str = "none"
     checks: list[CheckResult] = Field(default_factory=list)
+    not_checked: list[NotChecked] = Field(default_factory=list)
     notes: list[Note] = Field(default_factory=list)
     expected: list[str] | None = None
     """The scenario's `expect`. If set, the run passes when exactly these kinds are found."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Literal
 
+from distlab.protocol.codes import Role
 from distlab.protocol.events import (
     Event,
     Executed,
@@ -45,7 +47,7 @@ class Process:
         return self.exit.time if self.exit else math.inf
 
     @property
-    def role(self) -> str | None:
+    def role(self) -> Role | None:
         return self.identity.role if self.identity else None
 
     @property
@@ -67,8 +69,7 @@ class Actor:
 
     job: str
     node: str
-    role: str
-    """"rank", "worker" or "launcher"."""
+    role: Literal["rank", "worker", "launcher"]
     rank: int | None = None
     local_rank: int | None = field(default=None, compare=False)
     attempt: int = 0

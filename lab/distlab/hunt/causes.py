@@ -6,9 +6,8 @@ import re
 from typing import NamedTuple
 
 from distlab.history.result import Finding
+from distlab.scenario.model.registry import installed_checks
 
-# Which rank is the odd one, and so which line is named, changes with the shape.
-_PLACELESS = ("hang", "timeout", "left-early", "rendezvous-mismatch", "unreachable", "loopback-only", "replica-drift")
 _VARYING = re.compile(r"[0-9a-f]{8,}|\d+")
 
 
@@ -20,7 +19,7 @@ class Cause(NamedTuple):
 
 def cause_of(finding: Finding) -> Cause:
     """What stays the same when the ranks, the nodes, the ports and the numbers in paths change."""
-    if finding.kind in _PLACELESS:
+    if installed_checks().kinds[finding.kind].moves_with_shape:
         return Cause(finding.kind, finding.job, None)
     return Cause(finding.kind, finding.job, finding.source or (finding.path and _VARYING.sub("0", finding.path)))
 

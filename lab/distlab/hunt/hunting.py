@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.cluster.conditions import find_faketime
-from distlab.cluster.disks import callers_home, require_mounts
+from distlab.cluster.disks import require_mounts
 from distlab.history.folder import RunFolder
 from distlab.hunt.plan import Scope
 from distlab.hunt.repro import write_record, write_repro
@@ -15,7 +16,8 @@ from distlab.hunt.result import HuntResult
 from distlab.hunt.search import Search
 from distlab.hunt.space import Space
 from distlab.hunt.trial_runner import LabRunner, Listener
-from distlab.lab.runner import Lab, RunOptions, new_run_path
+from distlab.lab.options import RunOptions
+from distlab.lab.runner import Runner, new_run_path
 from distlab.runtimes.registry import candidates
 from distlab.scenario.matrix import cells
 from distlab.scenario.model.scenario import Scenario
@@ -32,23 +34,24 @@ class HuntOptions:
     harsh: bool = False
     stops_at_first: bool = False
     starts_warm: bool = True
+    caller: Caller = field(default_factory=Caller.now)
 
 
 def hunt(
-    lab: Lab, scenario: Scenario, options: HuntOptions, listener: Listener | None = None
+    lab: Runner, scenario: Scenario, options: HuntOptions, listener: Listener | None = None
 ) -> tuple[HuntResult, Path]:
     """The outcome and the hunt's folder, after Ctrl-C too. Raises ScenarioError only before anything starts."""
     first, *other_cells = cells(scenario)
-    candidates(options.runtime)
-    require_mounts(first.scenario, callers_home())
-    folder = RunFolder.create(options.out or _new_path()).path
+    candidates(options.runtime, options.caller)
+    require_mounts(first.scenario, options.caller.home_in_nodes)
+    folder = RunFolder.create(options.caller.path(options.out or _new_path(options.caller))).path
     (folder / "repro").mkdir()
     space = Space(first.scenario)
     seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
     runner = LabRunner(
         lab,
         space,
-        RunOptions(runtime=options.runtime, seed=seed),
+        RunOptions(caller=options.caller, runtime=options.runtime, seed=seed),
         folder / "runs",
         options.budget_s,
         options.starts_warm,
@@ -66,6 +69,6 @@ def hunt(
     return outcome, folder
 
 
-def _new_path() -> Path:
-    run = new_run_path()
+def _new_path(caller: Caller) -> Path:
+    run = new_run_path(caller)
     return run.parent.with_name("hunts") / run.name

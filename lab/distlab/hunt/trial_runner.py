@@ -16,7 +16,8 @@ from distlab.hunt.leads import leads_of, racing_writer, refuses_its_size, workin
 from distlab.hunt.search import OutOfTime, Purpose
 from distlab.hunt.space import Space
 from distlab.hunt.trial import Sighting, Trial
-from distlab.lab.runner import Lab, RunOptions
+from distlab.lab.options import RunOptions
+from distlab.lab.runner import Runner
 from distlab.protocol.events import JobEnded
 from distlab.scenario.model.scenario import Scenario
 
@@ -48,7 +49,7 @@ def scenario_to_keep(space: Space, trial: Trial, like: Sighting) -> Scenario:
 class LabRunner:
     def __init__(
         self,
-        lab: Lab,
+        lab: Runner,
         space: Space,
         options: RunOptions,
         folder: Path,
@@ -108,7 +109,7 @@ class LabRunner:
         result = self._lab.run(scenario, options)
         history = RunFolder(out).read_history()
         sighting = self._read(trial, scenario, result, history, is_cut)
-        if not is_cold and all(each.how in ("finished", "until", "stopped") for each in history.of(JobEnded)):
+        if not is_cold and all(each.has_succeeded for each in history.of(JobEnded)):
             self._durations += [working_seconds(history)] if history.of(JobEnded) else []
         if sighting.verdict == "pass":
             # Dozens of runs would each keep their checkpoints.
@@ -144,7 +145,7 @@ class LabRunner:
 
     def _refusal(self, trial: Trial, result: Result, history: History) -> str | None:
         space, shape, given = self._space, trial.shape, self._space.given.shape
-        starts_own_ranks = space.lead is not None and space.scenario.jobs[space.lead].launcher == "per-node"
+        starts_own_ranks = space.lead is not None and space.scenario.jobs[space.lead].traits.command_starts_ranks
         for finding in result.findings:
             if sum(shape) not in (1, sum(given)) and refuses_its_size(history, finding):
                 return f"the job does not take this number of ranks: {finding.message}"

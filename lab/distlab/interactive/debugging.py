@@ -13,6 +13,7 @@ from distlab.execution.live_run import LiveRun
 from distlab.history.progress import Progress
 from distlab.history.roster import Process
 from distlab.interactive import terminal
+from distlab.protocol.reports import DebuggerTunnel
 from distlab.report.text import for_log, output_line
 
 # A rank keeps its turn for so long after a command. One that steps into a collective may need the others to go on.
@@ -26,7 +27,7 @@ class Debugging:
     """Each stop of a debugger is a tunnel of its own, which closes when the rank runs on."""
 
     def __init__(self, live: LiveRun, progress: Progress) -> None:
-        self._roster = live.recorder.history.roster
+        self._roster = live.context.recorder.history.roster
         self._progress = progress
         self._waiting: list[Tunnel] = []
         self._current: Tunnel | None = None
@@ -36,8 +37,8 @@ class Debugging:
         self._size: list[int] = []
         self._keys = self._last_key = self._tail = b""
         self._entered_at = self._left_at = 0.0
-        live.recorder.on_tunnel.append(self._on_tunnel)
-        live.recorder.on_output.append(self._on_output)
+        live.context.recorder.on_tunnel.append(self._on_tunnel)
+        live.context.recorder.on_output.append(self._on_output)
         live.on_tick.append(self._advance)
 
     @property
@@ -45,14 +46,18 @@ class Debugging:
         return bool(self._current or self._waiting or self._holding)
 
     def _on_tunnel(self, tunnel: Tunnel) -> bool:
-        if tunnel.request.get("purpose") != "debugger" or not terminal.has_terminal():
+        if not isinstance(tunnel.opening, DebuggerTunnel) or not terminal.has_terminal():
             return False
         self._waiting.insert(0 if self._is_next_step(tunnel) else len(self._waiting), tunnel)
         tunnel.on_close = lambda: self._on_close(tunnel)
         return True
 
     def _is_next_step(self, tunnel: Tunnel) -> bool:
-        return bool(tunnel.request["is_stepping"] and tunnel.request["process"] == self._last_process)
+        return (
+            isinstance(tunnel.opening, DebuggerTunnel)
+            and tunnel.opening.is_stepping
+            and tunnel.opening.process == self._last_process
+        )
 
     def _on_close(self, tunnel: Tunnel) -> None:
         if tunnel is self._current:
@@ -89,10 +94,10 @@ class Debugging:
 
     def _begin(self, tunnel: Tunnel) -> None:
         if not self._is_next_step(tunnel):
-            who = for_log(str(self._roster.actor(tunnel.request["process"])))
+            who = for_log(str(self._roster.actor(tunnel.opening.process)))
             others = f"; {len(self._waiting)} more waiting for a turn" if self._waiting else ""
             self._show(f"\r\n--- {who} is in the debugger. Time limits are paused{others} ---\r\n".encode())
-        self._current, self._last_process, self._tail = tunnel, tunnel.request["process"], b""
+        self._current, self._last_process, self._tail = tunnel, tunnel.opening.process, b""
         self._entered_at, self._size = time.monotonic(), terminal.window_size()
         tunnel.on_data = self._on_data
         tunnel.resize(*self._size)
@@ -117,7 +122,7 @@ class Debugging:
         if _CTRL_C in keys:
             self._keys = self._keys.rpartition(_CTRL_C)[2]
             self._show(b"^C (again to end the run)")
-            if tunnel.request["takes_interrupts"]:
+            if isinstance(tunnel.opening, DebuggerTunnel) and tunnel.opening.takes_interrupts:
                 tunnel.signal("SIGINT")
         # A line may end this stop, and what was typed ahead would be lost with it. So each waits for its prompt.
         if self._keys and time.monotonic() - self._entered_at > 5 * _STEP_S:

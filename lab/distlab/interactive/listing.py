@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.runtimes import scratch
 from distlab.scenario.model.scenario import Scenario
 
@@ -46,10 +47,10 @@ class Listing:
             os.close(fd)
 
 
-def live_clusters() -> list[Listing]:
+def live_clusters(caller: Caller) -> list[Listing]:
     """Newest first."""
     found = []
-    for folder in scratch.live_folders():
+    for folder in scratch.live_folders(caller):
         with contextlib.suppress(OSError, ValueError, TypeError):
             found.append(Listing(**json.loads((folder / _CARD).read_text())))
     return sorted(found, key=lambda listing: -listing.since)

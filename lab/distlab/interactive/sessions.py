@@ -31,7 +31,7 @@ class Sessions:
             undo.callback(self._servers.pop, live)
 
             def pause_for_visitors() -> None:
-                live.is_paused = debugging.is_busy or (server is not None and server.is_busy)
+                live.context.is_paused = debugging.is_busy or (server is not None and server.is_busy)
                 if all(job.state == "over" for job in live.jobs.values()):
                     debugging.close()
 

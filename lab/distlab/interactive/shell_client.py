@@ -11,7 +11,9 @@ import threading
 from distlab.base.errors import LabError
 from distlab.interactive import terminal
 from distlab.interactive.listing import Listing
+from distlab.interactive.shell_messages import KINDS, OpenShell, Resize, ShellData, ShellEnded
 from distlab.protocol import wire
+from distlab.protocol.message import build
 
 _SCREEN = 1
 _GONE = "the cluster has gone: its run has ended"
@@ -25,7 +27,7 @@ def enter(listing: Listing, node: str, argv: list[str]) -> int:
         try:
             with listing.address() as address:
                 line.connect(address)
-            line.sendall(wire.encode({"node": node, "argv": argv, "size": size, "term": os.getenv("TERM", "dumb")}))
+            line.sendall(wire.encode(OpenShell(node=node, argv=argv, size=size, term=os.getenv("TERM", "dumb"))))
         except OSError:
             raise LabError(_GONE) from None
         is_over = threading.Event()
@@ -45,11 +47,10 @@ def _send_input(line: socket.socket, size: list[int] | None, is_over: threading.
         is_in_background = os.isatty(terminal.KEYBOARD) and not terminal.has_terminal()
         while not is_over.is_set() and not is_in_background and (data := terminal.typed(0.1)) is not None:
             if data:
-                line.sendall(wire.encode({}, data))
+                line.sendall(wire.encode(ShellData(payload=data)))
             if size and size != terminal.window_size():
-                line.sendall(wire.encode({"size": (size := terminal.window_size())}))
-        # An empty message is the end of the input.
-        line.sendall(wire.encode({}))
+                line.sendall(wire.encode(Resize(size=(size := terminal.window_size()))))
+        line.sendall(wire.encode(ShellData()))
 
 
 def _show_output(line: socket.socket) -> int:
@@ -64,8 +65,8 @@ def _show_output(line: socket.socket) -> int:
             received = b""
         if not received:
             raise LabError(_GONE)
-        for message, data in decoder.feed(received):
-            if "status" in message:
-                status = int(message["status"] or 0)
-                return status if status >= 0 else 128 - status
-            terminal.write_all(_SCREEN, data)
+        for message in (build(KINDS, tag, fields) for tag, fields in decoder.feed(received)):
+            if isinstance(message, ShellEnded):
+                return message.status if message.status >= 0 else 128 - message.status
+            if isinstance(message, ShellData):
+                terminal.write_all(_SCREEN, message.payload)

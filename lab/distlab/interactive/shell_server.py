@@ -5,21 +5,24 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import os
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from distlab.base.errors import LabError
 from distlab.cluster.environment import job_environment
 from distlab.cluster.tunnel import Tunnel
 from distlab.execution.live_run import LiveRun
 from distlab.interactive.listing import Listing, digest_of
+from distlab.interactive.shell_messages import KINDS, OpenShell, Resize, ShellData, ShellEnded
 from distlab.protocol import wire
+from distlab.protocol.events import Exited, Spawned
+from distlab.protocol.message import Message, build
+from distlab.protocol.reports import TerminalTunnel, TunnelClosed, TunnelData, TunnelOpened
+from distlab.protocol.requests import OpenTerminal
 from distlab.runtimes.scratch import Scratch
 
 # No scenario can give a job this name.
@@ -34,12 +37,12 @@ class _Visit:
     client: socket.socket
     opened: threading.Event = dataclasses.field(default_factory=threading.Event)
     tunnel: Tunnel | None = None
-    exit: wire.Message | None = None
+    exit: Exited | None = None
     heard_at: float = 0.0
 
-    def tell(self, message: wire.Message, data: bytes = b"") -> None:
+    def tell(self, message: Message) -> None:
         with contextlib.suppress(OSError):
-            self.client.sendall(wire.encode(message, data))
+            self.client.sendall(wire.encode(message))
         self.heard_at = time.monotonic()
 
     def hang_up(self) -> None:
@@ -54,12 +57,14 @@ class ShellServer:
         self._live = live
         self._tickets = itertools.count()
         self._visits: dict[int, _Visit] = {}
-        self._by_tunnel: dict[tuple[str, int], _Visit] = {}
+        self._by_tunnel: dict[tuple[str, int], _Visit | None] = {}
         self._by_process: dict[str, _Visit | None] = {}
-        place = Scratch(outside_of=[disk.seed for disk in live.cluster.plan.disks if disk.seed])
+        place = Scratch(
+            live.context.caller, outside_of=[disk.seed for disk in live.context.cluster.plan.disks if disk.seed]
+        )
         undo.callback(place.remove)
-        nodes, folder = list(live.cluster.plan.nodes), str(run_folder) if run_folder else None
-        self.listing = Listing(str(place.path), os.getcwd(), time.time(), nodes, nodes[0], folder)
+        nodes, folder = list(live.context.cluster.plan.nodes), str(run_folder) if run_folder else None
+        self.listing = Listing(str(place.path), str(live.context.caller.folder), time.time(), nodes, nodes[0], folder)
         self._listener = undo.enter_context(socket.socket(socket.AF_UNIX))
         with self.listing.address() as address:
             self._listener.bind(address)
@@ -67,7 +72,8 @@ class ShellServer:
         self._listener.setblocking(False)
         self.listing.publish()
         undo.callback(self._hang_up)
-        self._pass_on, live.connection.on_message = live.connection.on_message, self._on_message
+        self._is_idle = False
+        live.context.connection.handlers.append(self._on_message)
         live.on_tick.append(self._advance)
         self.trouble: LabError | None = None
         """Why the cluster went away while it was idle."""
@@ -79,9 +85,9 @@ class ShellServer:
     @contextlib.contextmanager
     def serving_idle(self, usual_node: str | None = None) -> Iterator[None]:
         """Serves from a thread of its own, for a cluster in which no job runs."""
-        self._pass_on = lambda *_: None
+        self._is_idle = True
         changes = {
-            "scenario_digest": digest_of(self._live.scenario),
+            "scenario_digest": digest_of(self._live.context.scenario),
             "usual_node": usual_node or self.listing.nodes[0],
         }
         self.listing = dataclasses.replace(self.listing, **changes)  # type: ignore[arg-type]
@@ -100,7 +106,7 @@ class ShellServer:
         try:
             while not is_over.is_set():
                 self._advance()
-                self._live.connection.pump(0.05)
+                self._live.context.connection.pump(0.05)
         except LabError as error:
             self.trouble = error
             self._listener.close()
@@ -121,62 +127,72 @@ class ShellServer:
                 not visit.tunnel.is_open or time.monotonic() - visit.heard_at > _LAST_OUTPUT_S
             )
             if visit.exit and is_drained:
-                visit.tell({"status": visit.exit["status"]})
+                visit.tell(ShellEnded(status=visit.exit.status or 0))
                 visit.hang_up()
 
     def _listen_to(self, ticket: int, visit: _Visit) -> None:
         decoder = wire.Decoder()
-        with contextlib.suppress(OSError, ValueError, KeyError):
+        with contextlib.suppress(OSError, ValueError, TypeError):
             while received := visit.client.recv(1 << 16):
-                for message, data in decoder.feed(received):
-                    if "node" in message:
+                for message in (build(KINDS, tag, fields) for tag, fields in decoder.feed(received)):
+                    if isinstance(message, OpenShell):
                         self._start(ticket, message)
                         visit.opened.wait()
                     elif visit.tunnel:
-                        _obey(visit.tunnel, message, data)
+                        _obey(visit.tunnel, message)
         if visit.tunnel:
             visit.tunnel.signal("SIGHUP")
             visit.tunnel.close()
         del self._visits[ticket]
         visit.client.close()
 
-    def _start(self, ticket: int, wish: wire.Message) -> None:
-        live, node = self._live, wish["node"]
-        job = live.jobs[live.scenario.main_job]
-        variables = live.node_environment(node) | job.launcher.layout.master
+    def _start(self, ticket: int, wish: OpenShell) -> None:
+        live, node = self._live, wish.node
+        job = live.jobs[live.context.scenario.main_job]
+        variables = live.context.node_environment(node) | job.launcher.layout.master
         if node in job.ranks:
             numbers = {"NODE_RANK": list(job.ranks).index(node), "NNODES": len(job.ranks)}
             variables |= {name: str(n) for name, n in (numbers | {"NPROC_PER_NODE": len(job.ranks[node])}).items()}
-        variables = job_environment(job.job, variables) | {"TERM": wish["term"], "PS1": f"{node}:$PWD$ "}
+        variables = job_environment(job.job, variables, live.context.caller) | {
+            "TERM": wish.term,
+            "PS1": f"{node}:$PWD$ ",
+        }
         # Here a debugger has a terminal already.
         variables.pop("PYTHONBREAKPOINT", None)
-        request: dict[str, Any] = {"argv": wish["argv"] or _SHELL, "env": variables, "cwd": live.scenario.project}
-        live.connection.tell(node, "terminal", job=_JOB, ticket=ticket, size=wish["size"], **request)
+        argv, cwd = wish.argv or _SHELL, live.context.scenario.project
+        request = OpenTerminal(job=_JOB, ticket=ticket, size=wish.size, argv=argv, env=variables, cwd=cwd)
+        live.context.connection.tell(node, request)
 
-    def _on_message(self, node: str, message: wire.Message, data: bytes) -> None:
-        if message.get("event") == "spawned" and message["job"] == _JOB:
-            self._by_process[message["process"]] = None
-        elif (opened := message.get("opened")) and opened["purpose"] == "terminal":
-            visit = self._by_process[opened["process"]] = self._visits[opened["ticket"]]
-            self._by_tunnel[node, message["tunnel"]] = visit
-            visit.tunnel = Tunnel(self._live.connection, node, message["tunnel"], opened)
-            visit.opened.set()
-        elif (node, message.get("tunnel")) in self._by_tunnel:
-            visit = self._by_tunnel[node, message["tunnel"]]
-            visit.tell({}, data)
-            if message.get("closed") and visit.tunnel:
-                visit.tunnel.is_open = False
-        elif message.get("process") in self._by_process:
-            if message["event"] == "exited" and (owner := self._by_process[message["process"]]):
+    def _on_message(self, node: str, message: Message) -> bool:
+        match message:
+            case Spawned() if message.job == _JOB:
+                self._by_process[message.process] = None
+            case TerminalTunnel():
+                visit = self._by_process[message.process] = self._visits[message.ticket]
+                self._by_tunnel[node, message.tunnel] = visit
+                visit.tunnel = Tunnel(self._live.context.connection, node, message)
+                visit.opened.set()
+            case TunnelData() if (node, message.tunnel) in self._by_tunnel:
+                if owner := self._by_tunnel[node, message.tunnel]:
+                    owner.tell(ShellData(payload=message.payload))
+            case TunnelClosed() if (node, message.tunnel) in self._by_tunnel:
+                if (owner := self._by_tunnel[node, message.tunnel]) and owner.tunnel:
+                    owner.tunnel.is_open = False
+            case Exited() if owner := self._by_process.get(message.process):
                 owner.exit, owner.heard_at = message, time.monotonic()
-        else:
-            self._pass_on(node, message, data)
+            case TunnelOpened() if message.process in self._by_process:
+                # A program in a shell has no debugger or Slurm to call.
+                self._by_tunnel[node, message.tunnel] = None
+                Tunnel(self._live.context.connection, node, message).close()
+            case _:
+                return self._is_idle or getattr(message, "process", None) in self._by_process
+        return True
 
 
-def _obey(tunnel: Tunnel, message: wire.Message, data: bytes) -> None:
-    if "size" in message:
-        tunnel.resize(*message["size"])
-    elif data:
-        tunnel.send(data)
+def _obey(tunnel: Tunnel, message: Message) -> None:
+    if isinstance(message, Resize):
+        tunnel.resize(*message.size)
+    elif isinstance(message, ShellData) and message.payload:
+        tunnel.send(message.payload)
     else:
         tunnel.end_input()

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.base.words import counted
 from distlab.lab.capacity import cluster_bytes, cluster_tasks, memory_limit, rank_limit, ranks_at_once, task_limit
@@ -37,25 +38,25 @@ class _Ticket:
     """The ancestor that held a ticket at the time. Its descendants queue among themselves, since it waits for them."""
 
 
-def require_memory(scenario: Scenario, runtime: str | None = None) -> None:
+def require_room(scenario: Scenario, caller: Caller, runtime: str | None = None) -> None:
     """Raises LabError if a cell clearly cannot fit in memory or the kernel's limits. What might fit is let through."""
     for cell in cells(scenario):
-        if lack := _lack(cell.scenario, runtime):
+        if lack := _lack(cell.scenario, caller, runtime):
             shape = f"{counted(ranks_at_once(cell.scenario), 'rank')} on {counted(cell.scenario.cluster.nodes, 'node')}"
             raise LabError(f"a cluster of {shape} needs {lack}")
 
 
-def _lack(scenario: Scenario, runtime: str | None) -> str | None:
-    memory, needed = memory_limit(scenario, runtime), cluster_bytes(scenario, runtime, at_least=True)
+def _lack(scenario: Scenario, caller: Caller, runtime: str | None) -> str | None:
+    memory, needed = memory_limit(scenario, caller, runtime), cluster_bytes(scenario, caller, runtime, at_least=True)
     if memory and needed > memory.bytes:
         warm = scenario.model_copy(update={"warm": True})
-        would_warm_help = not scenario.warm and cluster_bytes(warm, runtime, at_least=True) <= memory.bytes
+        would_warm_help = not scenario.warm and cluster_bytes(warm, caller, runtime, at_least=True) <= memory.bytes
         return (
             f"at least {needed / 2**30:.1f} GiB of memory, and {memory.what} is {memory.bytes / 2**30:.1f} GiB. "
             f"Use fewer ranks, {'or --warm, under which ranks share their imports, ' * would_warm_help}"
             f"or {memory.how_to_raise}"
         )
-    if (limit := task_limit(scenario, runtime)) and (tasks := cluster_tasks(scenario)) > limit.tasks:
+    if (limit := task_limit(scenario, caller, runtime)) and (tasks := cluster_tasks(scenario)) > limit.tasks:
         return (
             f"at least {tasks} processes and threads, and {limit.what} is {limit.tasks}. "
             f"Use fewer ranks, or {limit.how_to_raise}"
@@ -67,7 +68,7 @@ def _lack(scenario: Scenario, runtime: str | None) -> str | None:
 
 @contextlib.contextmanager
 def admit(
-    scenario: Scenario, on_wait: Callable[[str], None] | None = None, runtime: str | None = None
+    scenario: Scenario, caller: Caller, runtime: str | None, on_wait: Callable[[str], None] | None = None
 ) -> Iterator[None]:
     """Waits until the scenario's largest cell fits, or has the machine to itself, and holds its place meanwhile.
 
@@ -79,7 +80,7 @@ def admit(
     tell = on_wait or (lambda _: None)
     with contextlib.ExitStack() as held:
         try:
-            _wait_for_turn(scenario, runtime, held, tell)
+            _wait_for_turn(scenario, caller, runtime, held, tell)
         except OSError as error:
             tell(f"starting without waiting for other runs: {error}; set DISTLAB_QUEUE to a folder of your own")
         _thread.is_admitted = True
@@ -88,11 +89,11 @@ def admit(
 
 
 def _wait_for_turn(
-    scenario: Scenario, runtime: str | None, held: contextlib.ExitStack, tell: Callable[[str], None]
+    scenario: Scenario, caller: Caller, runtime: str | None, held: contextlib.ExitStack, tell: Callable[[str], None]
 ) -> None:
     scenarios = [cell.scenario for cell in cells(scenario)]
-    own_bytes = max(cluster_bytes(each, runtime) for each in scenarios)
-    folder = _queue_folder()
+    own_bytes = max(cluster_bytes(each, caller, runtime) for each in scenarios)
+    folder = _queue_folder(caller)
     with _locked(folder):
         others = _live_tickets(folder)
         owners = {ticket.pid for ticket in others.values()}
@@ -107,9 +108,9 @@ def _wait_for_turn(
         json.dump(asdict(own), file)
         file.flush()
     # What will be refused should be refused at once.
-    if not others or all(_lack(each, runtime) for each in scenarios):
+    if not others or all(_lack(each, caller, runtime) for each in scenarios):
         return
-    most_ranks, memory, said = rank_limit(), memory_limit(scenario, runtime), None
+    most_ranks, memory, said = rank_limit(caller), memory_limit(scenario, caller, runtime), None
     while ahead := [ticket for place, ticket in others.items() if place < number and ticket.under == under]:
         if sum(ticket.ranks for ticket in (*ahead, own)) > most_ranks:
             scarce = "cores"
@@ -125,9 +126,9 @@ def _wait_for_turn(
             others = _live_tickets(folder)
 
 
-def _queue_folder() -> Path:
+def _queue_folder(caller: Caller) -> Path:
     # Not TMPDIR, which differs between one user's terminals, CI jobs and ssh sessions.
-    folder = Path(os.environ.get("DISTLAB_QUEUE") or f"/tmp/distlab-queue-{os.getuid()}").absolute()
+    folder = caller.path(caller.variables.get("DISTLAB_QUEUE") or f"/tmp/distlab-queue-{os.getuid()}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise PermissionError(f"{folder} is another user's")

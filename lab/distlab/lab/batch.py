@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from distlab.history.progress import Progress
 from distlab.history.result import CheckResult, Result, worst
 from distlab.lab.admission import admit
+from distlab.lab.options import RunOptions
 from distlab.scenario.matrix import Cell
 from distlab.scenario.model.scenario import Scenario
 
@@ -42,7 +43,7 @@ def combine(results: list[Result], planned: int = 0, own_checks: Iterable[CheckR
     checks = list(own_checks)
     if len(results) < planned:
         reason = f"{planned - len(results)} of the {planned} runs never started"
-        checks.append(CheckResult(name="run", verdict="unknown", reason=reason))
+        checks.append(CheckResult(name="run", verdict="unknown", reason=reason, reason_codes=["never-started"]))
     verdict = worst([*(each.verdict for each in results), *(each.verdict for each in checks)])
     result = Result(verdict=verdict, cells=results, checks=checks, interrupted=any(r.interrupted for r in results))
     if results:
@@ -54,9 +55,10 @@ def combine(results: list[Result], planned: int = 0, own_checks: Iterable[CheckR
 
 
 class Batch:
-    def __init__(self, planned: list[PlannedRun], progress: Progress) -> None:
+    def __init__(self, planned: list[PlannedRun], options: RunOptions) -> None:
         self._planned = planned
-        self._progress = progress
+        self._options = options
+        self._progress = options.progress
         self._waiting = deque(planned)
         self._results: dict[str, Result] = {}
         self._changed = threading.Condition()
@@ -107,7 +109,7 @@ class Batch:
         try:
             while planned := self._take():
                 view = self._view_of(planned)
-                with admit(planned.scenario, view.stage):
+                with admit(planned.scenario, self._options.caller, self._options.runtime, view.stage):
                     self._count(+1)
                     try:
                         if not self.stop.is_set():

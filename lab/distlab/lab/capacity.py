@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
 from distlab.scenario.model.scenario import Scenario
 
@@ -20,10 +21,8 @@ PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 _RANKS_PER_CORE = 2
 _SHARE_TO_PLAN_WITH = 0.75
 # Megabytes that no other process shares: the least that is plausible, and what is usual.
-_AGENT, _ANY_RANK, _PYTHON_RANK, _WARM_RANK, _RAY_NODE = (3, 15), (0, 400), (4, 400), (8, 80), (200, 900)
+_AGENT, _ANY_RANK, _PYTHON_RANK, _WARM_RANK = (3, 15), (0, 400), (4, 400), (8, 80)
 _WITH_TORCH, _WITH_CUDA_TORCH = (100, 400), (250, 500)
-# Only these launchers are sure to mean torch; under the others a rank may be any small program.
-_TORCH_LAUNCHERS = ("torchrun", "hivemind")
 # A rank's own, gloo's, and the probe's.
 _THREADS_WITH_TORCH = 4
 
@@ -54,26 +53,26 @@ def ranks_at_once(scenario: Scenario) -> int:
     return _peak(scenario, lambda job: sum(scenario.ranks_by_node(job).values()))
 
 
-def cluster_bytes(scenario: Scenario, runtime: str | None = None, at_least: bool = False) -> int:
+def cluster_bytes(scenario: Scenario, caller: Caller, runtime: str | None = None, at_least: bool = False) -> int:
     """The memory that a cluster usually takes or, with `at_least`, surely does."""
     which = 0 if at_least else 1
     with_torch = (_WITH_CUDA_TORCH if not _has_image(scenario) and _has_cuda_torch() else _WITH_TORCH)[which]
 
     def job_megabytes(name: str) -> int:
         job, ranks = scenario.jobs[name], scenario.ranks_by_node(name)
-        if job.launcher == "ray":
-            return len(ranks) * _RAY_NODE[which]
+        if job.traits.node_megabytes:
+            return len(ranks) * job.traits.node_megabytes[which]
         is_python = os.path.basename(job.argv[0]).startswith("python")
         if scenario.warm and is_python:
             each = _WARM_RANK[which]
-        elif job.launcher in _TORCH_LAUNCHERS:
+        elif job.traits.means_torch:
             each = with_torch
         else:
             each = (_PYTHON_RANK if is_python else _ANY_RANK)[which]
         return each * _processes(scenario, name)
 
     # Containers cannot share a warm interpreter.
-    templates = scenario.cluster.nodes if _is_on_docker(scenario, runtime) else 1 if at_least else 2
+    templates = scenario.cluster.nodes if _is_on_docker(scenario, caller, runtime) else 1 if at_least else 2
     fixed = scenario.cluster.nodes * _AGENT[which] + (templates * with_torch if scenario.warm else 0)
     return (fixed + _peak(scenario, job_megabytes)) << 20
 
@@ -82,7 +81,7 @@ def cluster_tasks(scenario: Scenario) -> int:
     """The processes and threads that a cluster surely has at once."""
 
     def job_tasks(name: str) -> int:
-        threads = _THREADS_WITH_TORCH if scenario.jobs[name].launcher in _TORCH_LAUNCHERS else 1
+        threads = _THREADS_WITH_TORCH if scenario.jobs[name].traits.means_torch else 1
         return threads * _processes(scenario, name)
 
     return scenario.cluster.nodes * (2 if scenario.warm else 1) + _peak(scenario, job_tasks)
@@ -90,20 +89,20 @@ def cluster_tasks(scenario: Scenario) -> int:
 
 def _processes(scenario: Scenario, job: str) -> int:
     ranks = scenario.ranks_by_node(job)
-    return sum(ranks.values()) + (len(ranks) if scenario.jobs[job].launcher == "torchrun" else 0)
+    return sum(ranks.values()) + len(ranks) * scenario.jobs[job].traits.processes_per_node
 
 
 def _has_image(scenario: Scenario) -> bool:
     return bool(scenario.cluster.image or scenario.cluster.build)
 
 
-def _is_on_docker(scenario: Scenario, runtime: str | None) -> bool:
+def _is_on_docker(scenario: Scenario, caller: Caller, runtime: str | None) -> bool:
     """Whether that is certain. Containers are the engine's children, so the caller's own limits do not bind them."""
-    return _has_image(scenario) or (runtime or os.environ.get("DISTLAB_RUNTIME")) == "docker"
+    return _has_image(scenario) or (runtime or caller.variables.get("DISTLAB_RUNTIME")) == "docker"
 
 
-def _is_elsewhere(scenario: Scenario) -> bool:
-    return _has_image(scenario) and os.environ.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:", "http"))
+def _is_elsewhere(scenario: Scenario, caller: Caller) -> bool:
+    return _has_image(scenario) and caller.variables.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:", "http"))
 
 
 def _has_cuda_torch() -> bool:
@@ -130,9 +129,9 @@ def _peak(scenario: Scenario, need: Callable[[str], int]) -> int:
     )
 
 
-def rank_limit() -> float:
+def rank_limit(caller: Caller) -> float:
     """How many ranks of different clusters may run at once."""
-    if (chosen := _setting("DISTLAB_MAX_RANKS")) is not None:
+    if (chosen := _setting(caller, "DISTLAB_MAX_RANKS")) is not None:
         return chosen
     cores: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _cgroups("cpu"):
@@ -144,17 +143,17 @@ def rank_limit() -> float:
     return cores * _RANKS_PER_CORE
 
 
-def memory_limit(scenario: Scenario, runtime: str | None = None) -> MemoryLimit | None:
+def memory_limit(scenario: Scenario, caller: Caller, runtime: str | None = None) -> MemoryLimit | None:
     """The tightest limit on the scenario's nodes. None if they run on another machine."""
-    if (chosen := _setting("DISTLAB_MEMORY_GB")) is not None:
+    if (chosen := _setting(caller, "DISTLAB_MEMORY_GB")) is not None:
         return MemoryLimit(int(chosen * 2**30), "DISTLAB_MEMORY_GB", "raise that variable")
-    if _is_elsewhere(scenario):
+    if _is_elsewhere(scenario, caller):
         return None
     swap = _swap_bytes()
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") + swap
     override = "DISTLAB_MEMORY_GB overrides this limit"
     limits = [MemoryLimit(total, "this machine's memory", f"add memory or swap; {override}", swap)]
-    for group in () if _is_on_docker(scenario, runtime) else _cgroups("memory"):
+    for group in () if _is_on_docker(scenario, caller, runtime) else _cgroups("memory"):
         own_swap = min([swap, *_numbers(group / "memory.swap.max")])
         for file in (group / "memory.max", group / "memory.limit_in_bytes"):
             advice = f"raise it (a container's --memory, systemd's MemoryMax); {override}"
@@ -162,14 +161,14 @@ def memory_limit(scenario: Scenario, runtime: str | None = None) -> MemoryLimit 
     return min(limits, key=lambda limit: limit.bytes)
 
 
-def task_limit(scenario: Scenario, runtime: str | None = None) -> TaskLimit | None:
+def task_limit(scenario: Scenario, caller: Caller, runtime: str | None = None) -> TaskLimit | None:
     """The tightest limit on the scenario's processes and threads. None if none is known."""
     limits = [
         TaskLimit(number, f"kernel.{name}", f"raise it with `sudo sysctl -w kernel.{name}=N`")
-        for name in (() if _is_elsewhere(scenario) else ("pid_max", "threads-max"))
+        for name in (() if _is_elsewhere(scenario, caller) else ("pid_max", "threads-max"))
         for number in _numbers(PROC / "sys/kernel" / name)
     ]
-    if not _is_on_docker(scenario, runtime):
+    if not _is_on_docker(scenario, caller, runtime):
         advice = "raise it (a container's --pids-limit, systemd's TasksMax)"
         for file in (group / "pids.max" for group in _cgroups("pids")):
             limits += [TaskLimit(number, f"the limit in {file}", advice) for number in _numbers(file)]
@@ -179,8 +178,8 @@ def task_limit(scenario: Scenario, runtime: str | None = None) -> TaskLimit | No
     return min(limits, key=lambda limit: limit.tasks, default=None)
 
 
-def _setting(name: str) -> float | None:
-    if not (text := os.environ.get(name, "").strip()):
+def _setting(caller: Caller, name: str) -> float | None:
+    if not (text := caller.variables.get(name, "").strip()):
         return None
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:

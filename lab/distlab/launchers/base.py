@@ -5,12 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from distlab.cluster.connection import Connection
 from distlab.cluster.tunnel import Tunnel
 from distlab.history.history import History
 from distlab.history.roster import Process
+from distlab.protocol.codes import Identity
+from distlab.scenario.model.declarations import LauncherTraits
+from distlab.scenario.model.registry import launcher_class
 from distlab.scenario.model.scenario import Job, Scenario
 
 DEFAULT_MASTER_PORT = 29500
@@ -22,8 +25,7 @@ class Start:
 
     node: str
     argv: list[str]
-    identity: dict[str, Any]
-    """The fields of its `Identified` event."""
+    identity: Identity
     env: dict[str, str] = field(default_factory=dict)
     """The launcher's variables. The job's own `env` wins over them."""
     is_command: bool = True
@@ -42,6 +44,17 @@ class Wait:
 
     what: str
     is_over: Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class PlainStart:
+    """A process as it is started where there is no lab, as in an exported Compose file."""
+
+    node: str
+    argv: list[str]
+    env: dict[str, str]
+    ready_line: str | None = None
+    """For a server of the launcher's, which the job waits for: a regex for the line that says it is up."""
 
 
 @dataclass
@@ -91,6 +104,8 @@ class Layout:
 
 
 class Launcher(ABC):
+    traits: ClassVar[LauncherTraits] = LauncherTraits()
+    """All that the rest of the lab knows of it. Nothing else tests its name."""
     probes: ClassVar[tuple[str, ...]] = ()
     """Modules whose `install()` runs at the start of each of the job's Python processes."""
 
@@ -100,6 +115,19 @@ class Launcher(ABC):
     @abstractmethod
     def launch(self) -> Iterator[Start | Wait]:
         """The processes to start, in order."""
+
+    def plain_starts(self) -> Iterator[PlainStart]:
+        """What it starts, less the lab's own parts. Raises ScenarioError if the job cannot run without the lab."""
+        for start in self.launch():
+            if isinstance(start, Start):
+                yield self.plain(start)
+
+    def plain(self, start: Start) -> PlainStart:
+        return PlainStart(start.node, start.argv, start.env)
+
+    def plain_files(self) -> dict[str, str]:
+        """The files that nodes need besides, by path. One with a bare name is a program on the PATH."""
+        return {}
 
     def on_output(self, process: Process, lines: list[str]) -> None:  # noqa: B027
         """One of the job's processes printed these lines."""
@@ -128,3 +156,8 @@ class Launcher(ABC):
         """Whether something has gone wrong that nothing will put right."""
         history = self.layout.history
         return any(start.process and history.has_failed(start.process) for start in starts)
+
+
+def make_launcher(layout: Layout) -> Launcher:
+    launcher: Launcher = launcher_class(layout.job.launcher)(layout)
+    return launcher

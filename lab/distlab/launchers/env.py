@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from distlab.launchers.base import Launcher, Start
+from distlab.scenario.model.declarations import LauncherTraits
 
 
 class EnvLauncher(Launcher):
+    traits = LauncherTraits(sets_torch_variables=True)
+
     def launch(self) -> Iterator[Start]:
         layout = self.layout
         for node_rank, node, local_rank, rank in layout.each_rank():

@@ -9,15 +9,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from distlab.history.roster import Process
-from distlab.launchers.base import Launcher, Layout, Start, Wait
+from distlab.launchers.base import Launcher, Layout, PlainStart, Start, Wait
 from distlab.launchers.env import EnvLauncher
+from distlab.scenario.model.declarations import LauncherTraits
 
 _VARIABLE = "INITIAL_PEERS"
 _ANNOUNCEMENT = re.compile(r"the DHT's root is at (/.+)")
 _ADDRESS_LISTS = ("host_maddrs", "announce_maddrs", "initial_peers", "trusted_relays")
+_PLAIN_ROOT = (
+    "import hivemind, json, sys; dht = hivemind.DHT(**json.loads(sys.argv[1]), start=True); "
+    'print("root at", *dht.get_visible_maddrs()); dht.join()'
+)
 
 
 class HivemindLauncher(Launcher):
+    traits = LauncherTraits(world_size="any", means_torch=True)
+
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         self._root = Start(layout.first_node, self._root_command(port=0), {"role": "launcher"}, is_command=False)
@@ -53,6 +60,12 @@ class HivemindLauncher(Launcher):
         } | {name.lstrip("-").replace("-", "_"): value for name, value in layout.job.options.items()}
         options |= {name: options[name].split() for name in _ADDRESS_LISTS if isinstance(options.get(name), str)}
         return [layout.python, "-m", "distlab.probe.hivemind_root", json.dumps(options)]
+
+    def plain(self, start: Start) -> PlainStart:
+        if start is self._root:
+            argv = [self.layout.python, "-c", _PLAIN_ROOT, start.argv[-1]]
+            return PlainStart(start.node, argv, start.env, ready_line=rf"root at (?P<{_VARIABLE}>\S+)")
+        return PlainStart(start.node, start.argv, {name: each for name, each in start.env.items() if name != _VARIABLE})
 
     def on_output(self, process: Process, lines: list[str]) -> None:
         if self._root_address is None and process.role == "launcher":

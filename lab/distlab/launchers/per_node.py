@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from distlab.launchers.base import Launcher, Start
+from distlab.scenario.model.declarations import LauncherTraits
 
 
 class PerNodeLauncher(Launcher):
+    traits = LauncherTraits(command_starts_ranks=True)
+
     def launch(self) -> Iterator[Start]:
         layout = self.layout
         for node_rank, (node, ranks) in enumerate(layout.ranks.items()):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from distlab.history.roster import Process
-from distlab.launchers.base import Launcher, Layout, Start, Wait
+from distlab.launchers.base import Launcher, Layout, PlainStart, Start, Wait
+from distlab.scenario.model.declarations import LauncherTraits, option_name
 
 _DEFAULT_PORT = 6379
 _STARTED = "Ray runtime started"
@@ -26,11 +27,13 @@ _HEAD_ONLY = (
 
 
 class RayLauncher(Launcher):
+    # Ray Train chooses its own number of workers.
+    traits = LauncherTraits(world_size="any", has_open_ranks=True, node_megabytes=(200, 900))
     probes = ("distlab.probe.ray.driver", "distlab.probe.ray.worker")
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._options = {name.lstrip("-").replace("_", "-"): value for name, value in layout.job.options.items()}
+        self._options = {option_name(name): value for name, value in layout.job.options.items()}
         self._port = self._options.get("port") or _DEFAULT_PORT
         self._address = f"{layout.addresses[layout.first_node]}:{self._port}"
         self._joined: set[str] = set()
@@ -70,6 +73,17 @@ class RayLauncher(Launcher):
         head = {"include-dashboard": False, "no-monitor": True}
         return flags | head | self._options | {"head": True, "port": self._port}
 
+    def plain(self, start: Start) -> PlainStart:
+        # A file that is passed around can hold no secret, and the network leads nowhere.
+        env = start.env | {"RAY_AUTH_TOKEN": "0" * 64}
+        if start.is_command:
+            return PlainStart(start.node, start.argv, env)
+        return PlainStart(start.node, _ray_start(self._flags(start.node)), env, ready_line=_STARTED)
+
+    def plain_files(self) -> dict[str, str]:
+        # Without this file, Ray asks the clouds' metadata services where it runs.
+        return {f"{self.layout.history.run.home}/ray_bootstrap_config.yaml": "{}\n"}
+
     def on_output(self, process: Process, lines: list[str]) -> None:
         if process.role == "launcher" and any(_STARTED in line for line in lines):
             self._joined.add(process.node)
@@ -82,3 +96,17 @@ class RayLauncher(Launcher):
     def may_linger(self, process: Process) -> bool:
         """Workers are the cluster's, which outlives the driver."""
         return process.lineage()[-1].role == "launcher"
+
+
+def _ray_start(flags: dict[str, Any]) -> list[str]:
+    argv = ["ray", "start", "--block"]
+    for name, value in flags.items():
+        if name == "labels" and isinstance(value, dict):
+            value = [f"{key}={each}" for key, each in value.items()]
+        if isinstance(value, bool) and not name.startswith("include-"):
+            argv += [f"--{name}"] if value else []
+        elif isinstance(value, list):
+            argv.append(f"--{name}={','.join(map(str, value))}")
+        elif value is not None:
+            argv.append(f"--{name}={value if isinstance(value, str) else json.dumps(value)}")
+    return argv

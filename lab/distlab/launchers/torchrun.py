@@ -2,26 +2,60 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from distlab.launchers.base import Launcher, Layout, Start
-from distlab.probe.channel import expand_variables
+from distlab.launchers.base import Launcher, Layout, PlainStart, Start
 from distlab.protocol.node_paths import kit_command
+from distlab.protocol.variables import expand_variables
+from distlab.scenario.model.declarations import LauncherTraits, option_name
+from distlab.scenario.model.problems import Problem
+from distlab.scenario.model.scenario import Job
 
 _COMMAND_FLAGS = ("m", "module", "no-python", "run-path")
+# A rank's own variables, such as $LOCAL_RANK, exist only once torchrun has started it.
+_EXPAND = "import os, sys; a = [*map(os.path.expandvars, sys.argv[1:])]; os.execvp(a[0], a)"
+_LAUNCHING_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
+
+
+def _refuse_a_second_launcher(job: Job) -> None:
+    first, *rest = job.argv
+    program = posixpath.basename(first)
+    if program == "accelerate" and rest[:1] == ["launch"]:
+        program = "accelerate launch"
+    elif program.startswith("python") and rest[:1] == ["-m"] and rest[1:2] and rest[1] in _LAUNCHING_MODULES:
+        program = rest[1]
+    elif program not in ("torchrun", "deepspeed"):
+        return
+    raise Problem(
+        f"{program} starts ranks itself, and the lab would run it under torchrun once for each rank; "
+        "give the script alone, as in `python train.py`, or keep the command and use --launcher per-node",
+        "command",
+    )
 
 
 class TorchrunLauncher(Launcher):
+    traits = LauncherTraits(
+        world_size="from-launcher",
+        sets_torch_variables=True,
+        may_leave_nodes_out=True,
+        shape_options=("nnodes", "nproc-per-node", "node-rank"),
+        place_options=("rdzv-endpoint", "master-addr", "local-addr"),
+        means_torch=True,
+        processes_per_node=1,
+        check_job=_refuse_a_second_launcher,
+    )
+
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._options = {_flag_name(name): value for name, value in layout.job.options.items() if value is not None}
+        self._options = {option_name(name): value for name, value in layout.job.options.items() if value is not None}
         # The lab's shim is what torchrun starts, so it is for the lab to honour the flags about the command.
         modes = {name for name in _COMMAND_FLAGS if _is_on(self._options.pop(name, None))}
         self._command = _rank_command(layout.job.argv, modes)
         # torchrun also takes each flag from a variable, which a default on its command line would overrule.
         variables = {name[4:]: value for name, value in layout.job.env.items() if name.startswith("PET_")}
-        self._chosen = {_flag_name(name.lower()): value for name, value in variables.items()} | self._options
+        self._chosen = {option_name(name.lower()): value for name, value in variables.items()} | self._options
         self._may_restart = _is_on(self._chosen.get("max-restarts"))
         self._is_standalone = _is_on(self._chosen.get("standalone"))
         self._is_elastic = self._may_restart or ":" in str(self._chosen.get("nnodes"))
@@ -31,15 +65,21 @@ class TorchrunLauncher(Launcher):
         # Where the lab forks the rank itself, or cannot trace it, torchrun's child only stands in for it.
         mode = "warm" if layout.is_warm else "exec" if layout.history.run.watched else "cold"
         shim = [*kit_command(layout.python, "distlab.probe.torch.rank_shim"), mode, *self._command]
-        env = {"DISTLAB_OWN_TORCHRUN": "1"}
-        if self._is_elastic:
-            # A store that outlives an attempt hands the next one the addresses of ranks that are dead.
-            env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-        for node_rank, node in enumerate(layout.ranks):
+        for each in self._on_each_node("distlab.probe.torch.torchrun", shim):
+            env = each.env | {"DISTLAB_OWN_TORCHRUN": "1"}
+            yield Start(each.node, each.argv, {"role": "launcher"}, env, is_command=False)
+
+    def plain_starts(self) -> Iterator[PlainStart]:
+        expander = [self.layout.python, "-c", _EXPAND] if any("$" in word for word in self._command) else []
+        return self._on_each_node("torch.distributed.run", [*expander, *self._command])
+
+    def _on_each_node(self, module: str, command: list[str]) -> Iterator[PlainStart]:
+        # A store that outlives an attempt hands the next one the addresses of ranks that are dead.
+        env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if self._is_elastic else {}
+        for node_rank, node in enumerate(self.layout.ranks):
             variables = self._variables(node_rank, node)
             flags = [expand_variables(flag, variables) for flag in _as_flags(self._flags(node_rank, node))]
-            argv = [layout.python, "-m", "distlab.probe.torch.torchrun", *flags, "--no-python", *shim]
-            yield Start(node, argv, {"role": "launcher"}, env, is_command=False)
+            yield PlainStart(node, [self.layout.python, "-m", module, *flags, "--no-python", *command], env)
 
     def _variables(self, node_rank: int, node: str) -> dict[str, str]:
         """What `$NAME` may stand for in an option: the names that people's torchrun command lines use."""
@@ -116,10 +156,6 @@ def _rank_command(argv: list[str], modes: set[str]) -> list[str]:
         return ["python", "-m", *argv]
     is_script = "run-path" in modes or "no-python" not in modes
     return ["python", *argv] if is_script and argv[0].endswith(".py") else argv
-
-
-def _flag_name(name: str) -> str:
-    return name.lstrip("-").replace("_", "-")
 
 
 def _is_on(value: Any) -> bool:

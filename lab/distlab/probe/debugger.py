@@ -14,6 +14,8 @@ from types import FrameType
 from typing import Any
 
 from distlab.probe import channel
+from distlab.protocol.events import Remark
+from distlab.protocol.reports import DebuggerTunnel
 
 _one_thread = threading.RLock()
 _has_no_terminal = False
@@ -74,7 +76,7 @@ def _ask_for_terminal(is_stepping: bool) -> int | None:
     usual = termios.tcgetattr(terminal)
     termios.tcsetattr(terminal, termios.TCSANOW, [*usual[:3], usual[3] & ~termios.ECHO, *usual[4:]])
     is_main = threading.current_thread() is threading.main_thread()
-    channel.send("tunnel", (master,), purpose="debugger", is_stepping=is_stepping, takes_interrupts=is_main)
+    channel.send(DebuggerTunnel(is_stepping=is_stepping, takes_interrupts=is_main), fds=[master])
     os.close(master)
     with contextlib.suppress(OSError, termios.error):
         if os.read(terminal, 1):
@@ -89,7 +91,7 @@ def _pass_over(frame: FrameType) -> None:
     _has_no_terminal = True
     place = f"{os.path.basename(frame.f_code.co_filename)}, in {frame.f_code.co_name}"
     message = f"a breakpoint ({place}) was passed over; to stop there, use `distlab run` in a terminal"
-    channel.send("remark", kind="breakpoint", message=message)
+    channel.emit(Remark(kind="breakpoint", message=message))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ import sys
 
 from distlab.probe import channel, exceptions
 from distlab.probe.patching import when_imported
+from distlab.protocol.events import FileRead
+from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,6 +83,6 @@ def _report_read(name: Any, is_found: bool | None = None) -> None:
         return
     caller = sys._getframe(2)
     if "importlib._bootstrap" not in caller.f_code.co_filename:
-        stack = channel.trim_stack(channel.stack_of(caller))
+        stack = trim_stack(channel.stack_of(caller))
         is_found = os.access(path, os.F_OK) if is_found is None else is_found
-        channel.send("file-read", path=os.path.abspath(path), found=is_found, stack=stack)
+        channel.emit(FileRead(path=os.path.abspath(path), found=is_found, stack=stack))

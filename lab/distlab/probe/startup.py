@@ -7,8 +7,16 @@ import os
 import sys
 
 from distlab.probe import channel, exceptions, reads
-from distlab.probe.patching import when_imported
+from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
+from distlab.protocol import events
+from distlab.protocol.probe_channel import read_probe
+from distlab.protocol.reports import Output
+from distlab.protocol.stacks import STACK_FD, STACK_FILE, STACK_SIGNAL
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from distlab.protocol.codes import Identity
 
 
 def on_interpreter_start() -> None:
@@ -20,20 +28,44 @@ def on_interpreter_start() -> None:
 
 
 def install() -> None:
-    _offer_stacks()
+    built_in = {
+        Owner("stacks"): _offer_stacks,
+        Owner("output", Output): _take_own_output,
+        Owner("exceptions", events.Raised): exceptions.install,
+        Owner("reads", events.FileRead, events.Raised): reads.install,
+        Owner("process-group", events.Joining, events.Joined, events.Collective): process_group.install,
+        Owner("debugger"): _route_breakpoints,
+        Owner("torchrun", events.Identified): _follow_torchrun,
+    }
+    for owner, action in built_in.items():
+        owner.run(action)
+    names = [owner.probe for owner in built_in]
+    for name, source, settings in map(read_probe, os.environ.get("DISTLAB_PROBES", "").split()):
+        owner = Owner(name)
+        owner.run(_install_optional, owner, source, settings)
+        names.append(name)
+    channel.emit(events.Probed(probes=names))
+
+
+def _install_optional(owner: Owner, source: str, settings: dict[str, object]) -> None:
+    """A probe is a module with `install`. One of the lab's own names the events that it supplies in `EVIDENCE`."""
+    if source.startswith("/"):
+        # Under a name of its own, so that it hides no module of the job's.
+        name = f"distlab_probe_{os.path.basename(source).partition('.')[0]}"
+        module = sys.modules[name] = type(sys)(name)
+        module.__file__ = source
+        with open(source, "rb") as file:
+            exec(compile(file.read(), source, "exec", dont_inherit=True), vars(module))
+    else:
+        __import__(source)
+        module = sys.modules[source]
+    owner.evidence = getattr(module, "EVIDENCE", ())
+    module.install(**settings)
+
+
+def _take_own_output() -> None:
     channel.say_hello()
-    os.register_at_fork(after_in_child=channel.say_hello)
-    exceptions.install()
-    reads.install()
-    process_group.install()
-    _route_breakpoints()
-    _identify_under_torchrun()
-    when_imported("torch.distributed.launcher.api", _notice_torchrun)
-    for name in os.environ.get("DISTLAB_PROBES", "").split():
-        # Optional parts, as "module" or "module:number".
-        module, _, argument = name.partition(":")
-        __import__(module)
-        sys.modules[module].install(*([int(argument)] if argument else []))
+    os.register_at_fork(after_in_child=guarded(channel.say_hello))
 
 
 def _mend_sleep() -> None:
@@ -48,10 +80,10 @@ def _mend_sleep() -> None:
 
 
 def _offer_stacks() -> None:
-    fd = os.open(channel.STACK_FILE, os.O_WRONLY | os.O_APPEND)
+    fd = os.open(STACK_FILE, os.O_WRONLY | os.O_APPEND)
     try:
-        os.dup2(fd, channel.STACK_FD, inheritable=False)
-        faulthandler.register(channel.STACK_SIGNAL, channel.STACK_FD, all_threads=False)
+        os.dup2(fd, STACK_FD, inheritable=False)
+        faulthandler.register(STACK_SIGNAL, STACK_FD, all_threads=False)
     except OSError:
         pass
     finally:
@@ -72,28 +104,23 @@ def _route_breakpoints() -> None:
         when_imported("pdb", lambda pdb: setattr(pdb, "set_trace", stop))
 
 
-def _notice_torchrun(api: object) -> None:
-    """A torchrun that the job starts itself is a launcher too, and its children are the ranks."""
-    launch_agent = api.launch_agent  # type: ignore[attr-defined]
-
-    def launch_as_launcher(*args: object, **kwargs: object) -> object:
-        channel.send("identified", role="launcher")
-        if "DISTLAB_OWN_TORCHRUN" not in os.environ:
-            os.environ["DISTLAB_TORCHRUN_PID"] = str(os.getpid())
-        return launch_agent(*args, **kwargs)
-
-    api.launch_agent = launch_as_launcher  # type: ignore[attr-defined]
-
-
-def _identify_under_torchrun() -> None:
+def _follow_torchrun() -> None:
     environ = os.environ
     if environ.get("DISTLAB_TORCHRUN_PID") == str(os.getppid()) and "TORCHELASTIC_RUN_ID" in environ:
-        channel.send("identified", **torchrun_identity())
+        channel.emit(events.Identified(**torchrun_identity()))
+    when_imported("torch.distributed.launcher.api", lambda api: before_call(api, "launch_agent", _become_launcher))
 
 
-def torchrun_identity() -> dict[str, object]:
-    numbers = {"rank": "RANK", "local_rank": "LOCAL_RANK", "world": "WORLD_SIZE"}
-    return {"role": "rank", **{field: int(os.environ[name]) for field, name in numbers.items()}}
+def _become_launcher(*_: object, **__: object) -> None:
+    """A torchrun that the job starts itself is a launcher too, and its children are the ranks."""
+    channel.emit(events.Identified(role="launcher"))
+    if "DISTLAB_OWN_TORCHRUN" not in os.environ:
+        os.environ["DISTLAB_TORCHRUN_PID"] = str(os.getpid())
+
+
+def torchrun_identity() -> Identity:
+    rank, local_rank, world = (int(os.environ[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+    return {"role": "rank", "rank": rank, "local_rank": local_rank, "world": world}
 
 
 def _run_users_sitecustomize() -> None:

@@ -8,25 +8,30 @@ be added with a default, and none may be removed or renamed.
 
 from __future__ import annotations
 
-import dataclasses
-import re
-from dataclasses import dataclass, field
-from typing import Any
+from distlab.protocol.message import Message, kinds_in
 
-Frame = list[Any]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from distlab.protocol.codes import Change, DialOutcome, Ending, GpuMode, LossCause, ReasonCode, Role
+
+Frame = list["Any"]
 Stack = list[Frame]
+Stop = list["Any"]
+"""A `raise`, an `assert` or an exit, as `[file, first line, last line, texts]`.
+An exit leaves no stack, and is known by the texts that it prints. For the other two they are None."""
 
 
-@dataclass(slots=True, kw_only=True)
-class Event:
+class Event(Message):
     time: float = 0.0
 
 
-@dataclass(slots=True, kw_only=True)
 class ProcessEvent(Event):
     """Something that one process did. `History.actor` turns the process into a rank."""
 
-    process: str
+    process: str = ""
+    """The agent fills this in for a probe's events."""
 
     @property
     def node(self) -> str:
@@ -36,82 +41,116 @@ class ProcessEvent(Event):
 # The run and its jobs.
 
 
-@dataclass(slots=True, kw_only=True)
 class RunStarted(Event):
     started_at: str = ""
     runtime: str
     seed: int
     project: str
     home: str
-    addresses: dict[str, str] = field(default_factory=dict)
-    dead_addresses: dict[str, str] = field(default_factory=dict)
+    addresses: dict[str, str] = {}
+    dead_addresses: dict[str, str] = {}
     """Under `second-nic`: each node's address that reaches no peer."""
-    shared: list[str] = field(default_factory=list)
-    private: list[str] = field(default_factory=list)
-    gpus: str = "none"
-    """"none", "simulated" or "real"."""
+    shared: list[str] = []
+    private: list[str] = []
+    gpus: GpuMode = "none"
     warm: bool = False
     watched: bool = True
-    libraries: list[str] = field(default_factory=list)
+    libraries: list[str] = []
     """Folders whose Python files are not the user's own code."""
     fingerprint: str = ""
     """A digest of the project's files, by which a replay tells that they have changed."""
+    recorded: list[str] | None = None
+    """The kinds of event that this run could record, by their stored names. None in a run of the first release."""
+    checks: list[str] = []
+    """The checks that were on. The first release did not say."""
+    variant: str | None = None
+    """Its name, if a check asked for this run in order to compare another with it."""
 
 
-@dataclass(slots=True, kw_only=True)
 class RunEnded(Event):
     """The last line of a history. One without it was cut short."""
 
 
-@dataclass(slots=True, kw_only=True)
 class JobStarted(Event):
     job: str
     ranks: dict[str, list[int]]
     """The ranks planned on each node."""
 
 
-@dataclass(slots=True, kw_only=True)
 class JobReady(Event):
     job: str
 
 
-@dataclass(slots=True, kw_only=True)
 class JobEnded(Event):
     """The lab's decision that a job is over. Processes that end later were stopped by the lab."""
 
     job: str
-    how: str
-    """"finished", "failed", "stalled", "timeout", "until", "stopped" or "skipped"."""
+    how: Ending
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.how == "finished" or self.was_stopped
+
+    @property
+    def was_stopped(self) -> bool:
+        """The lab ended it on purpose, at a moment that the job did not choose."""
+        return self.how in ("until", "stopped")
+
+    @property
+    def has_failed(self) -> bool:
+        return self.how == "failed" or self.is_stuck
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.how in ("stalled", "timeout")
 
 
-@dataclass(slots=True, kw_only=True)
+class VariantRun(Event):
+    """The lab made another run, because a check asked for it."""
+
+    check: str
+    name: str
+
+
 class LabTrouble(Event):
     """The lab could not do part of its work, so the named check cannot pass."""
 
     reason: str
     check: str = "run"
+    """Trouble with `run` concerns every check."""
+    code: ReasonCode = "lab-error"
 
 
-@dataclass(slots=True, kw_only=True)
+class EvidenceLost(Event):
+    """Something happened that is not in the history. The checks that need such evidence are unknown."""
+
+    evidence: list[str]
+    """The stored names of the kinds of event that are incomplete, or "output" or "bulk-data"."""
+    cause: LossCause
+    detail: str
+    probe: str | None = None
+    process: str | None = None
+
+
 class Remark(Event):
     """Something that the lab chose or noticed, shown as a note."""
 
     kind: str
     message: str
     job: str | None = None
+    code: ReasonCode | None = None
+    """Set if it is about a gap of the lab's, which excuses a failure that it causes."""
 
 
-@dataclass(slots=True, kw_only=True)
 class FaultFired(Event):
     index: int
     kind: str
     target: str
     effect: str
-    processes: list[str] = field(default_factory=list)
+    processes: list[str] = []
     """Those that it killed or paused."""
 
 
-@dataclass(slots=True, kw_only=True)
 class FaultHealed(Event):
     index: int
     kind: str
@@ -121,188 +160,171 @@ class FaultHealed(Event):
 # Processes.
 
 
-@dataclass(slots=True, kw_only=True)
 class Spawned(ProcessEvent):
     job: str
     parent: str | None = None
     pid: int = 0
-    argv: list[str] = field(default_factory=list)
+    argv: list[str] = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Executed(ProcessEvent):
     argv: list[str]
 
 
-@dataclass(slots=True, kw_only=True)
 class Identified(ProcessEvent):
     """What a launcher made of a process. Descendants inherit it."""
 
-    role: str
-    """"rank"; "starter", which starts its own ranks; "launcher"; or "worker", which has no rank."""
+    role: Role
     rank: int | None = None
     """For a starter, the lowest rank planned on its node."""
     local_rank: int | None = None
     world: int | None = None
     """The size that the launcher gave the job, if the launcher sizes it."""
     step: int = 0
-    """Counts the `srun` calls of a batch script. Each step has its own ranks and attempts."""
+    """Its launch, which Slurm calls a step: it counts the `srun` calls of a batch script."""
     is_script: bool = False
     """It is a batch script. What its shell prints, which may be every rank's lines, is the launcher's output."""
 
 
-@dataclass(slots=True, kw_only=True)
+class Probed(ProcessEvent):
+    """These probes were installed in a Python process. Its forks have them too."""
+
+    probes: list[str]
+
+
 class Labelled(ProcessEvent):
     """From now on a worker runs this task or actor, such as "Ray task prepare"."""
 
     label: str
 
 
-@dataclass(slots=True, kw_only=True)
 class Raised(ProcessEvent):
     """An exception that reached the top of a process."""
 
     type: str
     message: str
-    stack: Stack = field(default_factory=list)
-    causes: list[str] = field(default_factory=list)
+    stack: Stack = []
+    causes: list[str] = []
     """The exceptions chained behind it, as "Type: message"."""
     filename: str | None = None
     fatal: bool = True
     """False if the process lives on, as after an exception in a thread or in a Ray task."""
 
 
-@dataclass(slots=True, kw_only=True)
 class Finishing(ProcessEvent):
     """A member of a process group has run its program to the end, and Python is shutting down."""
 
 
-@dataclass(slots=True, kw_only=True)
 class Exited(ProcessEvent):
     status: int | None
     """Negative for a signal, and None where the lab could not see it."""
     signalled_by: str | None = None
     """The process that sent it a terminating signal, or "lab"."""
-    last_output: list[str] = field(default_factory=list)
+    last_output: list[str] = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Snapshot(ProcessEvent):
     """Where a process was when its job stalled, timed out or was stopped."""
 
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
     call: str | None = None
     """The `torch.distributed` call in which it waited, if any."""
     handling: str | None = None
     """The exception that it was handling, as "Type: message"."""
-    handling_stack: Stack = field(default_factory=list)
+    handling_stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class GpuWanted(ProcessEvent):
     """A process asked for CUDA on a node that has no GPU, real or simulated."""
 
     call: str
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
+    stops: list[Stop] | None = None
+    """Where the job gives up if the answer is no. None if that is not known."""
 
 
-@dataclass(slots=True, kw_only=True)
 class NotSimulated(ProcessEvent):
     """A process used a CUDA feature that simulated GPUs do not imitate."""
 
     feature: str
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
+
+    @property
+    def refusal(self) -> str:
+        """The message of the exception that the job gets."""
+        return f"distlab's simulated GPUs do not imitate {self.feature}"
 
 
 # Process groups.
 
 
-@dataclass(slots=True, kw_only=True)
 class Rendezvous(ProcessEvent):
     """A process began to open a TCP store."""
 
     host: str
     port: int
     server: bool = False
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Joining(ProcessEvent):
     """A process began to join the default group."""
 
     rank: int
     world: int
     local_rank: int | None = None
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Joined(ProcessEvent):
     rank: int
     world: int
     backend: str = ""
 
 
-@dataclass(slots=True, kw_only=True)
 class Collective(ProcessEvent):
     group: str
     sequence: int
     operation: str
-    shapes: list[list[int]] = field(default_factory=list)
-    dtypes: list[str] = field(default_factory=list)
-    stack: Stack = field(default_factory=list)
-
-
-@dataclass(slots=True, kw_only=True)
-class ReplicaDigest(ProcessEvent):
-    """Digests of a DDP model's parameters after an optimizer step, packed as `probe/replicas.py` describes."""
-
-    model: int
-    step: int
-    digests: dict[str, str]
-    final: bool = False
-    stack: Stack = field(default_factory=list)
+    shapes: list[list[int]] = []
+    dtypes: list[str] = []
+    stack: Stack = []
 
 
 # Files.
 
 
-@dataclass(slots=True, kw_only=True)
 class FileChanged(ProcessEvent):
     path: str
-    how: str
-    """"overwrite" (a truncating open, or a link), "create" (exclusive), "append", "update" (in place),
-    "rename" (onto the path), "move" (away from it), "remove", "mkdir" or "rmdir"."""
+    how: Change
     existed: bool = False
     size: int = 0
     """The most that the file was seen to hold around this change."""
     failed: bool = False
     """For a removal: the file was gone already."""
-    ranges: list[list[int]] = field(default_factory=list)
+    ranges: list[list[int]] = []
     """For an update: the `[start, end)` bytes that were seen written."""
-    locks: list[str] = field(default_factory=list)
+    locks: list[str] = []
     """The files that the process held exclusive locks on."""
     origin: str | None = None
     """For a rename: where the file came from."""
-    stack: Stack = field(default_factory=list)
+    is_partly_seen: bool = False
+    """For an update: the file was still open when the agent stopped following it, so `ranges` may lack some."""
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class FileLocked(ProcessEvent):
     path: str
 
 
-@dataclass(slots=True, kw_only=True)
 class FileRead(ProcessEvent):
     """The last time that a process opened or listed a path which the run changed on some node."""
 
     path: str
     found: bool
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class FileKept(Event):
     """A file that the run wrote, as it was at the end."""
 
@@ -314,7 +336,6 @@ class FileKept(Event):
     """Its place in the run folder, or None if it is only listed."""
 
 
-@dataclass(slots=True, kw_only=True)
 class NotMounted(Event):
     """A failed process named a path that the caller has and the nodes were not given."""
 
@@ -326,7 +347,6 @@ class NotMounted(Event):
 # Ports and names.
 
 
-@dataclass(slots=True, kw_only=True)
 class Bound(ProcessEvent):
     address: str
     port: int
@@ -339,34 +359,33 @@ class Bound(ProcessEvent):
     """If the port was taken: a process, a condition's name, or "TIME_WAIT"."""
     probed_by: str | None = None
     """If the port was taken: a process that had found it free and let it go."""
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Listened(ProcessEvent):
     address: str
     port: int
     requested: int
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Dialled(ProcessEvent):
     """A TCP connection attempt. Repeats with one outcome are recorded at most once a second."""
 
     address: str
     port: int
-    outcome: str
-    """"connected", "refused", "no-answer" or "no-route"."""
-    stack: Stack = field(default_factory=list)
+    outcome: DialOutcome
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
+class ConnectionBroke(ProcessEvent):
+    """A write to a network socket failed with EPIPE. Writes to a broken pipe are not recorded."""
+
+
 class LookupFailed(ProcessEvent):
     name: str
 
 
-@dataclass(slots=True, kw_only=True)
 class Blocked(Event):
     """A condition or a fault dropped the first packet of a connection."""
 
@@ -376,7 +395,6 @@ class Blocked(Event):
     cause: str
 
 
-@dataclass(slots=True, kw_only=True)
 class StillListening(ProcessEvent):
     """A port that stayed open well after its job had ended by itself."""
 
@@ -387,7 +405,6 @@ class StillListening(ProcessEvent):
 # Metrics.
 
 
-@dataclass(slots=True, kw_only=True)
 class Recorded(ProcessEvent):
     """A call of `distlab.record`."""
 
@@ -395,10 +412,9 @@ class Recorded(ProcessEvent):
     value: float
     weight: float | None = None
     step: int | None = None
-    stack: Stack = field(default_factory=list)
+    stack: Stack = []
 
 
-@dataclass(slots=True, kw_only=True)
 class Reading(Event):
     """What one metric source held for one rank once the jobs had ended."""
 
@@ -406,31 +422,24 @@ class Reading(Event):
     job: str
     rank: int
     run: str = "main"
-    """"main", or the name of a single-process reference run."""
+    """Always "main" now. The first release also kept its single-process runs' readings here, under their names."""
     status: str = "ok"
     detail: str = ""
     node: str | None = None
     path: str | None = None
-    samples: list[dict[str, Any]] = field(default_factory=list)
+    samples: list[dict[str, Any]] = []
 
 
-def _name_of(kind: type[Event]) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "-", kind.__name__).lower()
+# Bulk data.
 
 
-_KINDS: dict[str, type[Event]] = {
-    _name_of(kind): kind for kind in list(globals().values()) if isinstance(kind, type) and issubclass(kind, Event)
+class DataStored(ProcessEvent):
+    """A process began to send bulk data under a name. The bytes are in a file of the run folder."""
+
+    name: str
+    file: str
+
+
+KINDS = {
+    tag: kind for tag, kind in kinds_in(list(globals().values()), Event).items() if kind not in (Event, ProcessEvent)
 }
-_NAMES = {kind: name for name, kind in _KINDS.items()}
-_FIELDS = {kind: tuple(each.name for each in dataclasses.fields(kind)) for kind in _KINDS.values()}
-
-
-def to_record(event: Event) -> dict[str, Any]:
-    kind = type(event)
-    return {"event": _NAMES[kind], **{name: getattr(event, name) for name in _FIELDS[kind]}}
-
-
-def from_record(record: dict[str, Any]) -> Event | None:
-    """The event that a stored line holds, or None for a kind that a later release added."""
-    kind = _KINDS.get(record["event"])
-    return None if kind is None else kind(**{name: record[name] for name in _FIELDS[kind] if name in record})

@@ -48,8 +48,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def _is_run_folder(folder: Path) -> bool:
     if not os.path.isfile(folder / "scenario.yaml"):
         return False
-    is_matrix = os.path.isdir(folder / "cells") and any(folder.glob("cells/*/history.jsonl"))
-    return is_matrix or os.path.isfile(folder / "history.jsonl")
+    from distlab.history.folder import RunFolder
+
+    return RunFolder(folder).exists
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:

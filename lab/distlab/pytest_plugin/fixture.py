@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from distlab.history.result import Result
-from distlab.lab.runner import RunOptions
+from distlab.lab.options import RunOptions
 from distlab.pytest_plugin import CURRENT_ITEM
 from distlab.pytest_plugin.runs import Runs
 from distlab.scenario.model.scenario import Scenario
@@ -37,7 +37,9 @@ class LabFixture:
         item = self._config.stash[CURRENT_ITEM]
         source = Path(scenario) if isinstance(scenario, os.PathLike) else scenario
         loaded = self._load(source, overrides, item.path.parent)
-        result = self._runs.run(loaded, RunOptions(runtime, seed, Path(out) if out else None), item.nodeid)
+        result = self._runs.run(
+            loaded, RunOptions(runtime=runtime, seed=seed, out=Path(out) if out else None), item.nodeid
+        )
         self._runs.record(item, loaded, result, "fixture")
         return result
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from distlab.history.folder import RunFolder
+
 
 def is_remote(config: pytest.Config) -> bool:
     return bool(getattr(config, "workerinput", {}).get("distlab_is_remote"))
@@ -39,7 +41,7 @@ def runs_folder(config: pytest.Config) -> Path | None:
     """The folder that holds nothing but runs, made if need be. `--distlab-out` may name one that holds more."""
     with contextlib.suppress(OSError):
         top = _make_top(config)
-        if not _chosen(config) or all((each / "history.jsonl").exists() for each in top.iterdir()):
+        if not _chosen(config) or all(RunFolder(each).exists for each in top.iterdir()):
             return top
     return None
 

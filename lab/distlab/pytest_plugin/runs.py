@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,8 @@ import pytest
 
 from distlab.history.result import Result
 from distlab.lab.admission import admit
-from distlab.lab.runner import Lab, RunOptions
+from distlab.lab.options import RunOptions
+from distlab.lab.runner import Runner
 from distlab.pytest_plugin import RECORDS, RUNS
 from distlab.pytest_plugin.folders import new_folder
 from distlab.report.text import printable
@@ -26,18 +26,10 @@ from distlab.scenario.model.scenario import Scenario
 Source = Literal["scenario", "fixture", "mark"]
 
 
-def _overrides(options: dict[str, Any]) -> Overrides:
-    """An error blames a keyword, as it was typed, and not the flag that it stands for."""
-    overrides = Overrides.from_options(**options)
-    for path, label in overrides.labels.items():
-        overrides.labels[path] = re.sub(r"^--([\w-]+)", lambda flag: flag[1].replace("-", "_"), label)
-    return overrides
-
-
 class Runs:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self._lab = Lab()
+        self._lab = Runner()
         self._lock = threading.Lock()
         config.add_cleanup(self._lab.close)
 
@@ -48,10 +40,10 @@ class Runs:
         return config.stash[RUNS]
 
     def load(self, source: Any, base: Path | None = None, **options: Any) -> Scenario:
-        scenario = load_scenario(source, _overrides(options), base=base)
+        scenario = load_scenario(source, Overrides.from_keywords(options), base=base)
         # A scenario that is warm already keeps its list of modules.
         if self.config.getoption("distlab_warm") and not scenario.warm and options.get("warm") is None:
-            return load_scenario(source, _overrides({**options, "warm": True}), base=base)
+            return load_scenario(source, Overrides.from_keywords({**options, "warm": True}), base=base)
         return scenario
 
     def run(self, scenario: Scenario, options: RunOptions, nodeid: str) -> Result:
@@ -63,7 +55,7 @@ class Runs:
 
             # Only now is the terminal free for a rank's `breakpoint()`.
             options = dataclasses.replace(options, attend=Sessions(options.progress).attend)
-        with admit(scenario, self._say, runtime):
+        with admit(scenario, options.caller, runtime, self._say):
             out = options.out or new_folder(self.config, nodeid)
             try:
                 return self._lab.run(scenario, dataclasses.replace(options, runtime=runtime, seed=seed, out=out))

@@ -12,7 +12,7 @@ import pytest
 
 from distlab.base.errors import LabError, ScenarioError
 from distlab.history.result import Result
-from distlab.lab.runner import RunOptions
+from distlab.lab.options import RunOptions
 from distlab.pytest_plugin.folders import as_typed
 from distlab.pytest_plugin.reports import plain_traceback
 from distlab.pytest_plugin.runs import Runs

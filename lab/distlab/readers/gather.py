@@ -8,15 +8,15 @@ from datetime import datetime
 from typing import Any
 
 from distlab.base.errors import LabError
-from distlab.checks.metrics.values import actors_of, job_of, ranks_to_read, recorded_by
 from distlab.history.history import History
+from distlab.history.observations import ReadValues
 from distlab.history.roster import Actor
 from distlab.protocol.events import Reading
 from distlab.readers.base import Unreadable
 from distlab.readers.output import read_output
 from distlab.readers.written import WrittenFiles
-from distlab.scenario.model.metrics import Source
 from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.model.sources import Source
 
 LogLines = Callable[[Actor], Iterable[str]]
 AskNode = Callable[[str, str, dict[str, Any]], dict[str, Any]]
@@ -24,22 +24,20 @@ _Wanted = tuple[Source, Reading]
 
 
 def gather_readings(
-    scenario: Scenario, history: History, log_lines: LogLines, ask_node: AskNode, run: str = "main"
+    scenario: Scenario, reads: list[ReadValues], history: History, log_lines: LogLines, ask_node: AskNode
 ) -> list[Reading]:
     """One Reading per source and rank. Each log is read once, and each node is asked at most once."""
     readings = []
     by_log: dict[Actor, list[_Wanted]] = defaultdict(list)
     by_node: dict[str, list[_Wanted]] = defaultdict(list)
-    for source, reading in _wanted(scenario, history, run):
+    for source, reading in _wanted(scenario, reads, history):
         readings.append(reading)
-        actor = actors_of(history, reading.job).get(reading.rank)
+        actor = history.rank_actors(reading.job).get(reading.rank)
         if actor is None:
             reading.status, reading.detail = "missing", f"rank {reading.rank} never ran"
             continue
         reading.node = actor.node
-        if source.kind == "recorded":
-            _copy_recorded(history, source, reading)
-        elif source.kind == "output":
+        if source.kind == "output":
             by_log[actor].append((source, reading))
         else:
             by_node[actor.node].append((source, reading))
@@ -52,25 +50,14 @@ def gather_readings(
     return readings
 
 
-def _wanted(scenario: Scenario, history: History, run: str) -> Iterator[_Wanted]:
-    now = max((event.time for event in history.events), default=0.0)
+def _wanted(scenario: Scenario, reads: list[ReadValues], history: History) -> Iterator[_Wanted]:
     seen = set()
-    for check in scenario.checks.metrics:
-        # The main run's recorded values are in its history already.
-        for source in (each for each in check.sources() if each.kind != "recorded" or run != "main"):
-            job = job_of(scenario, source)
-            for rank in ranks_to_read(history, check, source, job):
-                if (source.identity, job, rank) not in seen:
-                    seen.add((source.identity, job, rank))
-                    yield source, Reading(time=now, source=source.identity, job=job, rank=rank, run=run)
-
-
-def _copy_recorded(history: History, source: Source, reading: Reading) -> None:
-    for actor, event in recorded_by(history, source.target, reading.job):
-        if actor.rank == reading.rank:
-            reading.samples.append({"value": event.value, "step": event.step})
-    if not reading.samples:
-        reading.status, reading.detail = "missing", f"{source.target!r} was never recorded"
+    for read in reads:
+        source, job = read.source, read.source.job or scenario.main_job
+        for rank in (read.of_each_rank and sorted(history.rank_actors(job))) or [source.rank or 0]:
+            if (source.identity, job, rank) not in seen:
+                seen.add((source.identity, job, rank))
+                yield source, Reading(source=source.identity, job=job, rank=rank)
 
 
 def _read_log(lines: Iterable[str], wanted: list[_Wanted]) -> None:

@@ -63,7 +63,7 @@ def run_news(event: events.Event) -> News | None:
     if isinstance(event, events.JobReady):
         return News(f"job {event.job} is ready")
     if isinstance(event, events.JobEnded):
-        bad = event.how in ("failed", "stalled", "timeout")
+        bad = event.has_failed
         return News(f"job {event.job} {_ENDINGS.get(event.how, event.how)}", "bad" if bad else "good")
     if isinstance(event, events.FaultFired):
         return News(f"fault {event.kind} ({event.target}): {event.effect}", "fault")

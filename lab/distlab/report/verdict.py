@@ -189,6 +189,11 @@ def _checked(result: Result) -> Iterator[_Line]:
 
 
 def _notes(result: Result) -> Iterator[_Line]:
+    idle = (
+        f"{each.name} was not checked: {each.reason}" for run in (result, *result.cells) for each in run.not_checked
+    )
+    for text in dict.fromkeys(idle):
+        yield from _labelled("skipped", [text], "yellow", limit=4)
     notes = list(dict.fromkeys(note.message for run in (result, *result.cells) for note in run.notes))
     for note in notes[:_NOTES]:
         yield from _labelled("note", [note], "yellow", limit=4)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.runtimes.nvidia import Gpu, local_gpus
 from distlab.runtimes.scratch import Scratch
@@ -115,6 +116,10 @@ class Runtime(ABC):
     """Whether warm clusters cost so much to make that a lab keeps them for its next run."""
 
     @abstractmethod
+    def __init__(self, caller: Caller) -> None:
+        """Raises LabError if the runtime is not there for this caller."""
+
+    @abstractmethod
     def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
         """Raises LabError, with the cause and the cure, and then leaves nothing behind."""
 
@@ -122,9 +127,9 @@ class Runtime(ABC):
         """What the nodes see of an image. `tell` hears of it if that must be pulled or built first."""
         raise LabError("an image needs the docker runtime")
 
-    def gpus(self, system: System, is_required: bool = False) -> list[Gpu]:
+    def gpus(self, system: System, caller: Caller, is_required: bool = False) -> list[Gpu]:
         """The GPUs that nodes can get. Raises LabError if there is a sign of some, but none can be used."""
-        return local_gpus()
+        return local_gpus(caller)
 
     def remove_leftovers(self) -> list[str]:
         """Removes what this user's dead runs left in the runtime, and names it."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 
 DEVICE_FOLDER = Path("/dev")
@@ -43,8 +43,8 @@ def parse_report(report: str) -> list[tuple[Gpu, str]]:
     ]
 
 
-def has_driver() -> bool:
-    return shutil.which(QUERY[0]) is not None
+def has_driver(caller: Caller) -> bool:
+    return caller.which(QUERY[0]) is not None
 
 
 @cache
@@ -56,9 +56,9 @@ def _ask(program: str) -> str:
     return (done.stdout or done.stderr).decode(errors="replace")
 
 
-def local_gpus() -> list[Gpu]:
+def local_gpus(caller: Caller) -> list[Gpu]:
     """This machine's GPUs, with their device files. Raises LabError if it has a driver that cannot be used."""
-    if (program := shutil.which(QUERY[0])) is None:
+    if (program := caller.which(QUERY[0])) is None:
         return []
     found = parse_report(_ask(program))
     control = [str(DEVICE_FOLDER / name) for name in _CONTROL_FILES if (DEVICE_FOLDER / name).exists()]

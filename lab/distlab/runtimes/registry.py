@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import os
 
+from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
 from distlab.runtimes.base import Runtime
 
@@ -14,15 +14,15 @@ RUNTIMES = {
 }
 
 
-def make_runtime(name: str) -> Runtime:
+def make_runtime(name: str, caller: Caller) -> Runtime:
     module, _, kind = RUNTIMES[name].partition(":")
-    runtime: Runtime = getattr(importlib.import_module(module), kind)()
+    runtime: Runtime = getattr(importlib.import_module(module), kind)(caller)
     return runtime
 
 
-def candidates(choice: str | None, is_warm: bool = False, has_image: bool = False) -> list[str]:
+def candidates(choice: str | None, caller: Caller, is_warm: bool = False, has_image: bool = False) -> list[str]:
     """The runtimes to try, in order."""
-    name = choice or os.environ.get("DISTLAB_RUNTIME") or "auto"
+    name = choice or caller.variables.get("DISTLAB_RUNTIME") or "auto"
     if name == "auto":
         return ["docker"] if has_image else list(reversed(RUNTIMES) if is_warm else RUNTIMES)
     if name not in RUNTIMES:

@@ -9,18 +9,18 @@ import re
 import secrets
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 
 
-def _roots() -> Iterator[Path]:
+def _roots(caller: Caller) -> Iterator[Path]:
     """/var/tmp comes first because /tmp is often memory, and these folders hold what the nodes write."""
-    chosen = os.environ.get("DISTLAB_STATE_DIR")
-    for parent in [chosen] if chosen else ["/var/tmp", tempfile.gettempdir(), os.path.expanduser("~/.cache")]:
-        yield Path(parent).resolve() / f"distlab-{os.getuid()}"
+    chosen = caller.variables.get("DISTLAB_STATE_DIR")
+    for parent in [chosen] if chosen else ["/var/tmp", caller.variables.get("TMPDIR") or "/tmp", "~/.cache"]:
+        yield caller.path(parent).resolve() / f"distlab-{os.getuid()}"
 
 
 def _is_ours(root: Path) -> bool:
@@ -29,11 +29,11 @@ def _is_ours(root: Path) -> bool:
 
 
 class Scratch:
-    def __init__(self, outside_of: Iterable[str] = ()) -> None:
+    def __init__(self, caller: Caller, outside_of: Iterable[str] = ()) -> None:
         """Overlay layers must lie outside what they cover, and mount options cannot hold commas or colons."""
         self.id = secrets.token_hex(6)
         covered = list(outside_of)
-        for root in _roots():
+        for root in _roots(caller):
             if re.search(r"[,:\\]", str(root)) or any(root.is_relative_to(folder) for folder in covered):
                 continue
             with contextlib.suppress(OSError):
@@ -99,18 +99,18 @@ def is_alive(path: Path) -> bool:
     return False
 
 
-def dead_folders() -> list[Path]:
+def dead_folders(caller: Caller) -> list[Path]:
     """The scratch folders of this user's runs that are no longer alive."""
-    return _folders(alive=False)
+    return _folders(caller, alive=False)
 
 
-def live_folders() -> list[Path]:
-    return _folders(alive=True)
+def live_folders(caller: Caller) -> list[Path]:
+    return _folders(caller, alive=True)
 
 
-def _folders(alive: bool) -> list[Path]:
+def _folders(caller: Caller, alive: bool) -> list[Path]:
     found: list[Path] = []
-    for root in dict.fromkeys(_roots()):
+    for root in dict.fromkeys(_roots(caller)):
         with contextlib.suppress(OSError):
             if not _is_ours(root):
                 continue

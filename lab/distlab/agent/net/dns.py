@@ -7,6 +7,7 @@ import time
 
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
+from distlab.protocol.events import LookupFailed
 
 ADDRESS = "127.0.0.53"
 _NO_SUCH_NAME = b"\x81\x83\x00\x01\x00\x00\x00\x00\x00\x00"
@@ -37,4 +38,4 @@ class NameServer:
         name, asker = ".".join(labels), self._askers.get(sender[1])
         if asker and not name.endswith(".arpa") and time.monotonic() - self._reported.get((asker.id, name), 0) >= 1:
             self._reported[asker.id, name] = time.monotonic()
-            self._loop.emit("lookup-failed", process=asker.id, name=name)
+            self._loop.emit(LookupFailed(process=asker.id, name=name))

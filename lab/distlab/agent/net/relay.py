@@ -15,10 +15,12 @@ import socket
 import struct
 import time
 from collections import deque
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
+from distlab.protocol.events import Blocked, LabTrouble
+from distlab.protocol.requests import LinkRules
 
 _ALL_PROTOCOLS, _SOL_PACKET, _VNET_HEADER, _IGNORE_OUTGOING = 3, 263, 15, 23
 # With the 10-byte virtio header, frames keep their offloaded checksums and sizes of up to 64 KB.
@@ -29,31 +31,31 @@ _QUEUE_S = 0.25
 
 
 class Relay:
-    """The agent's handle. Rules are `open_ports`, `nat`, `cut`, `loss`, `delay_ms` and `mbit`."""
+    """The agent's handle."""
 
-    def __init__(self, loop: Loop, inner: str, outer: str, rules: dict[str, Any], seed: int) -> None:
+    def __init__(self, loop: Loop, inner: str, outer: str) -> None:
         self._loop = loop
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         ends = _open_link(inner), _open_link(outer)
         if os.fork() == 0:
             try:
                 kernel.close_all_but({theirs.fileno(), *(end.fileno() for end in ends)})
-                _Forwarder(theirs, *ends, rules, seed).run()
+                _Forwarder(theirs, *ends).run()
             finally:
                 os._exit(1)
         for each in (theirs, *ends):
             each.close()
         loop.watch(self._control.fileno(), self._on_report)
 
-    def set_rules(self, rules: dict[str, Any]) -> None:
+    def set_rules(self, rules: LinkRules) -> None:
         self._control.send(json.dumps(rules).encode())
 
     def _on_report(self) -> None:
         if report := self._control.recv(4096):
-            self._loop.emit("blocked", **json.loads(report))
+            self._loop.emit(Blocked(**json.loads(report)))
         else:
             self._loop.forget(self._control.fileno())
-            self._loop.emit("lab-trouble", reason="a node's network relay died, which cut that node off")
+            self._loop.emit(LabTrouble(reason="a node's network relay died, which cut that node off"))
 
 
 def _open_link(name: str) -> socket.socket:
@@ -74,21 +76,14 @@ class _Direction:
         self.queue: deque[tuple[float, bytes]] = deque()
         self.queued_bytes = 0
         self.busy_until = 0.0
+        self.random = random.Random()
 
 
 class _Forwarder:
-    def __init__(
-        self,
-        control: socket.socket,
-        inner: socket.socket,
-        outer: socket.socket,
-        rules: dict[str, Any],
-        seed: int,
-    ) -> None:
+    def __init__(self, control: socket.socket, inner: socket.socket, outer: socket.socket) -> None:
         self._control = control
         self._directions = (_Direction(outer, inner, True), _Direction(inner, outer, False))
-        self._rules = rules
-        self._random = random.Random(seed)
+        self._rules: LinkRules = {}
         self._udp_flows: set[tuple[str, int, int]] = set()
         self._reported: dict[tuple[str, str, int], float] = {}
 
@@ -98,7 +93,7 @@ class _Forwarder:
             due = [direction.queue[0][0] for direction in self._directions if direction.queue]
             readable = select.select(sources, [], [], max(0, min(due) - time.monotonic()) if due else None)[0]
             if self._control in readable:
-                self._rules = json.loads(self._control.recv(1 << 16))
+                self._set_rules(json.loads(self._control.recv(1 << 16)))
             for direction in self._directions:
                 with contextlib.suppress(BlockingIOError):
                     for _ in range(64 if direction.source in readable else 0):
@@ -109,11 +104,18 @@ class _Forwarder:
                     with contextlib.suppress(OSError):
                         direction.sink.send(frame)
 
+    def _set_rules(self, rules: LinkRules) -> None:
+        # Counted from the moment at which loss begins, the same packets are lost under the same seed.
+        if rules.get("loss") != self._rules.get("loss"):
+            for direction in self._directions:
+                direction.random.seed(f"{rules.get('seed')} {direction.is_inbound}")
+        self._rules = rules
+
     def _accept(self, direction: _Direction, frame: bytes) -> None:
         now, rules = time.monotonic(), self._rules
         leaves_at = now
         if frame[_ETHER_TYPE:_IP] == b"\x08\x00":
-            if self._is_blocked(frame, direction.is_inbound) or self._random.random() * 100 < rules.get("loss", 0):
+            if self._is_blocked(frame, direction.is_inbound) or direction.random.random() * 100 < rules.get("loss", 0):
                 return
             if direction.queued_bytes > _QUEUE_BYTES or direction.busy_until > now + _QUEUE_S:
                 return
@@ -145,6 +147,6 @@ class _Forwarder:
             cause = "nat" if rules.get("nat") else None if is_open else "firewall"
         if cause and is_opening and time.monotonic() - self._reported.get((source, destination, port), 0) > 1:
             self._reported[source, destination, port] = time.monotonic()
-            report = {"source": source, "destination": destination, "port": port, "cause": cause}
-            self._control.send(json.dumps(report).encode())
+            blocked = Blocked(source=source, destination=destination, port=port, cause=cause)
+            self._control.send(json.dumps(blocked.fields()).encode())
         return cause is not None

@@ -6,7 +6,8 @@ import os
 
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
-from distlab.probe.channel import ERROR_PIPE_MODE, pipe_mode
+from distlab.protocol.pipes import ERROR_PIPE_MODE, pipe_mode
+from distlab.protocol.reports import Output
 
 _LONGEST_LINE = 1 << 16
 _PARTIAL_LINE_WAIT_S = 0.5
@@ -23,7 +24,7 @@ class _Pipe:
         self.reads = 0
 
 
-class Output:
+class OutputPipes:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._pipes: dict[NodeProcess, list[_Pipe]] = {}
@@ -77,9 +78,9 @@ class Output:
 
     def _show_partial(self, pipe: _Pipe, reads: int) -> None:
         if pipe.reads == reads and pipe.partial:
-            self._loop.send({"output": pipe.process.id, "partial": True}, pipe.partial)
+            self._loop.send(Output(process=pipe.process.id, payload=pipe.partial, is_partial=True))
 
     def _send(self, pipe: _Pipe, size: int) -> None:
         if size:
-            self._loop.send({"output": pipe.process.id, "is_error": pipe.is_error}, pipe.partial[:size])
+            self._loop.send(Output(process=pipe.process.id, payload=pipe.partial[:size], is_error=pipe.is_error))
             pipe.partial = pipe.partial[size:]

@@ -8,35 +8,56 @@ import signal
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any
 
 from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
-from distlab.agent.process.output import Output
+from distlab.agent.process.output import OutputPipes
 from distlab.agent.process.table import NodeProcess, ProcessTable, read_argv
-from distlab.probe.channel import AGENT_SOCKET
+from distlab.agent.process.tunnels import Tunnels
+from distlab.protocol import reports, wire
+from distlab.protocol.events import EvidenceLost, FileRead, Identified, Joining, Probed, ProcessEvent
+from distlab.protocol.message import Message, build, kinds_in
+from distlab.protocol.probe_channel import (
+    AGENT_SOCKET,
+    LAST_WORDS,
+    POLL,
+    SNAPSHOT,
+    Fragment,
+    Hello,
+    ObserverStarted,
+    SnapshotDone,
+    StartRank,
+)
+from distlab.protocol.reports import TunnelOpened
 
-Handler = Callable[[NodeProcess, dict[str, Any], list[int]], None]
 _LARGEST_MESSAGE = 1 << 18
 _LAST_WORDS_S = 0.5
-_MAX_READS_KEPT = 20_000
+# All else goes to the lab unread, since the agent does not know the events of other packages' checks.
+_OWN_KINDS = kinds_in(
+    [Fragment, Hello, ObserverStarted, SnapshotDone, StartRank, FileRead, Identified, Joining], Message
+)
+_OWN_KINDS |= kinds_in(reports.KINDS.values(), TunnelOpened)
 
 
 class ProbeLink:
-    def __init__(self, loop: Loop, processes: ProcessTable, output: Output) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        processes: ProcessTable,
+        output: OutputPipes,
+        tunnels: Tunnels,
+        hold_read: Callable[[FileRead], None],
+        start_rank: Callable[[NodeProcess, StartRank, int], None],
+    ) -> None:
         self._loop = loop
         self._processes = processes
         self._output = output
         self._observers: dict[NodeProcess, socket.socket] = {}
         self._awaiting_snapshot: dict[NodeProcess, list[Callable[[], None]]] = {}
-        self.reads: dict[tuple[str, str], dict[str, Any]] = {}
-        self.handlers: dict[str, Handler] = {
-            "hello": self._on_hello,
-            "identified": lambda process, message, _: processes.identify(process, message),
-            "observer": self._on_observer,
-            "snapshot-done": lambda process, *_: self._release(process),
-            "file-read": self._on_read,
-        }
+        self._tunnels = tunnels
+        self._hold_read = hold_read
+        self._start_rank = start_rank
+        self._unfinished: dict[NodeProcess, dict[int, list[Fragment]]] = {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
         self._socket.bind(AGENT_SOCKET)
@@ -52,19 +73,73 @@ class ProbeLink:
             extras = {kind: value for _, kind, value in ancillary}
             fds = [fd for (fd,) in struct.iter_unpack("i", extras.get(socket.SCM_RIGHTS, b""))]
             pid = struct.unpack_from("i", extras[socket.SCM_CREDENTIALS])[0]
-            self._dispatch(pid, marshal.loads(data), fds)
+            self._receive(pid, data, fds)
 
-    def _dispatch(self, pid: int, message: dict[str, Any], fds: list[int]) -> None:
-        process = self._processes.by_pid.get(pid) or self._adopt(pid)
-        if process is None:
-            for fd in fds:
-                os.close(fd)
-        elif handler := self.handlers.get(kind := message.pop("event")):
-            handler(process, message, fds)
-        else:
-            if kind == "joining" and process.role != "rank":
-                process.rank = message["rank"]
-            self._loop.emit(kind, **{**message, "process": process.id})
+    def finish(self, process: NodeProcess) -> None:
+        """Takes in the last messages of a process that has ended."""
+        self.drain()
+        for first, *_ in self._unfinished.pop(process, {}).values():
+            self._lose(first.tags, "a process ended in the middle of sending its", process)
+
+    def _receive(self, pid: int, data: bytes, fds: list[int]) -> None:
+        if process := self._processes.by_pid.get(pid) or self._adopt(pid):
+            self._unpack(process, data, fds)
+            return
+        for fd in fds:
+            os.close(fd)
+        # Without the watcher, a process that is gone before it is heard belongs to no rank.
+        if tags := [tag for tag, _ in marshal.loads(data) if tag not in _OWN_KINDS and tag != Probed.TAG]:
+            self._lose(tags, "the lab could not tell which process sent a")
+
+    def _unpack(self, process: NodeProcess, data: bytes, fds: list[int]) -> None:
+        for tag, fields in marshal.loads(data):
+            if tag in _OWN_KINDS:
+                self._handle(process, build(_OWN_KINDS, tag, fields), fds)
+                continue
+            try:
+                self._loop.send_encoded(
+                    wire.encode_fields(tag, fields | {"process": process.id} if "process" in fields else fields)
+                )
+            except (TypeError, ValueError):
+                self._lose([tag], "a value that is not a plain number, text, list or dict was in a", process)
+
+    def _handle(self, process: NodeProcess, message: Message, fds: list[int]) -> None:
+        if isinstance(message, ProcessEvent):
+            message.process = process.id
+        match message:
+            case FileRead():
+                self._hold_read(message)
+            case Fragment():
+                self._on_fragment(process, message, fds)
+            case Hello():
+                process.is_probed = message.is_probed
+                for fd in fds:
+                    self._output.adopt(fd, process)
+            case Identified():
+                self._processes.identify(process, message)
+            case Joining():
+                process.rank = process.rank if process.role == "rank" else message.rank
+                self._loop.emit(message)
+            case ObserverStarted():
+                self._observers[process] = socket.socket(fileno=fds[0])
+                process.on_exit.append(lambda _: self._forget(process))
+            case SnapshotDone():
+                self._release(process)
+            case StartRank():
+                self._start_rank(process, message, fds[0])
+            case TunnelOpened():
+                self._tunnels.open(process, message, fds[0])
+
+    def _on_fragment(self, process: NodeProcess, fragment: Fragment, fds: list[int]) -> None:
+        series = self._unfinished.setdefault(process, {})
+        series.setdefault(fragment.series, []).append(fragment)
+        if fragment.is_last:
+            self._unpack(process, b"".join(each.payload for each in series.pop(fragment.series)), fds)
+
+    def _lose(self, tags: list[str], why: str, process: NodeProcess | None = None) -> None:
+        for tag in dict.fromkeys(tags):
+            sender = process.id if process else None
+            self._loop.emit(EvidenceLost(evidence=[tag], cause="unsendable", detail=f"{why} {tag}", process=sender))
 
     def _adopt(self, pid: int) -> NodeProcess | None:
         """With no tracer to report forks, a descendant is first heard of when it speaks."""
@@ -89,23 +164,6 @@ class ProbeLink:
         self._loop.watch(pidfd, on_exit)
         return process
 
-    def _on_hello(self, process: NodeProcess, message: dict[str, Any], fds: list[int]) -> None:
-        process.is_probed = message.get("is_probed", True)
-        for fd in fds:
-            self._output.adopt(fd, process)
-
-    def _on_read(self, process: NodeProcess, message: dict[str, Any], _: list[int]) -> None:
-        """Only reads of what some node wrote matter, and that is not known until the end."""
-        key = (process.id, message["path"])
-        self.reads.pop(key, None)
-        self.reads[key] = {**message, "process": process.id}
-        if len(self.reads) > _MAX_READS_KEPT:
-            del self.reads[next(iter(self.reads))]
-
-    def _on_observer(self, process: NodeProcess, _: dict[str, Any], fds: list[int]) -> None:
-        self._observers[process] = socket.socket(fileno=fds[0])
-        process.on_exit.append(lambda _: self._forget(process))
-
     def _forget(self, process: NodeProcess) -> None:
         if observer := self._observers.pop(process, None):
             observer.close()
@@ -121,12 +179,12 @@ class ProbeLink:
         """Has each member of a process group say whether it waits."""
         for process in self._observers:
             if process.job == job:
-                self._tell(process, b"p")
+                self._tell(process, POLL)
 
     def snapshot(
-        self, process: NodeProcess, then: Callable[[], None], patience_s: float, request: bytes = b"s"
+        self, process: NodeProcess, then: Callable[[], None], patience_s: float, request: bytes = SNAPSHOT
     ) -> bool:
-        """Has a process report its collectives, and with "s" its stack. False if it cannot be asked."""
+        """Has a process report its collectives, and with SNAPSHOT its stack. False if it cannot be asked."""
         if not self._tell(process, request):
             return False
         self._awaiting_snapshot.setdefault(process, []).append(then)
@@ -142,4 +200,4 @@ class ProbeLink:
         if number not in (signal.SIGABRT, signal.SIGTERM) or process not in self._observers:
             return False
         is_deadly = not kernel.has_signal(kernel.read_status(process.pid), "SigCgt", number)
-        return is_deadly and self.snapshot(process, deliver, _LAST_WORDS_S, b"c")
+        return is_deadly and self.snapshot(process, deliver, _LAST_WORDS_S, LAST_WORDS)

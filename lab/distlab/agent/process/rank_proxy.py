@@ -11,7 +11,7 @@ from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess, ProcessTable
 
 
-def connect(loop: Loop, processes: ProcessTable, stand_in: NodeProcess, fd: int, real: NodeProcess) -> None:
+def connect(loop: Loop, processes: ProcessTable, proxy: NodeProcess, fd: int, real: NodeProcess) -> None:
     """The stand-in's signals go to the real process, and that one's exit status comes back."""
 
     def on_signals() -> None:
@@ -24,7 +24,7 @@ def connect(loop: Loop, processes: ProcessTable, stand_in: NodeProcess, fd: int,
         if not numbers:
             loop.forget(fd)
         for number in numbers or [signal.SIGKILL]:
-            processes.signal(processes.select(roots=[real.id]), number, stand_in.signalled_by or stand_in.id)
+            processes.signal(processes.select(roots=[real.id]), number, proxy.signalled_by or proxy.id)
 
     def on_exit(status: int | None) -> None:
         loop.forget(fd)

@@ -10,16 +10,17 @@ import termios
 from typing import Any, NoReturn
 
 from distlab.agent.linux import kernel, syscalls
-from distlab.agent.process.output import Output
+from distlab.agent.process.output import OutputPipes
 from distlab.agent.process.table import NodeProcess, ProcessTable
 from distlab.agent.process.tracer import Tracer
-from distlab.probe.channel import expand_variables, output_pipe
-
-User = tuple[int, int, list[int]]
+from distlab.protocol.events import Identified
+from distlab.protocol.pipes import output_pipe
+from distlab.protocol.requests import Command, Spawn, User
+from distlab.protocol.variables import expand_variables
 
 
 class Spawner:
-    def __init__(self, processes: ProcessTable, tracer: Tracer, output: Output, user: User) -> None:
+    def __init__(self, processes: ProcessTable, tracer: Tracer, output: OutputPipes, user: User) -> None:
         self._processes = processes
         self._tracer = tracer
         self._output = output
@@ -27,9 +28,7 @@ class Spawner:
         self.filter: bytes | None = None
         """The seccomp program, or None in a run that is not watched."""
 
-    def spawn(
-        self, request: dict[str, Any], parent: NodeProcess | None = None, terminal: int | None = None
-    ) -> NodeProcess:
+    def spawn(self, request: Spawn, parent: NodeProcess | None = None, terminal: int | None = None) -> NodeProcess:
         """Starts `argv` with `env` in `cwd`. On a terminal it is the user's own shell, and is not watched."""
         argv = command_of(request)
         read_end, write_end = output_pipe() if terminal is None else (-1, terminal)
@@ -47,12 +46,10 @@ class Spawner:
         finally:
             os.close(opener)
 
-    def register(
-        self, pid: int, request: dict[str, Any], parent: NodeProcess | None, output: int, trace: bool
-    ) -> NodeProcess:
-        process = self._processes.add(pid, request["job"], parent, command_of(request))
-        if request.get("identity"):
-            self._processes.identify(process, request["identity"])
+    def register(self, pid: int, request: Spawn, parent: NodeProcess | None, output: int, trace: bool) -> NodeProcess:
+        process = self._processes.add(pid, request.job, parent, command_of(request))
+        if request.identity:
+            self._processes.identify(process, Identified(**request.identity))
         if output >= 0:
             self._output.adopt(output, process)
         if trace:
@@ -62,7 +59,7 @@ class Spawner:
     def become(
         self,
         argv: list[str],
-        request: dict[str, Any],
+        request: Command[Any],
         streams: tuple[int, int, int],
         gate: int | None = None,
         seccomp: bytes | None = None,
@@ -78,7 +75,7 @@ class Spawner:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
             kernel.become_user(*self.user)
-            os.chdir(request["cwd"])
+            os.chdir(request.cwd)
             kernel.close_all_but({gate or 0})
             if gate is not None:
                 os.read(gate, 1)
@@ -86,7 +83,7 @@ class Spawner:
                 syscalls.install_filter(seccomp)
             else:
                 kernel.allow_debuggers()
-            os.execvpe(argv[0], argv, request["env"])
+            os.execvpe(argv[0], argv, request.env)
         except BaseException as error:
             reason = re.sub(r"^\[Errno \d+\] ", "", str(error))
             reason = "command not found" if isinstance(error, FileNotFoundError) else reason
@@ -95,6 +92,6 @@ class Spawner:
             os._exit(127)
 
 
-def command_of(request: dict[str, Any]) -> list[str]:
-    argv: list[str] = request["argv"]
-    return [expand_variables(word, request["env"]) for word in argv] if request.get("expand") else argv
+def command_of(request: Spawn) -> list[str]:
+    argv = request.argv
+    return [expand_variables(word, request.env) for word in argv] if request.expands_variables else argv

@@ -13,7 +13,7 @@ from typing import Any
 
 from distlab.agent.linux import kernel, syscalls
 from distlab.agent.process.table import NodeProcess
-from distlab.probe.channel import STACK_FD, STACK_FILE, STACK_SIGNAL, trim_stack
+from distlab.protocol.stacks import STACK_FD, STACK_FILE, STACK_SIGNAL, trim_stack
 
 _FRAME = re.compile(rb'File "(.*)", line (\d+) in (.*)')
 

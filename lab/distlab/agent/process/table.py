@@ -7,9 +7,9 @@ import itertools
 import os
 import signal
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from distlab.agent.loop import Loop
+from distlab.protocol.events import Exited, Identified, Spawned
 
 
 class NodeProcess:
@@ -93,12 +93,12 @@ class ProcessTable:
     def add(self, pid: int, job: str, parent: NodeProcess | None, argv: list[str] | None = None) -> NodeProcess:
         process = self.by_pid[pid] = NodeProcess(f"{self._node}:{next(self._serials)}", pid, job, parent)
         parent_id = parent.id if parent else None
-        self._loop.emit("spawned", process=process.id, job=job, parent=parent_id, pid=pid, argv=argv or [])
+        self._loop.emit(Spawned(process=process.id, job=job, parent=parent_id, pid=pid, argv=argv or []))
         return process
 
-    def identify(self, process: NodeProcess, identity: dict[str, Any]) -> None:
-        process.role, process.rank = identity["role"], identity.get("rank")
-        self._loop.emit("identified", process=process.id, **identity)
+    def identify(self, process: NodeProcess, identity: Identified) -> None:
+        process.role, process.rank, identity.process = identity.role, identity.rank, process.id
+        self._loop.emit(identity)
 
     def exited(self, process: NodeProcess, status: int | None) -> None:
         for hook in self.before_exit:
@@ -107,11 +107,12 @@ class ProcessTable:
         process.forget_memory()
         del self.by_pid[process.pid]
         self._loop.emit(
-            "exited",
-            process=process.id,
-            status=status,
-            signalled_by=process.signalled_by,
-            last_output=process.last_output if status != 0 or process.role else [],
+            Exited(
+                process=process.id,
+                status=status,
+                signalled_by=process.signalled_by,
+                last_output=process.last_output if status != 0 or process.role else [],
+            )
         )
         for callback in process.on_exit:
             callback(status)

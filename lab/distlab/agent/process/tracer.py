@@ -17,7 +17,8 @@ from distlab.agent.linux import kernel, ptrace, syscalls
 from distlab.agent.loop import Loop
 from distlab.agent.process.stacks import StackFile
 from distlab.agent.process.table import NodeProcess, ProcessTable, read_argv
-from distlab.probe.channel import STACK_SIGNAL
+from distlab.protocol.events import Executed
+from distlab.protocol.stacks import STACK_SIGNAL
 
 RESULT, STACK = "result", "stack"
 Routine = Generator[Any, Any, None]
@@ -69,6 +70,8 @@ class Tracer:
         self._stack_queue: deque[Thread] = deque()
         self.watchers: dict[str, Callable[[Syscall], Routine | None]] = {}
         self.hold_signal: Callable[[NodeProcess, int, Callable[[], None]], bool] = lambda *_: False
+        self.on_broken_pipe: Callable[[NodeProcess, int | None], None] = lambda *_: None
+        """Gets the descriptor whose write raised SIGPIPE, where the kernel still shows it."""
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self._child_signals = kernel.signal_fd(signal.SIGCHLD)
         loop.watch(self._child_signals, self._on_child_signal)
@@ -249,7 +252,7 @@ class Tracer:
         self._threads[process.pid] = Thread(process.pid, process)
         process.is_probed = False
         process.forget_memory()
-        self._loop.emit("executed", process=process.id, argv=read_argv(process.pid))
+        self._loop.emit(Executed(process=process.id, argv=read_argv(process.pid)))
         ptrace.resume(process.pid)
 
     def _on_signal(self, thread: Thread, number: int) -> None:
@@ -262,10 +265,22 @@ class Tracer:
                 is_wanted = is_awaited and self._stacks.is_safe(thread.process, thread.tid)
                 self._resume(thread, number if is_wanted else 0)
             return
+        if number == signal.SIGPIPE:
+            self.on_broken_pipe(thread.process, _first_argument(thread.tid))
         if number in _IGNORED_BY_DEFAULT or number == signal.SIGPIPE:
             ptrace.undo_interruption(thread.tid)
         if not self.hold_signal(thread.process, number, lambda: self._resume(thread, number)):
             self._resume(thread, number)
+
+
+def _first_argument(tid: int) -> int | None:
+    """Of the call from which a stopped thread is returning. arm64 forgets the call before it delivers a signal."""
+    try:
+        with open(f"/proc/{tid}/syscall") as file:
+            words = file.read().split()
+    except OSError:
+        return None
+    return int(words[1], 16) & 0x7FFFFFFF if len(words) > 3 else None
 
 
 def require_tracing() -> None:

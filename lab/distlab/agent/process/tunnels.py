@@ -10,10 +10,11 @@ import signal
 import socket
 import struct
 import termios
-from typing import Any
 
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
+from distlab.protocol.reports import TunnelClosed, TunnelData, TunnelOpened
+from distlab.protocol.requests import ToTunnel
 
 
 def open_terminal(size: list[int] | None, uid: int) -> tuple[int, int]:
@@ -42,11 +43,12 @@ class Tunnels:
         self._closing: set[int] = set()
         self._ending_input: set[int] = set()
 
-    def open(self, process: NodeProcess, message: dict[str, Any], fds: list[int]) -> None:
-        serial, fd = next(self._serials), fds[0]
+    def open(self, process: NodeProcess, opening: TunnelOpened, fd: int) -> None:
+        serial = opening.tunnel = next(self._serials)
+        opening.process = process.id
         self._fds[serial], self._openers[serial] = fd, process
         os.set_blocking(fd, False)
-        self._loop.send({"tunnel": serial, "opened": {**message, "process": process.id}})
+        self._loop.send(opening)
         self._loop.watch(fd, lambda: self._read(serial))
 
     def _read(self, serial: int) -> None:
@@ -59,25 +61,25 @@ class Tunnels:
         except OSError:
             data = b""
         if data:
-            self._loop.send({"tunnel": serial}, data)
+            self._loop.send(TunnelData(tunnel=serial, payload=data))
         else:
             self._close(serial)
 
-    def write(self, request: dict[str, Any], data: bytes) -> None:
-        serial = request["tunnel"]
+    def write(self, request: ToTunnel) -> None:
+        serial = request.tunnel
         if serial not in self._fds:
             return
-        if "size" in request:
-            _resize(self._fds[serial], request["size"])
-        if request.get("signal") and self._openers[serial].alive:
+        if request.size:
+            _resize(self._fds[serial], request.size)
+        if request.signal and self._openers[serial].alive:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._openers[serial].pid, getattr(signal, request["signal"]))
-        if request.get("end_input"):
+                os.kill(self._openers[serial].pid, getattr(signal, request.signal))
+        if request.ends_input:
             self._ending_input.add(serial)
-        if request.get("close"):
+        if request.closes:
             self._closing.add(serial)
         is_idle = serial not in self._unsent
-        self._unsent.setdefault(serial, bytearray()).extend(data)
+        self._unsent.setdefault(serial, bytearray()).extend(request.payload)
         if is_idle:
             self._flush(serial)
 
@@ -111,4 +113,4 @@ class Tunnels:
         self._ending_input.discard(serial)
         self._loop.forget(fd)
         os.close(fd)
-        self._loop.send({"tunnel": serial, "closed": True})
+        self._loop.send(TunnelClosed(tunnel=serial))

@@ -6,7 +6,6 @@ import errno
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from distlab.agent.loop import Loop
 from distlab.agent.net.dns import NameServer
@@ -14,9 +13,11 @@ from distlab.agent.process.table import NodeProcess
 from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
 from distlab.agent.watch import sockets
 from distlab.agent.watch.ports import PortWatch
+from distlab.protocol.codes import DialOutcome
+from distlab.protocol.events import ConnectionBroke, Dialled, Stack
 
 _PATIENCE_S = 1.0
-_OUTCOMES = {
+_OUTCOMES: dict[int, DialOutcome] = {
     0: "connected",
     errno.ECONNREFUSED: "refused",
     errno.ECONNRESET: "connected",
@@ -39,9 +40,10 @@ class DialWatch:
         self._loop = loop
         self._ports = ports
         self._names = names
+        self._cut_off: set[str] = set()
         self._pending: dict[tuple[int, int], Dial] = {}
         self._reported: dict[tuple[str, str, int], tuple[str, float]] = {}
-        self._stacks: dict[tuple[str, str, int], list[Any]] = {}
+        self._stacks: dict[tuple[str, str, int], Stack] = {}
 
     def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
         return {"connect": self._on_connect, "getsockopt": self._on_error_query}
@@ -49,6 +51,13 @@ class DialWatch:
     def give_up(self, process: NodeProcess) -> None:
         for dial in [each for each in self._pending.values() if each.process is process]:
             self._settle(dial, "no-answer")
+
+    def on_broken_pipe(self, process: NodeProcess, fd: int | None) -> None:
+        """Python raises the same BrokenPipeError for a peer that has gone and for a pipe of the process's own."""
+        if process.id not in self._cut_off and (fd is None or sockets.inspect(process, fd)):
+            self._cut_off.add(process.id)
+            self._loop.later(_PATIENCE_S, lambda: self._cut_off.discard(process.id))
+            self._loop.emit(ConnectionBroke(process=process.id))
 
     def _on_connect(self, call: Syscall) -> Routine:
         process, fd = call.process, call.integer(0)
@@ -82,11 +91,13 @@ class DialWatch:
                 self._settle(dial, outcome)
 
     @staticmethod
-    def _outcome_now(dial: Dial) -> str | None:
+    def _outcome_now(dial: Dial) -> DialOutcome | None:
         state = sockets.inspect(dial.process, dial.fd)
         if state is None or state.inode != dial.inode:
             return "no-answer"
-        return {sockets.SYN_SENT: None, sockets.CLOSED: "refused"}.get(state.state, "connected")
+        if state.state == sockets.SYN_SENT:
+            return None
+        return "refused" if state.state == sockets.CLOSED else "connected"
 
     def _look_again(self, dial: Dial) -> None:
         if self._pending.get((dial.process.pid, dial.fd)) is not dial:
@@ -97,16 +108,16 @@ class DialWatch:
             self._report(dial, "no-answer")
             self._loop.later(_PATIENCE_S, lambda: self._look_again(dial))
 
-    def _settle(self, dial: Dial, outcome: str | None) -> None:
+    def _settle(self, dial: Dial, outcome: DialOutcome | None) -> None:
         self._pending.pop((dial.process.pid, dial.fd), None)
         if outcome:
             self._report(dial, outcome)
 
-    def _report(self, dial: Dial, outcome: str) -> None:
+    def _report(self, dial: Dial, outcome: DialOutcome) -> None:
         now = time.monotonic()
         last_outcome, last_time = self._reported.get(dial.key, ("", 0.0))
         if outcome != last_outcome or now - last_time >= _PATIENCE_S:
             self._reported[dial.key] = outcome, now
             process, address, port = dial.key
             stack = [] if outcome == "connected" else self._stacks.get(dial.key, [])
-            self._loop.emit("dialled", process=process, address=address, port=port, outcome=outcome, stack=stack)
+            self._loop.emit(Dialled(process=process, address=address, port=port, outcome=outcome, stack=stack))

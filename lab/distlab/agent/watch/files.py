@@ -8,7 +8,7 @@ import re
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 from distlab.agent.linux import kernel, ptrace
@@ -17,6 +17,9 @@ from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
 from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
 from distlab.agent.watch.in_place import InPlaceWrites
+from distlab.protocol.codes import Change
+from distlab.protocol.events import FileChanged, FileLocked
+from distlab.protocol.requests import WatchSettings
 
 _AT_CWD, _AT_REMOVEDIR = -100, 0x200
 _NOT_ON_DISK = ("/dev/", "/proc/", "/sys/", "/.distlab/")
@@ -32,6 +35,7 @@ _PATHS: dict[str, tuple[tuple[int | None, int], ...]] = {
     "linkat": ((2, 3),),
     "symlinkat": ((1, 2),),
 }
+_MAKES: dict[str, Change] = {"mkdir": "mkdir", "mkdirat": "mkdir", "truncate": "overwrite"}
 # The argument that holds the descriptor written to. These stop only in a run that fills a disk.
 _WRITES = {
     **dict.fromkeys(("write", "writev", "pwrite64", "pwritev", "pwritev2", "fallocate", "sendfile"), 0),
@@ -51,10 +55,12 @@ def _stat(path: str) -> os.stat_result | None:
 
 
 class FileWatch:
-    def __init__(self, loop: Loop, settings: dict[str, Any]) -> None:
+    def __init__(self, loop: Loop, checked_paths: str, settings: WatchSettings) -> None:
         self._loop = loop
-        self._is_checked = re.compile(settings["checked_paths"], re.DOTALL).match
-        self._slow_ranks = {(job, rank): seconds for job, rank, seconds in settings.get("slow_disk", [])}
+        self._is_checked = re.compile(checked_paths, re.DOTALL).match
+        self._slow_ranks: dict[tuple[str, int | None], float] = {
+            (job, rank): seconds for job, rank, seconds in settings.get("slow_disk", [])
+        }
         self._can_fill = settings.get("can_fill_disk", False)
         self._stacks_taken: Counter[object] = Counter()
         self._locks_seen: set[tuple[str, str]] = set()
@@ -80,8 +86,7 @@ class FileWatch:
             return self._rename(call, *paths)
         if call.name.startswith("open") or call.name == "creat":
             return self._open(call, os.path.realpath(paths[0]) if os.path.islink(paths[0]) else paths[0])
-        how = {"mkdir": "mkdir", "mkdirat": "mkdir", "truncate": "overwrite"}.get(call.name, "create")
-        return self._make(call, paths[0], how)
+        return self._make(call, paths[0], _MAKES.get(call.name, "create"))
 
     @staticmethod
     def _resolve(call: Syscall, folder_argument: int | None, name_argument: int) -> str:
@@ -118,7 +123,7 @@ class FileWatch:
         if (fd := (yield RESULT)) < 0:
             return
         if flags & os.O_EXCL or flags & os.O_TRUNC:
-            how = "create" if flags & os.O_EXCL else "overwrite"
+            how: Change = "create" if flags & os.O_EXCL else "overwrite"
         else:
             how = "append" if flags & os.O_APPEND else "update"
         event = yield from self._describe(call, path, how, before)
@@ -127,11 +132,11 @@ class FileWatch:
         else:
             # Opening a file for update is not yet writing to it.
             if before is None:
-                self._emit(dict(event))
-                event["existed"] = True
+                self._emit(event.copy())
+                event.existed = True
             call.thread.followers.append(InPlaceWrites(fd, event, held_locks, self._emit))
 
-    def _make(self, call: Syscall, path: str, how: str) -> Routine:
+    def _make(self, call: Syscall, path: str, how: Change) -> Routine:
         before = _stat(path)
         if how != "overwrite" and (before or self._refuse_if_full(call)):
             return
@@ -144,7 +149,8 @@ class FileWatch:
         result = yield RESULT
         if result == 0 or (result == -errno.ENOENT and self._is_checked(path)):
             event = yield from self._describe(call, path, "rmdir" if is_folder else "remove", before)
-            self._emit({**event, "failed": result != 0})
+            event.failed = result != 0
+            self._emit(event)
 
     def _rename(self, call: Syscall, origin: str, path: str) -> Routine:
         yield from self._delay(call, path)
@@ -155,14 +161,19 @@ class FileWatch:
         if (yield RESULT) != 0 or moved is None:
             return
         event = yield from self._describe(call, path, "rename", before)
+
+        def emit(path: str, how: Change, size: int, existed: bool, origin: str | None = None) -> None:
+            part = event.copy()
+            part.path, part.how, part.size, part.existed, part.origin = path, how, size, existed, origin
+            self._emit(part)
+
         if inside is not None:
-            self._emit({**event, "path": origin, "how": "rmdir", "existed": True})
-            self._emit({**event, "how": "mkdir"})
-            event["existed"] = False
+            emit(origin, "rmdir", event.size, True)
+            emit(path, "mkdir", event.size, event.existed)
         for below, size in {"": moved.st_size}.items() if inside is None else inside.items():
             if _is_on_disk(origin):
-                self._emit({**event, "path": origin + below, "how": "move", "size": size, "existed": True})
-            self._emit({**event, "path": path + below, "origin": origin + below, "size": size})
+                emit(origin + below, "move", size, True)
+            emit(path + below, "rename", size, event.existed and inside is None, origin + below)
 
     def _on_lock(self, call: Syscall) -> None:
         fd = call.integer(0)
@@ -170,7 +181,7 @@ class FileWatch:
         path = kernel.link_target(f"/proc/{call.thread.tid}/fd/{fd}") or ""
         if self._is_checked(path) and (call.process.id, path) not in self._locks_seen:
             self._locks_seen.add((call.process.id, path))
-            self._loop.emit("file-locked", process=call.process.id, path=path)
+            self._loop.emit(FileLocked(process=call.process.id, path=path))
 
     def _on_write(self, call: Syscall) -> None:
         link = f"/proc/{call.thread.tid}/fd/{call.integer(_WRITES[call.name])}"
@@ -188,31 +199,33 @@ class FileWatch:
             yield seconds
             call.time += seconds
 
-    def _describe(self, call: Syscall, path: str, how: str, before: os.stat_result | None) -> Any:
+    def _describe(
+        self, call: Syscall, path: str, how: Change, before: os.stat_result | None
+    ) -> Generator[Any, Any, FileChanged]:
         """A generator that returns the event. It takes a stack while the budget for such paths lasts."""
         process = call.process
-        event = {"time": call.time, "process": process.id, "path": path, "how": how}
-        event.update(existed=before is not None, size=before.st_size if before else 0)
+        event = FileChanged(time=call.time, process=process.id, path=path, how=how)
+        event.existed, event.size = before is not None, before.st_size if before else 0
         if self._is_checked(path):
-            event["locks"] = held_locks(process)
+            event.locks = held_locks(process)
             shape = (process.id, how, _DIGITS.sub("0", path))
             taken = self._stacks_taken
             if process.is_probed and taken[process.id] < _STACKS_PER_PROCESS and taken[shape] < _STACKS_PER_SHAPE:
                 taken.update((process.id, shape))
-                event["stack"] = yield STACK
+                event.stack = yield STACK
         return event
 
-    def _emit(self, event: dict[str, Any]) -> None:
-        path, how = event["path"], event["how"]
+    def _emit(self, event: FileChanged) -> None:
+        path, how = event.path, event.how
         if how == "mkdir":
             self.folders_made.append(path)
         elif how == "rmdir":
-            self.has_changed_old_files |= event["existed"] and path not in self.folders_made
+            self.has_changed_old_files |= event.existed and path not in self.folders_made
         else:
-            self.has_changed_old_files |= event["existed"] and path not in self.written
+            self.has_changed_old_files |= event.existed and path not in self.written
             self.written[path] = None
         if how not in ("mkdir", "rmdir") or self._is_checked(path):
-            self._loop.emit("file-changed", **event)
+            self._loop.emit(event)
 
 
 def held_locks(process: NodeProcess) -> list[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable
-from typing import Any
 
 from distlab.agent.process.table import NodeProcess
 from distlab.agent.process.tracer import Syscall
+from distlab.protocol.events import FileChanged
 
 # Following stops the thread at every call, so it lasts for only so many.
 _CALLS_FOLLOWED = 300
@@ -19,9 +19,9 @@ class InPlaceWrites:
     def __init__(
         self,
         fd: int,
-        event: dict[str, Any],
+        event: FileChanged,
         held_locks: Callable[[NodeProcess], list[str]],
-        emit: Callable[[dict[str, Any]], None],
+        emit: Callable[[FileChanged], None],
     ) -> None:
         self._fd = fd
         self._event = event
@@ -36,9 +36,10 @@ class InPlaceWrites:
         is_closed = call is not None and call.name == "close" and call.integer(0) == self._fd
         if call is not None and result >= 0:
             self._observe(call, result)
-        is_settled = self._has_written and self._event["how"] == "append"
+        is_settled = self._has_written and self._event.how == "append"
         if call is not None and self._calls_left > 0 and not is_closed and not is_settled:
             return True
+        self._event.is_partly_seen = self._event.how == "update" and self._calls_left <= 0 and not is_closed
         if self._has_written or self._may_be_copied or not is_closed:
             self._emit(self._event)
         return False
@@ -56,7 +57,7 @@ class InPlaceWrites:
             self._wrote(call, self._position(call) - result, result)
         elif call.name in ("ftruncate", "sendfile", "copy_file_range", "fallocate"):
             if call.name == "ftruncate" and call.arguments[1] == 0:
-                self._event["how"] = "overwrite"
+                self._event.how = "overwrite"
             self._wrote(call)
         elif call.name in ("dup", "dup2", "dup3") or (call.name == "fcntl" and call.integer(1) in (0, 1030)):
             # A shell moves the descriptor to standard output, and writes through that.
@@ -72,9 +73,9 @@ class InPlaceWrites:
     def _wrote(self, call: Syscall, start: int = 0, size: int = 0) -> None:
         if not self._has_written:
             self._has_written = True
-            self._event["locks"] = self._held_locks(call.process)
+            self._event.locks = self._held_locks(call.process)
         if size:
-            ranges = self._event.setdefault("ranges", [])
+            ranges = self._event.ranges
             if ranges and ranges[-1][1] == start:
                 ranges[-1][1] += size
             else:

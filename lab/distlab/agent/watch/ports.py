@@ -5,16 +5,17 @@ from __future__ import annotations
 import errno
 import socket
 from collections.abc import Callable
-from typing import Any
 
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess, ProcessTable
 from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
 from distlab.agent.watch import sockets
+from distlab.protocol.events import Bound, Listened, Stack
+from distlab.protocol.requests import Listener, WatchSettings
 
 
 class Binding:
-    def __init__(self, process: NodeProcess, inode: int, requested: int, stack: list[Any]) -> None:
+    def __init__(self, process: NodeProcess, inode: int, requested: int, stack: Stack) -> None:
         self.process = process
         self.inode = inode
         self.requested = requested
@@ -24,7 +25,7 @@ class Binding:
 
 
 class PortWatch:
-    def __init__(self, loop: Loop, processes: ProcessTable, settings: dict[str, Any]) -> None:
+    def __init__(self, loop: Loop, processes: ProcessTable, settings: WatchSettings) -> None:
         self._loop = loop
         self._processes = processes
         self._has_thief = settings.get("port_thief", False)
@@ -46,10 +47,10 @@ class PortWatch:
         if state and (binding := self._bindings.get(state.port)) and binding.inode == state.inode:
             binding.is_used = True
 
-    def listeners(self, job: str) -> list[dict[str, Any]]:
+    def listeners(self, job: str) -> list[Listener]:
         """The ports on which a job's ranks and their descendants listen now."""
         listening = {each.inode: each for each in sockets.tcp_sockets() if each.state == sockets.LISTENING}
-        found = []
+        found: list[Listener] = []
         for process in self._processes.select(job) if listening else []:
             for inode in () if process.is_launchers else sockets.open_inodes(process) & listening.keys():
                 state = listening.pop(inode)
@@ -83,21 +84,21 @@ class PortWatch:
         if earlier and was_probed and self._has_thief and not earlier.process.is_launchers:
             self._hold(requested, "port-thief")
         result = yield RESULT
-        event: dict[str, Any] = {"time": call.time, "process": process.id, "address": address}
-        event.update(requested=requested, port=requested, protocol="tcp" if state.is_tcp else "udp")
+        event = Bound(time=call.time, process=process.id, address=address, requested=requested, port=requested)
+        event.protocol = "tcp" if state.is_tcp else "udp"
         if result == 0:
-            event["port"] = (sockets.inspect(process, fd) or state).port
+            event.port = (sockets.inspect(process, fd) or state).port
         elif -result in errno.errorcode:
-            event["error"] = errno.errorcode[-result]
+            event.error = errno.errorcode[-result]
             if result == -errno.EADDRINUSE:
-                event["holder"] = self._holder_of(requested)
-                event["probed_by"] = earlier.process.id if earlier and was_probed else None
+                event.holder = self._holder_of(requested)
+                event.probed_by = earlier.process.id if earlier and was_probed else None
         else:
             return
-        event["stack"] = (yield STACK) if process.is_probed else []
+        event.stack = (yield STACK) if process.is_probed else []
         if result == 0 and state.is_tcp:
-            self._bindings[event["port"]] = Binding(process, state.inode, requested, event["stack"])
-        self._loop.emit("bound", **event)
+            self._bindings[event.port] = Binding(process, state.inode, requested, event.stack)
+        self._loop.emit(event)
 
     def _on_listen(self, call: Syscall) -> Routine:
         process, fd = call.process, call.integer(0)
@@ -108,13 +109,14 @@ class PortWatch:
         state = sockets.inspect(process, fd) or before
         binding = self._bindings.get(state.port)
         requested, stack = (binding.requested, binding.stack) if binding and before.port else (0, [])
-        event: dict[str, Any] = {"time": call.time, "process": process.id, "address": state.address}
-        event.update(port=state.port, requested=requested, stack=stack)
+        event = Listened(
+            time=call.time, process=process.id, address=state.address, port=state.port, requested=requested, stack=stack
+        )
         if result == 0:
-            self._loop.emit("listened", **event)
+            self._loop.emit(event)
         elif result == -errno.EADDRINUSE:
             # With SO_REUSEADDR two sockets can bind one port, and the second to listen is the one that fails.
-            self._loop.emit("bound", **event, error="EADDRINUSE", holder=self._holder_of(state.port))
+            self._loop.emit(Bound(**event.fields(), error="EADDRINUSE", holder=self._holder_of(state.port)))
 
     def _on_accept(self, call: Syscall) -> Routine:
         if (yield RESULT) >= 0:

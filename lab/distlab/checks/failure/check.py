@@ -5,22 +5,38 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from distlab.base.words import counted, name_ranks
+from distlab.checks.base import Check, Outcome
+from distlab.checks.failure.batch_scripts import abandoned_steps
 from distlab.checks.failure.divergence import first_divergence
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.checks.failure.full_disk import out_of_disk
-from distlab.checks.failure.lab_limits import excuse, outside_contacts
+from distlab.checks.failure.lab_limits import lab_limit, outside_contacts
 from distlab.checks.failure.missing_files import missing_on_node
-from distlab.checks.failure.missing_gpu import idle_for_want_of_gpu
+from distlab.checks.failure.missing_gpu import gpu_hint, idle_for_want_of_gpu
 from distlab.checks.failure.network import loopback_only, rendezvous_mismatch, unreachable
 from distlab.checks.failure.ranks import hang, left_early, rank_failed, timeout
 from distlab.checks.failure.taken_ports import port_taken
 from distlab.checks.failure.world import world_mismatch
+from distlab.checks.files.private_disks import MISSING_ON_NODE
 from distlab.checks.naming_ranks import at, ranks_of
-from distlab.checks.outcome import Outcome
-from distlab.history.batch_scripts import abandoned_steps
+from distlab.history.coverage import losses
 from distlab.history.history import History
-from distlab.history.result import Finding, Note
-from distlab.protocol.events import Dialled, FaultFired, Joined, Raised
+from distlab.history.result import Finding, Note, Reason
+from distlab.history.runs import Runs
+from distlab.protocol.events import (
+    Bound,
+    Dialled,
+    FaultFired,
+    FileChanged,
+    FileRead,
+    Identified,
+    Joined,
+    Joining,
+    NotSimulated,
+    Raised,
+)
+from distlab.protocol.message import Message
+from distlab.protocol.reports import Output
+from distlab.scenario.model.declarations import FindingKind, NoSettings
 from distlab.scenario.model.scenario import Scenario
 
 # In order of precedence.
@@ -37,19 +53,51 @@ _EXPLANATIONS: tuple[Callable[[FailedJob], Finding | None], ...] = (
 _MAX_CONSEQUENCES = 12
 
 
-def check_run(scenario: Scenario, history: History) -> Outcome:
+class RunCheck(Check):
+    name = "run"
+    has_key = False
+    is_default = True
+    findings_outlast_losses = True
+    kinds = (
+        FindingKind("port-race", "a port that the job had found free was taken when it bound it", is_about_a_port=True),
+        FindingKind("port-in-use", "a rank or a launcher could not bind its port", is_about_a_port=True),
+        FindingKind(
+            "loopback-only", "a peer was sought on a loopback address", is_about_a_port=True, moves_with_shape=True
+        ),
+        FindingKind(
+            "rendezvous-mismatch", "the ranks wait in different places", is_about_a_port=True, moves_with_shape=True
+        ),
+        FindingKind(
+            "unreachable", "a rank could not reach or resolve another", is_about_a_port=True, moves_with_shape=True
+        ),
+        MISSING_ON_NODE,
+        FindingKind("left-early", "a rank exited with 0 while others still needed it", moves_with_shape=True),
+        FindingKind("rank-failed", "a rank raised, exited badly or was killed"),
+        FindingKind("hang", "every rank waits, and no data moves", moves_with_shape=True),
+        FindingKind("timeout", "the job still ran when its time was up", moves_with_shape=True),
+        FindingKind("world-mismatch", "the group that the ranks form is not the job's"),
+    )
+
+    def needs(self, settings: NoSettings) -> list[type[Message]]:
+        return [Identified, Joining, Joined, Raised, NotSimulated, Output]
+
+    def judge(self, settings: NoSettings, runs: Runs) -> Outcome:
+        return _judge_jobs(runs.main.scenario, runs.main.history)
+
+
+def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
     outcome, done = Outcome(), []
     for job in scenario.jobs:
         if mismatch := world_mismatch(scenario, history, job):
             outcome.findings.append(mismatch)
         ending = history.ending(job)
         if failed := FailedJob.of(scenario, history, job):
-            if reason := excuse(failed) or out_of_disk(failed):
+            if reason := lab_limit(failed):
                 outcome.unknown.append(reason)
             else:
                 outcome.findings.append(_explain(failed))
         elif ending is None:
-            outcome.unknown.append(f"the record of the job {job} ends before the job did")
+            outcome.unknown.append(Reason("evidence-lost", f"the record of the job {job} ends before the job did"))
         elif ending.how != "skipped":
             outcome.unknown += _why_untested(scenario, history, job)
             outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
@@ -74,6 +122,10 @@ def _explain(failed: FailedJob) -> Finding:
     finding = next(filter(None, (explain(failed) for explain in _EXPLANATIONS)), None) or timeout(failed)
     if finding.kind in ("hang", "left-early", "rank-failed") and (divergence := first_divergence(history, failed.job)):
         finding.evidence.append(divergence)
+    if lost := losses(history, [Bound, Dialled, FileChanged, FileRead]):
+        finding.evidence.append(f"the lab may have missed the cause: {lost[0].detail}")
+    if finding.kind == "rank-failed" and failed.first and (hint := gpu_hint(history, failed.job, failed.first.errors)):
+        finding.evidence.append(hint)
     finding.evidence += [
         f"the fault `{fault.kind}` on {fault.target} had fired: {fault.effect}"
         for fault in history.of(FaultFired)
@@ -93,7 +145,7 @@ def _explain(failed: FailedJob) -> Finding:
     return finding
 
 
-def _why_untested(scenario: Scenario, history: History, job: str) -> list[str]:
+def _why_untested(scenario: Scenario, history: History, job: str) -> list[Reason]:
     settings = scenario.jobs[job]
     if settings.background:
         return []
@@ -101,10 +153,13 @@ def _why_untested(scenario: Scenario, history: History, job: str) -> list[str]:
         return [reason]
     used = {each.node for each in history.ranks_of(job)}
     is_undisturbed = not history.of(FaultFired) and not settings.independent
-    if settings.launcher == "torchrun" and is_undisturbed and len(used) == 1 < len(history.planned_ranks(job)):
+    if settings.traits.may_leave_nodes_out and is_undisturbed and len(used) == 1 < len(history.planned_ranks(job)):
         return [
-            f"torchrun ran {job} on {min(used)} alone, so nothing between nodes was tested. Check its `nnodes`, or "
-            "give the other nodes longer to join with `rdzv-conf: {last_call_timeout: N}`"
+            Reason(
+                "one-node",
+                f"{settings.launcher} ran {job} on {min(used)} alone, so nothing between nodes was tested. Check "
+                "its `nnodes`, or give the other nodes longer to join with `rdzv-conf: {last_call_timeout: N}`",
+            )
         ]
     planned = sum(map(len, history.planned_ranks(job).values()))
     connections = [each for each in history.of(Dialled) if each.outcome == "connected"] + history.of(Joined)
@@ -112,10 +167,19 @@ def _why_untested(scenario: Scenario, history: History, job: str) -> list[str]:
     if planned < 2 or settings.independent or has_connected:
         return []
     if not history.run.watched:
-        return [f"with the watcher off, the lab cannot tell whether the ranks of {job} ever connected"]
+        return [
+            Reason(
+                "not-watched", f"with the watcher off, the lab cannot tell whether the ranks of {job} ever connected"
+            )
+        ]
+    if lost := losses(history, [Dialled]):
+        return [Reason("evidence-lost", lost[0].detail)]
     return [
-        f"the {planned} ranks of {job} never connected to anything, so nothing distributed was tested. Check that "
-        "the script sets itself up from the launcher's variables, or say `independent: true` if it is meant to"
+        Reason(
+            "never-connected",
+            f"the {planned} ranks of {job} never connected to anything, so nothing distributed was tested. Check that "
+            "the script sets itself up from the launcher's variables, or say `independent: true` if it is meant to",
+        )
     ]
 
 
@@ -157,4 +221,8 @@ def _account_for_skipped_jobs(scenario: Scenario, history: History, outcome: Out
             if outcome.findings:
                 outcome.findings[-1].consequences.append(f"the job {job} never started")
             elif not outcome.unknown:
-                outcome.unknown.append(f"the job {job} never started, because {settings.after} did not become ready")
+                outcome.unknown.append(
+                    Reason(
+                        "never-started", f"the job {job} never started, because {settings.after} did not become ready"
+                    )
+                )

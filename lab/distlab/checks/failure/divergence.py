@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at
+from distlab.history.coverage import losses
 from distlab.history.history import History
 from distlab.protocol.events import Collective
 
@@ -14,6 +15,8 @@ _UNEVEN = ("all_to_all", "scatter", "gather", "send", "recv", "barrier")
 
 
 def first_divergence(history: History, job: str) -> str | None:
+    if any(loss.cause != "overflow" for loss in losses(history, [Collective])):
+        return None  # A rank whose last calls were lost would seem never to have made them.
     calls: dict[tuple[int, str, int], dict[int, Collective]] = defaultdict(dict)
     attempts: dict[int, int] = {}
     for call in history.of(Collective):

@@ -32,13 +32,13 @@ class FailedJob:
         ranks = history.ranks_of(job)
         has_survivor = not ranks or not all(map(history.was_killed, ranks))
         has_failure = any(each.actor.role != "launcher" and each.fault is None for each in failures)
-        if ending.how in ("failed", "stalled", "timeout") or has_failure or not has_survivor:
+        if ending.has_failed or has_failure or not has_survivor:
             return cls(scenario, history, job, ending, failures)
         return None
 
     @property
     def is_stuck(self) -> bool:
-        return self.ending.how in ("stalled", "timeout")
+        return self.ending.is_stuck
 
     @cached_property
     def first(self) -> FailedProcess | None:

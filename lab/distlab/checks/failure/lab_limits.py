@@ -6,12 +6,15 @@ import ipaddress
 import re
 import shlex
 
+from distlab.checks.failure.batch_scripts import slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.checks.failure.missing_gpu import gpu_excuse
+from distlab.checks.failure.missing_gpu import gpu_gap
 from distlab.checks.failure.network import is_inside, is_to_blame
-from distlab.history.batch_scripts import slurm_excuse
+from distlab.history.coverage import losses
+from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
-from distlab.protocol.events import Dialled, LookupFailed, NotMounted
+from distlab.history.result import Reason
+from distlab.protocol.events import Dialled, FaultFired, LookupFailed, NotMounted, NotSimulated, Remark
 
 _OFFLINE_HUB = re.compile(
     r"OfflineModeIsEnabled|LocalEntryNotFoundError|HF_HUB_OFFLINE|outgoing traffic has been disabled"
@@ -21,6 +24,7 @@ _OFFLINE_HUB = re.compile(
 _CACHES = {"huggingface.co": "~/.cache/huggingface", "pytorch.org": "~/.cache/torch"}
 _NO_MODULE = re.compile(r"No module named '?(torch|ray|hivemind)'?$")
 _STILL_TRYING_S = 15
+_NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
 
 
 def outside_contacts(history: History) -> list[tuple[Dialled | LookupFailed, str]]:
@@ -30,39 +34,69 @@ def outside_contacts(history: History) -> list[tuple[Dialled | LookupFailed, str
     return [*names, *dials]
 
 
-def excuse(failed: FailedJob) -> str | None:
+def lab_limit(failed: FailedJob) -> Reason | None:
     """The reason for an unknown verdict, with the flag that cures it."""
+    first = failed.first
+    of_first = _lacked(failed, first) if first and first.fault is None else None
+    return _broken_simulation(failed) or of_first or _no_internet(failed) or _out_of_disk(failed)
+
+
+def _broken_simulation(failed: FailedJob) -> Reason | None:
+    """A job cannot be blamed for what it meets on GPUs that are only half simulated."""
+    lost = losses(failed.history, [NotSimulated])
+    return Reason("probe-failed", lost[0].detail) if lost else None
+
+
+def _lacked(failed: FailedJob, first: FailedProcess) -> Reason | None:
+    history = failed.history
+    if reason := gpu_gap(history, failed.job, first.errors) or slurm_gap(history, first):
+        return reason
+    if first.says(_OFFLINE_HUB):
+        text = (
+            f"{first.actor} wanted the Hugging Face hub, and nodes have no internet. Download what it needs "
+            "once, and pass --mount ~/.cache/huggingface"
+        )
+        return Reason("no-internet", text)
+    missing = next(filter(None, map(_NO_MODULE.search, first.errors)), None)
+    if missing and first.actor.role == "launcher":
+        text = f"the launcher needs {missing[1]}, which the nodes' Python lacks; `pip install 'distlab[{missing[1]}]'`"
+        return Reason("missing-library", text)
+    named = history.absolute(first.raised.filename) if first.raised and first.raised.filename else None
+    for each in history.of(NotMounted):
+        if each.path == named or (named is None and any(each.path in error for error in first.errors)):
+            mount = each.mount if each.mount.startswith("~") and " " not in each.mount else shlex.quote(each.mount)
+            text = f"{first.actor} wanted {each.path}, which you have and the nodes lack; pass --mount {mount}"
+            return Reason("not-mounted", text)
+    return None
+
+
+def _no_internet(failed: FailedJob) -> Reason | None:
     history, first = failed.history, failed.first
-    if first and first.fault is None:
-        if reason := gpu_excuse(history, failed.job, first.errors):
-            return reason
-        if reason := slurm_excuse(history, first.process, first.errors):
-            return reason
-        if first.says(_OFFLINE_HUB):
-            return (
-                f"{first.actor} wanted the Hugging Face hub, and nodes have no internet. Download what it needs "
-                "once, and pass --mount ~/.cache/huggingface"
-            )
-        missing = next(filter(None, map(_NO_MODULE.search, first.errors)), None)
-        if missing and first.actor.role == "launcher":
-            return (
-                f"the launcher needs {missing[1]}, which the nodes' Python lacks; `pip install 'distlab[{missing[1]}]'`"
-            )
-        named = history.absolute(first.raised.filename) if first.raised and first.raised.filename else None
-        for each in history.of(NotMounted):
-            if each.path == named or (named is None and any(each.path in error for error in first.errors)):
-                mount = each.mount if each.mount.startswith("~") and " " not in each.mount else shlex.quote(each.mount)
-                return f"{first.actor} wanted {each.path}, which you have and the nodes lack; pass --mount {mount}"
     for event, host in outside_contacts(history):
         is_current = not failed.is_stuck or failed.ending.time - event.time < _STILL_TRYING_S
         if is_current and failed.ending.how != "stalled" and _is_internet(host) and is_to_blame(failed, event):
             if first is None or first.cause == "own" or any(host in error for error in first.errors):
                 cache = next((path for domain, path in _CACHES.items() if host.endswith(domain)), "FOLDER")
-                return (
+                text = (
                     f"{history.actor(event)} tried to reach {host}, and nodes have no route to the internet. Download "
                     f"what it needs once, and put it in the project or pass --mount {cache}"
                 )
+                return Reason("no-internet", text)
     return None
+
+
+def _out_of_disk(failed: FailedJob) -> Reason | None:
+    history, first = failed.history, failed.first
+    is_planned = any(fault.kind == "disk-full" for fault in history.of(FaultFired))
+    # torch.save does not pass the reason on, and other writers remove their file and so free the disk again.
+    is_full = any(each.kind == "full-disk" for each in history.of(Remark))
+    if first is None or not (is_full or (first.says(_NO_SPACE) and not is_planned)):
+        return None
+    return Reason(
+        "full-disk",
+        f"{first.actor} failed when this machine's disk filled. Free some space; the nodes' files are under "
+        "DISTLAB_STATE_DIR (/var/tmp by default) on namespaces, and in the engine's storage on Docker",
+    )
 
 
 def _is_internet(host: str) -> bool:

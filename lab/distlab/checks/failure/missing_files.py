@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-import posixpath
 import re
-import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 
 from distlab.base.paths import is_within
-from distlab.base.words import name_ranks
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.checks.files.private_disks import private_writes, sharing_fix
+from distlab.checks.naming_ranks import at
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.history.roster import Actor
-from distlab.protocol.events import FileChanged, FileKept, FileRead
+from distlab.protocol.events import FileChanged, FileRead
 
-_WRITES = ("overwrite", "create", "rename", "update", "append")
 _JUST_BEFORE_S, _BEFORE_WAITING_S = 0.25, 5.0
 _FROM_AN_EMPTY_LISTING = (
     "IndexError",
@@ -31,29 +27,9 @@ _FROM_AN_EMPTY_LISTING = (
 )
 
 
-def _writes_by_path(history: History) -> dict[str, list[FileChanged]]:
-    """Writes to private disks, of files that were still there at the end."""
-    kept = {(event.disk, event.path) for event in history.of(FileKept) if event.disk != "shared"}
-    writes: dict[str, list[FileChanged]] = defaultdict(list)
-    for event in history.of(FileChanged):
-        if event.how in _WRITES and (event.node, event.path) in kept:
-            writes[event.path].append(event)
-    return writes
-
-
-def _cure(history: History, path: str) -> str:
-    short = history.shorten(path)
-    if short.startswith("/"):
-        folder = posixpath.dirname(short)
-        folder = "~" + folder[len(history.run.home) :] if is_within(folder, history.run.home) else folder
-    else:
-        folder = short.partition("/")[0] if "/" in short else "."
-    return f"pass --shared {shlex.quote(folder)} if the real cluster shares it; else send the data in a collective"
-
-
 def missing_on_node(failed: FailedJob) -> Finding | None:
     history = failed.history
-    writes = _writes_by_path(history)
+    writes = private_writes(history)
     wants = [want for failure in failed.suspects for want in _wanted_by(history, failure, writes)]
     wants = wants or list(_wanted_before_waiting(failed, writes))
     if not wants:
@@ -68,7 +44,7 @@ def missing_on_node(failed: FailedJob) -> Finding | None:
         "path": history.shorten(path),
         "source": source,
         "evidence": evidence,
-        "fix": _cure(history, path),
+        "fix": sharing_fix(history, path),
     }
     return failed.finding("missing-on-node", message, readers, **details)
 
@@ -121,30 +97,3 @@ def _wanted_before_waiting(failed: FailedJob, writes: dict[str, list[FileChanged
             path = _elsewhere(writes, read.node, read.path)
             if path and writes[path][0].time < read.time and is_within(path, history.run.project):
                 yield actor, path, history.source(read.stack)
-
-
-def stale_reads(history: History) -> list[Finding]:
-    """Ranks that read the caller's old copy of a file after another node had rewritten it."""
-    writes = _writes_by_path(history)
-    stale: dict[tuple[str, str], list[FileRead]] = defaultdict(list)
-    for read in history.of(FileRead):
-        others = writes.get(read.path, [])
-        is_rewritten = any(each.time < read.time and each.how != "append" for each in others)
-        is_from_callers = any(each.existed for each in others[:1]) or any(each.how == "rename" for each in others)
-        if read.found and is_rewritten and is_from_callers and all(each.node != read.node for each in others):
-            stale[history.actor(read).job, read.path].append(read)
-    findings = []
-    for (job, path), reads in list(stale.items())[:20]:
-        readers, write, source = (
-            list(map(history.actor, reads)),
-            writes[path][0],
-            history.source(reads[0].stack),
-        )
-        who = name_ranks(ranks_of(readers)) if len(ranks_of(readers)) > 1 else readers[0]
-        message = f"{who} read an old copy of {history.shorten(path)}{at(source)}; the new one is only on {write.node}"
-        finding = Finding(kind="missing-on-node", message=message, job=job, path=history.shorten(path), source=source)
-        finding.ranks, finding.nodes, finding.time = ranks_of(readers), nodes_of(readers), reads[0].time
-        finding.evidence = [f"{history.actor(write)} rewrote it{at(history.source(write.stack))}"]
-        finding.fix = _cure(history, path)
-        findings.append(finding)
-    return findings

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from distlab.base.paths import is_within
 from distlab.history.history import History
+from distlab.history.result import Reason
 from distlab.protocol.events import (
     Collective,
     Dialled,
@@ -45,15 +46,19 @@ _NEEDS_DEVICE_MEMORY = re.compile(
     r"|(must be|[Ee]xpected|only supports?)( on| an?| the)* (CUDA|cuda|GPU) (tensor|device)"
     r"|FlexAttention does not support backward on CPU"
 )
-_REFUSAL = re.compile(r"simulated GPUs do not imitate (.+)")
 _GPU = r"\b(?:gpus?|cuda|nccl|accelerators?)\b(?![_'\"=/]|[.:]\w)"
+# Words decide only where the probe could not say what the job does with the answer, as in runs of the first release.
+# The GPU itself must be what is lacking: "needs two GPUs", and not "needs two samples per GPU".
+_SOME = (
+    r"(?:(?:an?|any|the|at least|more than|one|two|four|eight|\d+|on|with|for|enough|sufficient|multiple"
+    r"|available|nvidia|usable|visible) )*"
+)
 _ASKS_FOR_GPU = re.compile(
-    rf"\b(?:needs?|requires?|required|must (?:have|run|be run)|at least|not enough|(?:in)?sufficient"
-    rf"|without|only (?:runs?|works?|supports?|supported)"
-    rf"|(?:can ?not|not|\w+n't|unable to) (?:find|locate|detect))\b.{{0,30}}{_GPU}"
-    rf"|\b(?:no|0)(?: \w+)? {_GPU}"
-    rf"|{_GPU}.{{0,24}}\b(?:required|needed|unavailable|must be available"
-    rf"|(?:not|isn't|aren't) (?:available|found|detected))",
+    rf"\b(?:needs?|requires?|must (?:have|run|be run)|not enough|insufficient|without|no|0"
+    rf"|only (?:runs?|works?|supports?|supported)|(?:can ?not|not|\w+n't|unable to) (?:find|locate|detect))"
+    rf" {_SOME}{_GPU}(?! (?:memory|batch|id|index|name|type))"
+    rf"|(?<!per )(?<!each ){_GPU}(?: (?:devices?|support))?(?: (?:is|are))?"
+    rf" (?:required|needed|unavailable|must be available|(?:not|isn't|aren't) (?:available|found|detected))",
     re.IGNORECASE,
 )
 _FALLS_BACK = re.compile(r"warning|fall(ing|s)? ?back|(using|use|running on|training on) (the )?cpu", re.IGNORECASE)
@@ -65,28 +70,52 @@ _EMPTY_WORLD = re.compile(
 )
 
 
-def gpu_excuse(history: History, job: str, errors: list[str]) -> str | None:
+def gpu_gap(history: History, job: str, errors: list[str]) -> Reason | None:
     """Why a job's first failure says nothing about its code, or None if GPUs are not to blame."""
-    if history.run.gpus == "simulated":
-        feature = _missing_feature(history, job, errors)
-        return feature and (
-            f"job {job} used something that simulated GPUs do not imitate: {feature}; "
-            "turn it off for this run, or use real GPUs"
-        )
+    if history.run.gpus == "simulated" and (feature := _missing_feature(history, job, errors)):
+        text = f"job {job} used something that simulated GPUs do not imitate: {feature}"
+        return Reason("not-simulated", f"{text}; turn it off for this run, or use real GPUs")
     if history.run.gpus != "none":
         return None
     wants = _of_job(history, job, GpuWanted)
     sign = _first_line(_NO_CUDA, errors)
     if wants:
-        sign = sign or _complaint(errors) or _zero_count(history, job, wants, errors)
-        sign = sign or _failed_assertion(history, job, wants, errors)
+        sign = sign or _gave_up(history, job, wants, errors) or _zero_count(history, job, wants, errors)
+        if unexplained := [want for want in wants if want.stops is None]:
+            sign = sign or _complaint(errors) or _failed_assertion(history, job, unexplained, errors)
         if any(want.call == "nvidia-smi" for want in wants) and not _of_job(history, job, Rendezvous):
             # A script that counts its GPUs this way gets 0, and its launcher fails before the ranks meet.
             sign = sign or "its script found no nvidia-smi"
-    return sign and f"job {job} failed for want of a GPU ({sign}); {_CURE}"
+    return Reason("no-gpu", f"job {job} failed for want of a GPU ({sign}); {_CURE}") if sign else None
 
 
-def idle_for_want_of_gpu(history: History, job: str, *, independent: bool = False) -> str | None:
+def gpu_hint(history: History, job: str, errors: list[str]) -> str | None:
+    """For a failure that the job's own words, and nothing that it did, put down to GPUs."""
+    wants = _of_job(history, job, GpuWanted)
+    if wants and _complaint(errors):
+        return f"the job had found no GPU ({_describe(history, wants[0])}); if that is why it failed, {_CURE}"
+    return None
+
+
+def _gave_up(history: History, job: str, wants: list[GpuWanted], errors: list[str]) -> str | None:
+    """Whether the job ended at a statement that it reaches only when it is told that there is no GPU."""
+    failures = _failures(history, job, errors)
+    places = [(file, line) for raised in failures for file, line, _ in raised.stack]
+    last_words = "\n".join(errors[-6:])
+    for want in wants:
+        for file, first, last, texts in want.stops or ():
+            if failures or texts is None:
+                is_there = any(at == file and first <= line <= last for at, line in places)
+            elif texts:
+                is_there = all(text in last_words for text in texts)
+            else:
+                is_there = not any(each.time > want.time for each in _of_job(history, job, Joined))
+            if is_there:
+                return f"it stops at {history.shorten(file)}:{first} on the answer of {_describe(history, want)}"
+    return None
+
+
+def idle_for_want_of_gpu(history: History, job: str, *, independent: bool = False) -> Reason | None:
     """Why a job that succeeded has tested nothing: it looked for a GPU, and then did no work.
 
     Ranks that never connect are at work if they write or record something, provided that there is only
@@ -103,7 +132,7 @@ def idle_for_want_of_gpu(history: History, job: str, *, independent: bool = Fals
         worked, what = (produced and alone) or _connected(history, job), "never joined a process group"
     if worked:
         return None
-    return f"job {job} found no GPU ({_describe(history, wants[0])}) and then {what}; {_CURE}"
+    return Reason("no-gpu", f"job {job} found no GPU ({_describe(history, wants[0])}) and then {what}; {_CURE}")
 
 
 def _of_job(history: History, job: str, kind: type[SomeEvent]) -> list[SomeEvent]:
@@ -146,9 +175,9 @@ def _first_line(pattern: re.Pattern[str], errors: list[str]) -> str | None:
 
 
 def _missing_feature(history: History, job: str, errors: list[str]) -> str | None:
-    if refusal := _REFUSAL.search("\n".join(errors)):
-        events = [each for each in _of_job(history, job, NotSimulated) if each.feature == refusal[1].strip()]
-        return _feature_at(history, events[0]) if events else refusal[1].strip()
+    for event in _of_job(history, job, NotSimulated):
+        if any(event.refusal in error for error in errors):
+            return _feature_at(history, event)
     # A refusal that the job caught, and lived through, excuses no later failure.
     for raised in _failures(history, job, errors):
         for event in _of_job(history, job, NotSimulated):

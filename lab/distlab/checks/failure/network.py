@@ -9,16 +9,28 @@ from collections import defaultdict
 from distlab.base.words import name_ranks
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.naming_ranks import at, minority_ranks, ranks_of
+from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
-from distlab.protocol.events import Blocked, Dialled, Listened, LookupFailed, ProcessEvent, Rendezvous
+from distlab.protocol.events import Blocked, Dialled, Listened, LookupFailed, Rendezvous
 
-NETWORK_ERROR = re.compile(
-    r"connect|unreachable|no route|timed? ?out|refused|gaierror|resolve|name or service|getaddrinfo|\bdial"
-    r"|URLError|bootstrap|socket|network|\bpeers?\b|\breach",
-    re.IGNORECASE,
+# The fixed words of the system and of libraries. A job's own words say nothing: "the network's output is NaN".
+_NO_SUCH_NAME = re.compile(
+    r"gaierror|\[Errno -[235]\]|Name or service not known|Temporary failure in name resolution|NameResolutionError"
+    r"|No address associated with hostname|Could not resolve host|unable to resolve host|gai error"
+    r"|DNS resolution failed|Unable to find address for|no such host|\bdns error"
+)
+_NO_ROUTE = re.compile(r"Network is unreachable|No route to host|\[Errno 1(01|13)\]", re.IGNORECASE)
+_NO_CONNECTION = re.compile(
+    r"\b\w*Connect(ion)?\w*(Error|Timeout|Failure)\b|\b(URLError|MaxRetryError|TimeoutError|socket\.timeout)\b"
+    r"|Connection (refused|timed out|reset by peer|closed by peer)|[Ff]ailed to connect|Couldn't connect to server"
+    r"|Dist(Network|Store)Error|Rendezvous\w+Error|Socket Timeout|socket has timed out|connectFullMesh|pair\.cc:\d+\]"
+    r"|Timed out (after|waiting) \d+|StatusCode\.(UNAVAILABLE|DEADLINE_EXCEEDED)|P2P\w*Error|DHTNode bootstrap failed"
+    r"|\bdial (tcp|backoff)|failed to dial"
 )
 _PROMPT_FAILURE_S = 1.0
+# Clients pause between their tries, and some once more before they give up.
+_RETRYING_S = 60.0
 _OUTCOMES = {
     "refused": "the connection was refused",
     "no-answer": "nothing answered",
@@ -31,7 +43,27 @@ _FIXES = {
 }
 
 
+def is_network_error(failure: FailedProcess) -> bool:
+    return any(map(failure.says, (_NO_SUCH_NAME, _NO_ROUTE, _NO_CONNECTION)))
+
+
+def _is_about(failed: FailedJob, failure: FailedProcess, event: Dialled | LookupFailed) -> bool:
+    """Whether a failure's error is that of this look-up or dial, and not merely later than it."""
+    host = event.name if isinstance(event, LookupFailed) else event.address
+    is_inner = "." not in host if isinstance(event, LookupFailed) else is_inside(failed.history, host)
+    place = f":{event.port}" if isinstance(event, Dialled) and is_inner else host
+    is_recent = failure.time - event.time < _RETRYING_S
+    # A node's bare name is in many messages, and a name such as "data" in many more.
+    if (":" in place or "." in place) and failure.says(re.compile(rf"{re.escape(place)}\b")):
+        return True
+    if isinstance(event, LookupFailed) and failure.says(_NO_SUCH_NAME):
+        return True
+    return (is_recent or is_inner) and is_network_error(failure)
+
+
 def is_loopback(address: str) -> bool:
+    if "*" in address:
+        return False  # It was a secret.
     parsed = ipaddress.ip_address(address)
     return parsed.is_loopback or parsed.is_unspecified
 
@@ -41,7 +73,7 @@ def is_inside(history: History, address: str) -> bool:
     return is_loopback(address) or address in run.addresses.values() or address in run.dead_addresses.values()
 
 
-def is_to_blame(failed: FailedJob, event: ProcessEvent) -> bool:
+def is_to_blame(failed: FailedJob, event: Dialled | LookupFailed) -> bool:
     """Whether a failed dial or look-up can be why its rank failed or got stuck."""
     since = failed.troubled_since(event)
     if since is None or event.time > since + _PROMPT_FAILURE_S:
@@ -50,7 +82,7 @@ def is_to_blame(failed: FailedJob, event: ProcessEvent) -> bool:
     if failure is None:
         return since - event.time < failed.scenario.hang_after + 10 or failed.ending.how == "timeout"
     is_silent = failure.raised is None and since - event.time < _PROMPT_FAILURE_S
-    return failure.fault is None and (failure.says(NETWORK_ERROR) or is_silent)
+    return failure.fault is None and (_is_about(failed, failure, event) or is_silent)
 
 
 def _failed_dials(failed: FailedJob) -> list[Dialled]:
@@ -78,7 +110,7 @@ def _failed_dials(failed: FailedJob) -> list[Dialled]:
 def _was_awaited(failed: FailedJob, dial: Dialled) -> bool:
     """Whether the first rank to fail gave up waiting, on that port, for a peer that was still trying."""
     history, first = failed.history, failed.first
-    if first is None or first.cause != "own" or not first.raised or not first.says(NETWORK_ERROR):
+    if first is None or first.cause != "own" or not first.raised or not is_network_error(first):
         return False
     is_trying = history.roster.processes[dial.process].ended > first.time and history.actor(dial) != first.actor
     return is_trying and any(
@@ -174,7 +206,7 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
     last = {event.process: event for event in history.of(Rendezvous) if failed.troubled_since(event) is not None}
     waiting = [event for event in last.values() if not history.roster.processes[event.process].joined]
     waiting = [event for event in waiting if history.actor(event).role == "rank"] or waiting
-    if failed.first and failed.first.cause == "own" and not failed.first.says(NETWORK_ERROR):
+    if failed.first and failed.first.cause == "own" and not is_network_error(failed.first):
         return None
     places: dict[tuple[str, int], list[Rendezvous]] = defaultdict(list)
     for event in waiting:

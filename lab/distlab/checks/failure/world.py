@@ -66,7 +66,7 @@ def _expected_size(scenario: Scenario, history: History, join: Joining) -> int |
     job = scenario.jobs[process.job]
     given = next((each.identity.world for each in process.lineage() if each.identity and each.identity.world), None)
     planned = sum(map(len, history.planned_ranks(process.job).values()))
-    if job.launcher in ("torchrun", "sbatch"):
+    if job.traits.world_size == "from-launcher":
         return given
     is_elastic = given is not None and bool(scenario.faults)
-    return None if job.launcher in ("ray", "hivemind") or job.independent or is_elastic else planned
+    return None if job.traits.world_size == "any" or job.independent or is_elastic else planned

@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from distlab.base.paths import is_within
+from distlab.base.paths import is_within, shape_of
 from distlab.base.words import name_ranks
-from distlab.checks.failure.missing_files import stale_reads
+from distlab.checks.base import Check, Outcome
 from distlab.checks.files.locks import Locks
-from distlab.checks.naming_ranks import at, nodes_of, ranks_of
-from distlab.checks.outcome import Outcome
+from distlab.checks.files.private_disks import MISSING_ON_NODE, stale_reads
+from distlab.checks.files.rank_zero import rank_zero_patterns
+from distlab.checks.naming_ranks import VERBS, at, nodes_of, ranks_of
 from distlab.history.history import History
-from distlab.history.result import Finding, Note
+from distlab.history.result import Finding, Note, Reason
 from distlab.history.roster import Actor
-from distlab.protocol.events import FileChanged, FileKept, FileRead
+from distlab.history.runs import Runs
+from distlab.protocol.events import FileChanged, FileKept, FileLocked, FileRead
+from distlab.protocol.message import Message
+from distlab.scenario.model.declarations import FindingKind, NoSettings
 from distlab.scenario.model.scenario import Scenario
 
-VERBS = {
-    "overwrite": "wrote",
-    "create": "created",
-    "append": "appended to",
-    "update": "wrote into",
-    "rename": "renamed a file onto",
-    "move": "moved away",
-    "remove": "removed",
-}
 _REMOVALS = ("remove", "move")
 _MAX_PER_KIND = 20
-Change = tuple[Actor, FileChanged]
+_CHANGES_COMPARED = 500
+FileChange = tuple[Actor, FileChanged]
 
 
-def shape_of(path: str) -> str:
-    """Files that differ only in their numbers, as checkpoints do, make one finding."""
-    return re.sub(r"\d+", "0", path)
+class FilesCheck(Check):
+    name = "files"
+    description = "No two ranks write one file, and none reads a stale copy."
+    kinds = (
+        FindingKind("write-conflict", "two ranks changed one file on one disk", repeats_per_file=True),
+        MISSING_ON_NODE,
+    )
+    is_default = True
+    findings_outlast_losses = True
+
+    def needs(self, settings: NoSettings) -> list[type[Message]]:
+        return [FileChanged, FileLocked, FileRead, FileKept]
+
+    def judge(self, settings: NoSettings, runs: Runs) -> Outcome:
+        return _judge_files(runs.main.scenario, runs.main.history)
 
 
-def check_files(scenario: Scenario, history: History) -> Outcome:
+def _judge_files(scenario: Scenario, history: History) -> Outcome:
     outcome = Outcome(summary="no two ranks wrote one file, and none read a stale copy")
     areas = [history.run.project, *history.run.shared]
-    changes: dict[tuple[str, int, int, str], list[Change]] = defaultdict(list)
+    changes: dict[tuple[str, int, int, str], list[FileChange]] = defaultdict(list)
     sizes: dict[str, int] = defaultdict(int)
     for event in history.of(FileChanged):
         if event.how in VERBS and event.how != "append" and any(is_within(event.path, area) for area in areas):
@@ -55,10 +62,16 @@ def check_files(scenario: Scenario, history: History) -> Outcome:
     readers = {(history.actor(read), read.path) for read in history.of(FileRead) if read.found}
     for (job, _, _, path), all_ in contested.items():
         assert locks is not None
-        by_disk: dict[str, list[Change]] = defaultdict(list)
+        by_disk: dict[str, list[FileChange]] = defaultdict(list)
         for change in all_:
             by_disk[history.disk(change[1].node, path)].append(change)
         clashes = [clash for on_disk in by_disk.values() for clash in _clashing(on_disk, locks, readers)]
+        if not clashes and any(_is_undecided(on_disk, locks) for on_disk in by_disk.values()):
+            text = (
+                f"several ranks wrote into {history.shorten(path)}, and the lab follows only a file's first "
+                "changes; it saw no clash among those"
+            )
+            outcome.unknown.append(Reason("evidence-lost", text))
         if clashes:
             outcome.findings.append(_conflict(history, job, path, clashes))
         elif len(by_disk) > 1 and any(_clashing(all_, locks, readers, on_one_disk=False)):
@@ -68,15 +81,36 @@ def check_files(scenario: Scenario, history: History) -> Outcome:
     return outcome
 
 
-def _clashing(
-    changes: list[Change], locks: Locks, readers: set[tuple[Actor, str]], on_one_disk: bool = True
-) -> Iterator[Change]:
-    """The changes that clash with another rank's. Each rank's first of each kind speaks for its others."""
+def _distinct(changes: list[FileChange], locks: Locks) -> list[FileChange]:
+    """Each rank's first change of each kind speaks for its others."""
     distinct = {
         (actor, event.how, event.failed, locks.held(event), str(event.ranges)): (actor, event)
         for actor, event in reversed(changes)
     }
-    ordered = sorted(distinct.values(), key=lambda change: change[1].time)[:500]
+    return sorted(distinct.values(), key=lambda change: change[1].time)
+
+
+def _is_undecided(changes: list[FileChange], locks: Locks) -> bool:
+    """Whether a clash could hide among the changes to a file that were not seen or not compared."""
+    if len({actor.rank for actor, _ in changes}) < 2:
+        return False
+    distinct = _distinct(changes, locks)
+    unseen = [change for change in changes if change[1].is_partly_seen and change[1].ranges]
+    # Whether two changes share a lock depends only on who made them under which locks.
+    updates = {(actor, locks.held(event)): event for actor, event in distinct if event.how == "update"}
+    suspects = {(actor, locks.held(event)): event for actor, event in [*unseen, *distinct[_CHANGES_COMPARED:]]}
+    return any(
+        other.rank != actor.rank and not locks.guard(event, theirs, True)
+        for (actor, _), event in suspects.items()
+        for (other, _), theirs in updates.items()
+    )
+
+
+def _clashing(
+    changes: list[FileChange], locks: Locks, readers: set[tuple[Actor, str]], on_one_disk: bool = True
+) -> Iterator[FileChange]:
+    """The changes that clash with another rank's."""
+    ordered = _distinct(changes, locks)[:_CHANGES_COMPARED]
     made = {actor for actor, event in changes if event.how == "create"}
     for index, (actor, event) in enumerate(ordered):
         for other, earlier in ordered[:index]:
@@ -85,7 +119,7 @@ def _clashing(
                 yield from ((other, earlier), (actor, event))
 
 
-def _clash(first: Change, second: Change, made: set[Actor], readers: set[tuple[Actor, str]]) -> bool:
+def _clash(first: FileChange, second: FileChange, made: set[Actor], readers: set[tuple[Actor, str]]) -> bool:
     (one, earlier), (other, later) = first, second
     if one in made and other in made:
         # Each made it exclusively, and so had it alone: that is how a lock file works.
@@ -106,7 +140,7 @@ def _clash(first: Change, second: Change, made: set[Actor], readers: set[tuple[A
     return True
 
 
-def _conflict(history: History, job: str, path: str, clashes: list[Change]) -> Finding:
+def _conflict(history: History, job: str, path: str, clashes: list[FileChange]) -> Finding:
     firsts = {actor.rank: (actor, event) for actor, event in sorted(clashes, key=lambda c: -c[1].time)}
     changes = [firsts[rank] for rank in sorted(firsts, key=lambda rank: rank or 0)]
     actors, short = [actor for actor, _ in changes], history.shorten(path)
@@ -127,8 +161,10 @@ def _conflict(history: History, job: str, path: str, clashes: list[Change]) -> F
     )
 
 
-def _private_disks_note(scenario: Scenario, history: History, job: str, path: str, changes: list[Change]) -> list[Note]:
-    is_guarded = any(history.matches(entry.path, path) for entry in scenario.checks.rank_zero_only)
+def _private_disks_note(
+    scenario: Scenario, history: History, job: str, path: str, changes: list[FileChange]
+) -> list[Note]:
+    is_guarded = any(history.matches(pattern, path) for pattern in rank_zero_patterns(scenario))
     if is_guarded or "/.cache/" in path:
         return []
     actors, short = [actor for actor, _ in changes], history.shorten(path)

@@ -3,37 +3,88 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import Any
+
+from pydantic import ConfigDict, RootModel, model_validator
 
 from distlab.base.words import name_ranks
-from distlab.checks.files.check import VERBS
-from distlab.checks.naming_ranks import at, nodes_of, ranks_of
-from distlab.checks.outcome import Outcome
+from distlab.checks.base import Check, Outcome
+from distlab.checks.naming_ranks import VERBS, at, nodes_of, ranks_of
 from distlab.history.history import History
+from distlab.history.observations import WatchFiles
 from distlab.history.result import Finding
 from distlab.history.roster import Actor
+from distlab.history.runs import Runs
 from distlab.protocol.events import FileChanged
-from distlab.scenario.model.scenario import RankZeroOnly, Scenario
+from distlab.protocol.message import Message
+from distlab.scenario.model.declarations import FindingKind
+from distlab.scenario.model.parts import Part, Text
+from distlab.scenario.model.problems import Keys
+from distlab.scenario.model.scenario import Scenario
 
 
-def check_rank_zero_only(scenario: Scenario, history: History) -> Outcome:
-    outcome, written = Outcome(), set()
-    intrusions: dict[tuple[str, str], list[FileChanged]] = defaultdict(list)
-    changes = [event for event in history.of(FileChanged) if event.how in VERBS and not event.failed]
-    for entry in scenario.checks.rank_zero_only:
-        own = set()
-        for event in (each for each in changes if history.matches(entry.path, each.path)):
-            actor = history.actor(event)
-            if _may_write(entry, actor):
-                own.update([event.path] if event.how not in ("remove", "move") else [])
-            elif actor.role != "launcher" and event not in intrusions[actor.job, event.path][-1:]:
-                intrusions[actor.job, event.path].append(event)
-        written |= own
-        if not own:
-            outcome.absences.append(_dump_missing(scenario, history, entry, changes))
-    outcome.findings = [_intrusion(history, job, path, events) for (job, path), events in intrusions.items()]
-    patterns = ", ".join(entry.path for entry in scenario.checks.rank_zero_only)
-    outcome.summary = f"rank 0 alone wrote {patterns} ({len(written)} file{'s' * (len(written) != 1)})"
-    return outcome
+class RankZeroOnly(Part):
+    """A file may spell this as a bare pattern."""
+
+    path: Text
+    job: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_bare_pattern(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
+class Dumps(RootModel[list[RankZeroOnly]]):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class RankZeroOnlyCheck(Check):
+    name = "rank_zero_only"
+    description = "Patterns of files that rank 0 must write, and no other rank may."
+    Settings = Dumps
+    kinds = (
+        FindingKind("non-zero-writer", "a rank other than 0 changed one of the files", repeats_per_file=True),
+        FindingKind("dump-missing", "rank 0 wrote no file that matches a pattern"),
+    )
+    findings_outlast_losses = True
+
+    def parts_with_names(self, settings: Dumps) -> list[tuple[Keys, object]]:
+        return [((index,), entry) for index, entry in enumerate(settings.root)]
+
+    def fit_settings(self, settings: Dumps, scenario: Scenario) -> Dumps | None:
+        kept = [entry for entry in settings.root if entry.job in (None, *scenario.jobs)]
+        return Dumps(kept) if kept else None
+
+    def amend_schema(self, parts: dict[str, Any]) -> None:
+        parts["RankZeroOnly"] = {"anyOf": [{"type": "string"}, parts["RankZeroOnly"]]}
+
+    def observe(self, settings: Dumps) -> list[WatchFiles]:
+        return [WatchFiles(entry.path) for entry in settings.root]
+
+    def needs(self, settings: Dumps) -> list[type[Message]]:
+        return [FileChanged]
+
+    def judge(self, settings: Dumps, runs: Runs) -> Outcome:
+        scenario, history = runs.main.scenario, runs.main.history
+        outcome, written = Outcome(), set()
+        intrusions: dict[tuple[str, str], list[FileChanged]] = defaultdict(list)
+        changes = [event for event in history.of(FileChanged) if event.how in VERBS and not event.failed]
+        for entry in settings.root:
+            own = set()
+            for event in (each for each in changes if history.matches(entry.path, each.path)):
+                actor = history.actor(event)
+                if _may_write(entry, actor):
+                    own.update([event.path] if event.how not in ("remove", "move") else [])
+                elif actor.role != "launcher" and event not in intrusions[actor.job, event.path][-1:]:
+                    intrusions[actor.job, event.path].append(event)
+            written |= own
+            if not own:
+                outcome.absences.append(_dump_missing(scenario, history, entry, changes))
+        outcome.findings = [_intrusion(history, job, path, events) for (job, path), events in intrusions.items()]
+        patterns = ", ".join(entry.path for entry in settings.root)
+        outcome.summary = f"rank 0 alone wrote {patterns} ({len(written)} file{'s' * (len(written) != 1)})"
+        return outcome
 
 
 def _may_write(entry: RankZeroOnly, actor: Actor) -> bool:
@@ -79,3 +130,8 @@ def _dump_missing(scenario: Scenario, history: History, entry: RankZeroOnly, cha
         evidence=[f"in the project it wrote {', '.join(others[:6]) or 'nothing'}"],
         fix="check that rank 0 reaches the line that saves it, and that the pattern is right",
     )
+
+
+def rank_zero_patterns(scenario: Scenario) -> list[str]:
+    dumps = scenario.checks.get(RankZeroOnlyCheck.name)
+    return [entry.path for entry in dumps.root] if isinstance(dumps, Dumps) else []

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Value
-from distlab.scenario.model.metrics import MetricCheck
 
 DEFAULT_ABS_TOLERANCE = 1e-8
 FUNCTION_WORDS = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 from distlab.checks.metrics.arithmetic import agree, show
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.plots import Point
+from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Series, Value
-from distlab.scenario.model.metrics import MetricCheck
 
 
 def judge_constant(judge: Judge, published: Series) -> str:

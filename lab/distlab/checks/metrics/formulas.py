@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, agree, apply, function_of, rounding
 from distlab.checks.metrics.pairing import Pair
+from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Series, Value
-from distlab.scenario.model.metrics import MetricCheck
 
 USUAL_FIX = "Compute the value from all ranks' data, or correct `equals` if it is meant to be something else."
 _REDUCE = "Reduce over all ranks before publishing: all_reduce the sums and the counts (Lightning: sync_dist=True)."

@@ -11,7 +11,7 @@ from distlab.checks.metrics.pairing import Pair
 from distlab.checks.metrics.values import Series, Value, job_of, load, load_workers, recorded_names
 from distlab.history.history import History
 from distlab.history.result import Note
-from distlab.scenario.model.metrics import Source
+from distlab.scenario.model.sources import Source
 
 _OTHER_METRICS_TRIED = 20
 

@@ -6,26 +6,19 @@ import math
 from dataclasses import dataclass, field
 
 from distlab.base.paths import is_within
+from distlab.checks.base import Outcome
 from distlab.checks.metrics.arithmetic import agree, apply, function_of, rounding, show
 from distlab.checks.metrics.formulas import USUAL_FIX, matching_formula
 from distlab.checks.metrics.pairing import Pair, Pairer, Pairing
 from distlab.checks.metrics.plots import Point, comparison, finite
-from distlab.checks.metrics.values import (
-    Series,
-    Value,
-    has_failed,
-    job_of,
-    load,
-    ranks_to_read,
-    was_restarted,
-    was_stopped,
-)
-from distlab.checks.outcome import Outcome
+from distlab.checks.metrics.settings import MetricCheck
+from distlab.checks.metrics.values import Series, Value, has_failed, job_of, load, ranks_to_read, was_stopped
 from distlab.history.history import History
-from distlab.history.result import Finding
+from distlab.history.recorded_values import was_restarted
+from distlab.history.result import Finding, Reason
 from distlab.protocol.events import FileChanged
-from distlab.scenario.model.metrics import MetricCheck, Source
 from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.model.sources import Source
 
 _STATUS_WORDS = {"missing": "missing", "empty": "empty", "cut-short": "cut short", "unreadable": "unreadable"}
 _STATUS_FIXES = {
@@ -91,7 +84,9 @@ class Judge:
         to_blame = []
         for series in lacking:
             if series.status in ("unknown", "unread") and not has_failed(self.history, series.job):
-                self.outcome.unknown.append(f"cannot read {source.describe(series.rank)}: {series.detail}")
+                self.outcome.unknown.append(
+                    Reason("unreadable", f"cannot read {source.describe(series.rank)}: {series.detail}")
+                )
             else:
                 to_blame.append(series)
         if to_blame:
@@ -108,12 +103,17 @@ class Judge:
         return not lacking
 
     def report(
-        self, published: Series, pairing: Pairing, right: str, others: dict[str, list[Pair]] | None = None
+        self,
+        published: Series,
+        pairing: Pairing,
+        right: str,
+        others: dict[str, list[Pair]] | None = None,
+        usual_fix: str = USUAL_FIX,
     ) -> None:
         """Adds what is wrong with a pairing to the outcome. `right` names the right answer."""
         self.plot_pairs(published, pairing, right)
         if wrong := [pair for pair in pairing.pairs if not self.is_right(pair)]:
-            finding = self._mismatch(published, wrong, right, others or {})
+            finding = self._mismatch(published, wrong, right, others or {}, usual_fix)
             if len(pairing.pairs) > 1:
                 finding.evidence.append(f"{len(wrong)} of {len(pairing.pairs)} compared values differ")
             if pairing.shortfall:
@@ -129,7 +129,9 @@ class Judge:
         excused = failed and not settled and not math.isnan(actual.number)
         (self.outcome.absences if excused else self.outcome.findings).append(finding)
 
-    def _mismatch(self, published: Series, wrong: list[Pair], right: str, others: dict[str, list[Pair]]) -> Finding:
+    def _mismatch(
+        self, published: Series, wrong: list[Pair], right: str, others: dict[str, list[Pair]], fix: str
+    ) -> Finding:
         pair = wrong[0]
         expected = apply(function_of(self.check), pair.values)
         place = f" {pair.place}" if pair.place else ""
@@ -137,7 +139,6 @@ class Judge:
         if math.isnan(expected) and math.isnan(pair.actual.number):
             message = f"{self.name(published)} is NaN{place}"
         world = len(self.history.rank_nodes(next(iter(pair.parts), published).job))
-        fix = USUAL_FIX
         if poisoned := [s.name for s, values in pair.parts.items() if any(math.isnan(v.number) for v in values)]:
             message += f"; {', '.join(poisoned)} had NaN"
             fix = "One NaN poisons a total: find its cause there, or leave it out and say `skip_nan: true`."

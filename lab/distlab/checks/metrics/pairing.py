@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from distlab.base.words import counted
 from distlab.checks.metrics.arithmetic import apply, function_of, show
+from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Series, Value, last_of_each_group
-from distlab.scenario.model.metrics import MetricCheck
 
 Parts = dict[Series, list[Value]]
 

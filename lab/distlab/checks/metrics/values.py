@@ -7,11 +7,13 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from distlab.checks.metrics.settings import MetricCheck
 from distlab.history.history import History
+from distlab.history.recorded_values import recorded_by, was_restarted
 from distlab.history.roster import Actor
 from distlab.protocol.events import Reading, Recorded, Stack
-from distlab.scenario.model.metrics import MetricCheck, Source
 from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.model.sources import Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,52 +61,19 @@ def job_of(scenario: Scenario, source: Source) -> str:
     return source.job or scenario.main_job
 
 
-def actors_of(history: History, job: str) -> dict[int, Actor]:
-    """Each rank of a job, as it last ran. A driver speaks for rank 0, though one of its workers has that rank too."""
-    processes = sorted(history.roster.principals(job), key=lambda process: not process.is_pooled)
-    actors = (history.roster.actor(process.id) for process in processes)
-    return {actor.rank: actor for actor in actors if actor.rank is not None}
-
-
 def ranks_to_read(history: History, check: MetricCheck, source: Source, job: str) -> list[int]:
-    return (check.reads_each_rank(source) and sorted(actors_of(history, job))) or [source.rank or 0]
+    return (check.reads_each_rank(source) and sorted(history.rank_actors(job))) or [source.rank or 0]
 
 
 def has_failed(history: History, job: str) -> bool:
     ending = history.ending(job)
-    return ending is not None and ending.how in ("failed", "stalled", "timeout", "skipped")
+    return ending is not None and not ending.has_succeeded
 
 
 def was_stopped(history: History, job: str) -> bool:
     """Whether the lab ended a job on purpose, at a moment that the job did not choose."""
     ending = history.ending(job)
-    return ending is not None and ending.how in ("until", "stopped")
-
-
-def was_restarted(history: History, job: str) -> bool:
-    return any(history.roster.actor(process.id).attempt for process in history.roster.principals(job))
-
-
-def recorded_by(history: History, name: str, job: str) -> list[tuple[Actor, Recorded]]:
-    """The calls of `record` that count: what a later attempt did again replaces the earlier values."""
-    calls = [(history.actor(event), event) for event in history.of(Recorded) if event.name == name]
-    calls = [(actor, event) for actor, event in calls if actor.job == job]
-    if not was_restarted(history, job):
-        return calls
-    newest: dict[tuple[int, int | None], list[tuple[Actor, Recorded]]] = defaultdict(list)
-    for actor, event in calls:
-        if not any(other == actor for other, _ in newest[actor.launch, event.step]):
-            newest[actor.launch, event.step].append((actor, event))
-
-    def is_replaced(actor: Actor, event: Recorded) -> bool:
-        # A peer that outlived another's restart has an old attempt's number, and still counts.
-        ended = history.roster.processes[event.process].ended
-        return any(
-            other.attempt > actor.attempt and (other.rank == actor.rank or ended <= again.time)
-            for other, again in newest[actor.launch, event.step]
-        )
-
-    return [(actor, event) for actor, event in calls if not is_replaced(actor, event)]
+    return ending is not None and ending.was_stopped
 
 
 def load(history: History, source: Source, job: str, ranks: list[int], run: str = "main") -> list[Series]:

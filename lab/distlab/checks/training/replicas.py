@@ -6,15 +6,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from distlab.base.words import name_ranks
+from distlab.checks.base import Check, Outcome
 from distlab.checks.naming_ranks import minority_ranks
-from distlab.checks.outcome import Outcome
+from distlab.checks.training import replicas_probe
+from distlab.checks.training.replicas_probe import WIDTH, ReplicaDigest
 from distlab.history.history import History
+from distlab.history.observations import Probe
 from distlab.history.result import Finding
-from distlab.protocol.events import ReplicaDigest, Stack
-from distlab.scenario.model.scenario import Scenario
-
-_WIDTH = 8
-"""The hex digits of one digest. `probe/replicas.py` describes how events pack them."""
+from distlab.history.runs import Runs
+from distlab.protocol.events import Stack
+from distlab.scenario.model.declarations import FindingKind, NoSettings
 
 
 @dataclass
@@ -62,30 +63,38 @@ class _Replica:
         return event.time, stack
 
 
-def check_replicas(scenario: Scenario, history: History) -> Outcome:
-    if not scenario.checks.replicas:
-        return Outcome()
-    outcome = Outcome()
-    models = _replicas_by_model(history)
-    drifts: dict[str, list[Finding]] = defaultdict(list)
-    compared = 0
-    for (job, *_), replicas in models.items():
-        if len({replica.rank for replica in replicas}) < len(replicas):
-            outcome.unknown.append(
-                f"job {job} ran several trainings with the same ranks at once, so its replicas could not "
-                "be told apart; run one at a time"
-            )
-        elif len(replicas) > 1:
-            compared += sorted(len(replica.steps) for replica in replicas)[-2]
-            if drift := _first_drift(history, job, replicas):
-                drifts[job].append(drift)
-    # Drift spreads to other models and attempts, so only the first is a cause.
-    outcome.findings = [min(found, key=lambda each: each.time or 0.0) for found in drifts.values()]
-    if compared:
-        outcome.summary = f"DDP replicas agreed after {compared} optimizer step{'s' * (compared != 1)}"
-    elif not outcome.findings and not outcome.unknown:
-        outcome.unknown.append(_why_nothing_was_compared(list(models.values())))
-    return outcome
+class ReplicasCheck(Check):
+    name = "replicas"
+    description = "Checks that a DDP model's parameters stay the same on all ranks."
+    kinds = (FindingKind("replica-drift", "what should be one model differs between ranks", moves_with_shape=True),)
+    events = (ReplicaDigest,)
+
+    def observe(self, settings: NoSettings) -> list[Probe]:
+        return [Probe(replicas_probe)]
+
+    def judge(self, settings: NoSettings, runs: Runs) -> Outcome:
+        history = runs.main.history
+        outcome = Outcome()
+        models = _replicas_by_model(history)
+        drifts: dict[str, list[Finding]] = defaultdict(list)
+        compared = 0
+        for (job, *_), replicas in models.items():
+            if len({replica.rank for replica in replicas}) < len(replicas):
+                outcome.unknown.append(
+                    f"job {job} ran several trainings with the same ranks at once, so its replicas could not "
+                    "be told apart; run one at a time"
+                )
+            elif len(replicas) > 1:
+                compared += sorted(len(replica.steps) for replica in replicas)[-2]
+                if drift := _first_drift(history, job, replicas):
+                    drifts[job].append(drift)
+        # Drift spreads to other models and attempts, so only the first is a cause.
+        outcome.findings = [min(found, key=lambda each: each.time or 0.0) for found in drifts.values()]
+        if compared:
+            outcome.summary = f"DDP replicas agreed after {compared} optimizer step{'s' * (compared != 1)}"
+        elif not outcome.findings and not outcome.unknown:
+            outcome.nothing_to_check = _why_nothing_was_compared(list(models.values()))
+        return outcome
 
 
 def _why_nothing_was_compared(models: list[list[_Replica]]) -> str:
@@ -195,4 +204,4 @@ def _differing_parameters(replicas: list[_Replica], position: int) -> list[str] 
 
 
 def _unpack(digests: str) -> list[str]:
-    return [digests[at : at + _WIDTH] for at in range(0, len(digests), _WIDTH)]
+    return [digests[at : at + WIDTH] for at in range(0, len(digests), WIDTH)]

@@ -12,8 +12,9 @@ import os
 import sys
 import time
 
-from distlab.probe.channel import send, stack_of
-from distlab.probe.patching import when_imported
+from distlab.probe.channel import emit, stack_of
+from distlab.probe.patching import after_call, before_call, guarded, when_imported
+from distlab.protocol.events import ProcessEvent, Stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,17 @@ DETAILED_STEPS = 200
 FLUSH_AFTER_S = 1.0
 NAME_BYTES_PER_EVENT = 60_000
 MAX_DETAILED_PARAMETERS = 12_000
+
+
+class ReplicaDigest(ProcessEvent):
+    """Digests of a DDP model's parameters after an optimizer step, packed as this module describes."""
+
+    model: int
+    step: int
+    digests: dict[str, str]
+    final: bool = False
+    stack: Stack = []
+
 
 _open: list[_Series] = []
 _series_per_group: dict[str, int] = {}
@@ -54,7 +66,7 @@ class _Series:
         self.digests = [_digest(parameter) for parameter in named.values()]
         self.pending: list[str] = []
         self.sent_at = 0.0
-        self.stack: list[list[Any]] = []
+        self.stack: Stack = []
         self.stack_is_sent = True
         self._send_names()
 
@@ -64,7 +76,7 @@ class _Series:
         current = {} if module is None else dict(module.named_parameters())
         return [current.get(name) for name in self.names]
 
-    def record_step(self, parameters: list[Any], stack: list[list[Any]]) -> None:
+    def record_step(self, parameters: list[Any], stack: Stack) -> None:
         import zlib
 
         if stack != self.stack:
@@ -102,8 +114,8 @@ class _Series:
             size += len(name.encode()) + 2 * WIDTH
         self._send(part)
 
-    def _send(self, digests: dict[str, str], **fields: Any) -> None:
-        send("replica-digest", model=self.model, step=self.step, digests=digests, **fields)
+    def _send(self, digests: dict[str, str], final: bool = False, stack: Stack | None = None) -> None:
+        emit(ReplicaDigest(model=self.model, step=self.step, digests=digests, final=final, stack=stack or []))
 
 
 def _number_series(group: Any) -> int:
@@ -132,8 +144,7 @@ def _digest(parameter: Any) -> str:
     return f"{checksum:0{WIDTH}x}"
 
 
-def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    caller = sys._getframe(2)
+def _after_step(optimizer: Any, caller: FrameType) -> None:
     # ZeRO's inner optimizer steps one shard, and with overlap the update is still under way.
     if not _open or _is_nested(caller) or getattr(optimizer, "_overlap_with_ddp", False):
         return
@@ -171,42 +182,27 @@ def _watch_steps() -> None:
     import atexit
     import multiprocessing.util
 
+    after_step, close_all = guarded(_after_step), guarded(_close_all)
     # A compiled `optimizer.step` must not trace into the hook.
-    hook = sys.modules["torch"].compiler.disable(_after_step)
+    hook = sys.modules["torch"].compiler.disable(lambda optimizer, *_: after_step(optimizer, sys._getframe(2)))
     sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
-    atexit.register(_close_all)
+    atexit.register(close_all)
     # A rank that multiprocessing forked runs no atexit function.
-    multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
+    multiprocessing.util.Finalize(None, close_all, exitpriority=0)
     os.register_at_fork(after_in_child=_open.clear)
 
 
-def _patch(torch: Any) -> None:
-    import functools
+def _on_wrapping(_: None, ddp: Any, *args: Any, **kwargs: Any) -> None:
+    if not _series_per_group:
+        _watch_steps()
+    _begin_series(ddp, after_join=False)
 
+
+def _patch(torch: Any) -> None:
     if not torch.distributed.is_available():
         return
     ddp, c10d = torch.nn.parallel.DistributedDataParallel, torch.distributed.distributed_c10d
-    construct, sync_after_join, set_default_group = (
-        ddp.__init__,
-        ddp._sync_final_model,
-        c10d._update_default_pg,
-    )
-
-    @functools.wraps(construct)
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
-        construct(self, *args, **kwargs)
-        if not _series_per_group:
-            _watch_steps()
-        _begin_series(self, after_join=False)
-
-    def sync_final_model(self: Any, *args: Any, **kwargs: Any) -> None:
-        # Under Join the ranks take different numbers of steps, and agree again from here.
-        sync_after_join(self, *args, **kwargs)
-        _begin_series(self, after_join=True)
-
-    def update_default_pg(group: Any) -> None:
-        if group is None:
-            _close_all()
-        set_default_group(group)
-
-    ddp.__init__, ddp._sync_final_model, c10d._update_default_pg = init, sync_final_model, update_default_pg
+    after_call(ddp, "__init__", _on_wrapping)
+    # Under Join the ranks take different numbers of steps, and agree again from here.
+    after_call(ddp, "_sync_final_model", lambda _, model, *args, **kwargs: _begin_series(model, after_join=True))
+    before_call(c10d, "_update_default_pg", lambda group: _close_all() if group is None else None)

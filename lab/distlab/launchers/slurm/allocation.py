@@ -6,14 +6,15 @@ import os
 import posixpath
 import shlex
 from collections.abc import Mapping
-from typing import Any
 
 from distlab.cluster.node_settings import user_name
 from distlab.launchers.base import Layout, Start
 from distlab.launchers.slurm.flags import Flags, count
 from distlab.probe.slurm import task
 from distlab.probe.slurm.hostlist import compress, compress_counts
+from distlab.protocol.codes import Identity
 from distlab.protocol.node_paths import RUN, kit_command
+from distlab.protocol.requests import WriteText
 
 FIRST_JOB_ID = 1001
 PROBES = ("distlab.probe.slurm.task",)
@@ -77,10 +78,10 @@ class Allocation:
 
     def write(self, node: str, name: str, text: str) -> str:
         """Returns the file's path. A node serves requests in order, so it is there for whatever starts next."""
-        self.layout.connection.tell(node, "write", path=f"{self.spool}/{name}", text=text)
+        self.layout.connection.tell(node, WriteText(path=f"{self.spool}/{name}", text=text))
         return f"{self.spool}/{name}"
 
-    def start_of(self, node: str, argv: list[str], identity: dict[str, Any], env: dict[str, str]) -> Start:
+    def start_of(self, node: str, argv: list[str], identity: Identity, env: dict[str, str]) -> Start:
         """A task, or the batch script. One that is to start warm sets itself up, through the probe."""
         is_warm = self.layout.is_warm and posixpath.basename(argv[0]).startswith(("python", "torchrun"))
         argv = argv if is_warm else [*self.command("task"), *argv]

@@ -8,33 +8,44 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from distlab.base.errors import ScenarioError
 from distlab.cluster.tunnel import Tunnel
 from distlab.history.batch_scripts import is_handled
 from distlab.history.roster import Process
-from distlab.launchers.base import Launcher, Layout, Start, Wait
+from distlab.launchers.base import Launcher, Layout, PlainStart, Start, Wait
 from distlab.launchers.slurm.allocation import PROBES, Allocation, as_text
 from distlab.launchers.slurm.output_files import OutputFiles, Sinks, discard
-from distlab.launchers.slurm.shape import granted_flags, granted_shape, script_of
+from distlab.launchers.slurm.shape import gpus_by_node, granted_flags, granted_shape, script_of, settings_from_scripts
 from distlab.launchers.slurm.srun import SrunCall
 from distlab.probe.slurm import frames, task
+from distlab.protocol.reports import OutputFilesTunnel, SrunTunnel
+from distlab.scenario.model.declarations import LauncherTraits
 
 _NO_NVIDIA_SMI = re.compile(r"nvidia-smi: (command )?not found")
 
 
 class SbatchLauncher(Launcher):
+    traits = LauncherTraits(
+        world_size="from-launcher",
+        fixes_shape=True,
+        task_launcher="slurm",
+        shape_options=("nodes", "ntasks", "ntasks-per-node"),
+        gpus_by_node=gpus_by_node,
+        derive_settings=settings_from_scripts,
+    )
     probes = PROBES
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
-        self._script = script = script_of(layout.job, layout.scenario.project)
+        self._script = script = script_of(layout.job, layout.scenario.project, layout.history.run.home)
         shape = granted_shape(script, [len(ranks) for ranks in layout.ranks.values()])
         gpus = shape.gpus if any(shape.gpus) else [layout.gpus.get(node, 0) for node in layout.ranks]
         name = script.flags.get("job-name", script.path.name)
         self._allocation = Allocation(layout, name, shape.tasks, gpus, granted_flags(script, shape))
         self._files = OutputFiles()
         self._batch: tuple[Start, Sinks] | None = None
-        self._steps: list[SrunCall] = []
-        self._step_numbers = itertools.count()
+        self._calls: list[SrunCall] = []
+        self._call_numbers = itertools.count()
 
     def launch(self) -> Iterator[Start | Wait]:
         allocation, script, node = self._allocation, self._script, self.layout.first_node
@@ -56,6 +67,12 @@ class SbatchLauncher(Launcher):
         self._batch = start, sinks
         yield start
 
+    def plain_starts(self) -> Iterator[PlainStart]:
+        raise ScenarioError(
+            f"job {self.layout.name} is a batch script, and its srun is the lab's; "
+            "export the command that srun runs, with --launcher slurm"
+        )
+
     def _variables(self, node: str) -> dict[str, str]:
         allocation, flags = self._allocation, self._allocation.flags
         own: dict[str, object] = {"SLURM_NODEID": 0, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_GTIDS": 0}
@@ -72,21 +89,24 @@ class SbatchLauncher(Launcher):
         return exported | allocation.job_variables() | allocation.node_variables(node) | as_text(own)
 
     def on_tunnel(self, tunnel: Tunnel) -> bool:
-        purpose = tunnel.request["purpose"]
-        if purpose == "writer":
+        if isinstance(tunnel.opening, OutputFilesTunnel):
             self._files.writer = tunnel
-        elif purpose == "srun":
-            caller = self.layout.history.roster.processes[tunnel.request["process"]]
-            self._steps.append(SrunCall(tunnel, self._allocation, self._files, self._sinks_of(caller), self._admit))
-        return purpose in ("writer", "srun")
+        elif isinstance(tunnel.opening, SrunTunnel):
+            caller = self.layout.history.roster.processes[tunnel.opening.process]
+            self._calls.append(
+                SrunCall(
+                    tunnel, tunnel.opening.size, self._allocation, self._files, self._sinks_of(caller), self._admit
+                )
+            )
+        return isinstance(tunnel.opening, OutputFilesTunnel | SrunTunnel)
 
     def _admit(self) -> tuple[int, Mapping[str, int]]:
-        starts = [start for step in self._steps for start, _ in step.tasks]
-        return next(self._step_numbers), Counter(each.node for each in starts if not _has_exited(each))
+        starts = [start for call in self._calls for start, _ in call.tasks]
+        return next(self._call_numbers), Counter(each.node for each in starts if not _has_exited(each))
 
     def _sinks_of(self, process: Process) -> Sinks:
         root = process.lineage()[-1]
-        known = [*([self._batch] if self._batch else []), *(each for step in self._steps[::-1] for each in step.tasks)]
+        known = [*([self._batch] if self._batch else []), *(each for call in self._calls[::-1] for each in call.tasks)]
         return next((sinks for start, sinks in known if start.process is root), (discard, discard))
 
     def on_output(self, process: Process, lines: list[str]) -> None:
@@ -98,12 +118,12 @@ class SbatchLauncher(Launcher):
 
     def on_tick(self) -> None:
         has_ended = self._batch is not None and _has_exited(self._batch[0])
-        for step in self._steps:
-            if has_ended and not step.is_over:
+        for call in self._calls:
+            if has_ended and not call.is_over:
                 # The allocation ends with its script, and takes every step with it.
-                step.kill()
-            step.advance()
-        if has_ended and all(step.is_over for step in self._steps):
+                call.kill()
+            call.advance()
+        if has_ended and all(call.is_over for call in self._calls):
             self._files.close()
 
     def is_finished(self, starts: list[Start]) -> bool:

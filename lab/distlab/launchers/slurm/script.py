@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from distlab.base.caller import expand_home
 from distlab.base.errors import ScenarioError
 from distlab.launchers.slurm.flags import BadFlag, Flags, UnsupportedFlag, parse_flags
 from distlab.scenario.loading.text import tidy
@@ -39,7 +40,7 @@ class BatchScript:
         return words or ["bash"]
 
 
-def read_script(argv: list[str], project: Path, options: dict[str, Any]) -> BatchScript:
+def read_script(argv: list[str], project: Path, options: dict[str, Any], home: str) -> BatchScript:
     """As with sbatch, flags in the command win over the script's. The job's `options` win over both."""
     given: Flags = {}
     program = os.path.basename(argv[0])
@@ -55,7 +56,7 @@ def read_script(argv: list[str], project: Path, options: dict[str, Any]) -> Batc
             if value is not False and value is not None:
                 word = f"{'-' if len(name.lstrip('-')) == 1 else '--'}{name.lstrip('-')}"
                 given |= parse_flags("sbatch", [word if value is True else f"{word}={value}"])[0]
-    path = project / os.path.expanduser(argv[0])
+    path = project / expand_home(argv[0], home)
     text = _read(path, argv[0])
     return BatchScript(path, text, _directives(text, argv[0]) | given, argv[1:])
 

@@ -81,20 +81,18 @@ def granted_flags(script: BatchScript, shape: Shape) -> Flags:
     return script.flags | {name: str(each) for name, each in counts.items() if name in script.flags}
 
 
-def script_of(job: Job, project: str | Path) -> BatchScript:
-    return read_script(job.argv, Path(project), job.options)
+def script_of(job: Job, project: str | Path, home: str) -> BatchScript:
+    return read_script(job.argv, Path(project), job.options, home)
 
 
-def gpus_by_node(scenario: Scenario, name: str) -> dict[str, int]:
+def gpus_by_node(scenario: Scenario, name: str, home: str) -> dict[str, int]:
     """How many GPUs a job needs on each of its nodes: what its batch script asks for, or else one a rank."""
     job, ranks = scenario.jobs[name], scenario.ranks_by_node(name)
-    if job.launcher != "sbatch":
-        return ranks
-    gpus = granted_shape(script_of(job, scenario.project), list(ranks.values())).gpus
+    gpus = granted_shape(script_of(job, scenario.project, home), list(ranks.values())).gpus
     return dict(zip(ranks, gpus, strict=True)) if any(gpus) else ranks
 
 
-def settings_from_scripts(document: Document, project: Path) -> Overrides | None:
+def settings_from_scripts(document: Document, project: Path, home: str) -> Overrides | None:
     """Fills in what the scenario and the user's options leave open."""
     cluster, matrix = _map(document.get("cluster")), _map(document.get("matrix"))
     jobs = {name: job for name, given in _map(document.get("jobs")).items() if (job := _batch_job(given))}
@@ -109,7 +107,7 @@ def settings_from_scripts(document: Document, project: Path) -> Overrides | None
         settings.replace[path], settings.labels[path] = value, f"the #SBATCH lines of {script.path.name}"
 
     for name, job in jobs.items():
-        script, given = script_of(job, project), document["jobs"][name]
+        script, given = script_of(job, project, home), document["jobs"][name]
         ranks = asked_shape(script, default).ranks
         if given.get("launcher") is None and not _is_axis(matrix, name, "launcher"):
             derive(f"jobs.{name}.launcher", "sbatch", script)

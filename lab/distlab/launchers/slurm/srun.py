@@ -7,7 +7,6 @@ import os
 import posixpath
 import signal
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from distlab.cluster.environment import with_probe
 from distlab.cluster.tunnel import Tunnel
@@ -17,6 +16,8 @@ from distlab.launchers.slurm.flags import BadFlag, Flags, UnsupportedFlag, parse
 from distlab.launchers.slurm.output_files import OutputFiles, Sink, Sinks
 from distlab.launchers.slurm.placement import bound_gpus, place_tasks
 from distlab.probe.slurm import frames, task
+from distlab.protocol.codes import Identity
+from distlab.protocol.requests import Signal
 
 # srun takes these from the job's variables unless it is given the flag.
 _INHERITED = {
@@ -30,6 +31,7 @@ class SrunCall:
     def __init__(
         self,
         tunnel: Tunnel,
+        size: int,
         allocation: Allocation,
         files: OutputFiles,
         callers_sinks: Sinks,
@@ -37,6 +39,7 @@ class SrunCall:
     ) -> None:
         """`admit` gives the step its number, from 0, and says how many tasks run on each node."""
         self._tunnel = tunnel
+        self._size = size
         self._allocation = allocation
         self._files = files
         self._callers_sinks = callers_sinks
@@ -56,32 +59,32 @@ class SrunCall:
             self._signals += data
             return
         self._request += data
-        if len(self._request) >= (size := self._tunnel.request["size"]):
+        if len(self._request) >= (size := self._size):
             call, self._signals = self._request[:size], list(self._request[size:])
             self._request = None
             try:
-                self._begin(marshal.loads(call))
+                self._begin(frames.SrunRequest(**marshal.loads(call)))
             except BadFlag as error:
                 self._send("2", os.fsencode(f"srun: error: {error}\n"))
                 self._end("exit", b"1")
             except UnsupportedFlag as error:
                 self._end("unsupported", os.fsencode(str(error)))
 
-    def _begin(self, call: dict[str, Any]) -> None:
+    def _begin(self, call: frames.SrunRequest) -> None:
         allocation, layout = self._allocation, self._allocation.layout
-        own_flags, argv = parse_flags("srun", call["words"])
+        own_flags, argv = parse_flags("srun", call.words)
         if not argv:
             raise BadFlag("No command given to execute")
         if ":" in argv:
             raise UnsupportedFlag("heterogeneous jobs (`srun ... :`)")
-        inherited = [f"--{flag}={call['env'][name]}" for flag, name in _INHERITED.items() if call["env"].get(name)]
+        inherited = [f"--{flag}={call.env[name]}" for flag, name in _INHERITED.items() if call.env.get(name)]
         flags = self._flags = parse_flags("srun", inherited)[0] | own_flags
         number, busy = self._admit()
         by_host = {layout.hosts[node]: node for node in allocation.nodes}
         allocated = {host: allocation.tasks[node] for host, node in by_host.items()}
         placed = place_tasks(flags, allocated, {host: busy.get(node, 0) for host, node in by_host.items()})
         tasks = {by_host[host]: numbers for host, numbers in placed.items()}
-        cwd = posixpath.normpath(posixpath.join(call["cwd"], flags.get("chdir", ".")))
+        cwd = posixpath.normpath(posixpath.join(call.cwd, flags.get("chdir", ".")))
         default, opened = self._own_sinks(call), dict[str, Sink]()
         planned = []
         for each, node in sorted((each, node) for node, numbers in tasks.items() for each in numbers):
@@ -89,20 +92,22 @@ class SrunCall:
             if allocation.is_simulated and allocation.gpus[node]:
                 gpus = bound_gpus(flags, allocation.gpus[node], len(tasks[node]), tasks[node].index(each))
                 own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
-            env = self._exported(call["env"], node) | flag_variables(own_flags) | own
+            env = self._exported(call.env, node) | flag_variables(own_flags) | own
             sinks = self._files.sinks(flags, allocation.job_variables() | env, cwd, default, opened)
             if sinks[0] is not sinks[1]:
                 env[task.SPLIT] = "1"
-            if call["input"]:
-                env[task.INPUT] = allocation.write(node, f"input.{number}.{each}", os.fsdecode(call["input"]))
-            start = allocation.start_of(node, argv, self._identity(tasks, node, each) | {"step": number + 1}, env)
+            if call.input:
+                env[task.INPUT] = allocation.write(node, f"input.{number}.{each}", os.fsdecode(call.input))
+            identity = self._identity(tasks, node, each)
+            identity["step"] = number + 1
+            start = allocation.start_of(node, argv, identity, env)
             start.cwd, start.is_whole_env = cwd, True
             planned.append((start, _labelled(sinks, each, flags)))
         self.tasks = planned
         for start, _ in planned:
             layout.start(start)
 
-    def _identity(self, tasks: dict[str, list[int]], node: str, number: int) -> dict[str, Any]:
+    def _identity(self, tasks: dict[str, list[int]], node: str, number: int) -> Identity:
         """A node's only task may be a rank, or start several. Whatever joins a group is then that rank."""
         layout = self._allocation.layout
         if max(map(len, tasks.values())) == 1:
@@ -126,12 +131,12 @@ class SrunCall:
         # A script that clears its variables must not switch the lab off.
         return with_probe(variables | {name: value for name, value in there.items() if name.startswith("DISTLAB_")})
 
-    def _own_sinks(self, call: dict[str, Any]) -> Sinks:
+    def _own_sinks(self, call: frames.SrunRequest) -> Sinks:
         """Where srun's own streams lead. Only what the script has redirected goes back to it."""
         ends = dict(zip(("output", "error"), self._callers_sinks, strict=True))
-        output = ends.get(call["streams"][0]) or (lambda data: self._send("1", data))
-        error = ends.get(call["streams"][1]) or (lambda data: self._send("2", data))
-        return output, output if call["is_merged"] else error
+        output = ends.get(call.streams[0]) or (lambda data: self._send("1", data))
+        error = ends.get(call.streams[1]) or (lambda data: self._send("2", data))
+        return output, output if call.is_merged else error
 
     def kill(self) -> None:
         self._signals.append(signal.SIGKILL)
@@ -157,7 +162,7 @@ class SrunCall:
         connection = self._allocation.layout.connection
         for number in self._signals:
             for process in processes:
-                connection.tell(process.node, "signal", roots=[process.id], signal=signal.Signals(number).name)
+                connection.tell(process.node, Signal(roots=[process.id], signal=signal.Signals(number).name))
         self._signals.clear()
 
     def _send(self, label: str, data: bytes) -> None:

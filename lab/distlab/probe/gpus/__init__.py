@@ -6,6 +6,9 @@ The other modules of this package import torch, so they load only once the job h
 from __future__ import annotations
 
 from distlab.probe.patching import when_imported
+from distlab.protocol.events import NotSimulated
+
+EVIDENCE = (NotSimulated,)
 
 _installed = False
 

@@ -11,10 +11,11 @@ from typing import Any, NoReturn
 import torch
 
 from distlab.probe import exceptions
-from distlab.probe.channel import send, stack_of, traceback_stack
+from distlab.probe.channel import emit, stack_of, traceback_stack
 from distlab.probe.gpus.devices import node
 from distlab.probe.gpus.patching import Function, returning, wrap
 from distlab.probe.patching import when_imported
+from distlab.protocol.events import NotSimulated
 
 # Settings and facts about the build, which need no GPU.
 _HARMLESS = re.compile("isInBadFork|Version|ArchFlags|cudnn|conv_benchmark|getAllocatorBackend|Settings")
@@ -35,8 +36,8 @@ class NotSimulatedError(RuntimeError):
 
 
 def refuse(feature: str) -> NoReturn:
-    send("not-simulated", feature=feature, stack=stack_of())
-    raise NotSimulatedError(f"distlab's simulated GPUs do not imitate {feature}")
+    emit(event := NotSimulated(feature=feature, stack=stack_of()))
+    raise NotSimulatedError(event.refusal)
 
 
 def _refusing(feature: str) -> Function:
@@ -63,7 +64,7 @@ def _report_device_check(traceback: TracebackType | None) -> None:
         statement = linecache.getline(file, line).strip()
         test = linecache.getline(file, line - 1) if statement.startswith("raise") else statement
         if statement.startswith(("assert", "raise")) and re.search(_CHECKS_DEVICE, test):
-            send("not-simulated", feature="a check of where a tensor is stored", stack=stack)
+            emit(NotSimulated(feature="a check of where a tensor is stored", stack=stack))
 
 
 def _watch_device_checks() -> None:
@@ -83,7 +84,7 @@ def _report_missing_casts(original: Function) -> Function:
 
     def leave(self: Any, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> Any:
         if error and self.device == "cuda" and self._enabled and re.search(_MIXED_DTYPES, str(error)):
-            send("not-simulated", feature="autocast between mixed dtypes", stack=traceback_stack(traceback))
+            emit(NotSimulated(feature="autocast between mixed dtypes", stack=traceback_stack(traceback)))
         return original(self, kind, error, traceback)
 
     return leave

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from distlab.probe import channel
-from distlab.probe.patching import when_imported
-from distlab.probe.ray.worker import call_before
+from distlab.probe.patching import before_call, when_imported
+from distlab.protocol.events import Remark
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _patch(ray: Any) -> None:
                     f"ray.init() joined the lab's cluster without its {' and '.join(dropped)}, which only a new "
                     "local Ray takes. Size the nodes with --ranks-per-node, --gpus and the job's `options`"
                 )
-                channel.send("remark", kind="launcher", message=message)
+                channel.emit(Remark(kind="launcher", message=message))
         return original(address, **kwargs)
 
     ray.init = ray._private.worker.init = init
@@ -57,9 +57,9 @@ def _watch_experiments(module: Any) -> None:
     def on_results(*_: Any, trials: list[Any] | None = None, **__: Any) -> None:
         if failed := [trial for trial in trials or () if trial.status == "ERROR"]:
             message = f"{len(failed)} of {len(trials or ())} Tune trials ended in error. {_describe(failed[0])}"
-            channel.send("remark", kind="failed-trials", message=message)
+            channel.emit(Remark(kind="failed-trials", message=message))
 
-    call_before(module.ExperimentAnalysis, "__init__", on_results)
+    before_call(module.ExperimentAnalysis, "__init__", on_results)
 
 
 def _describe(trial: Any) -> str:

@@ -6,8 +6,11 @@ import os
 import sys
 
 from distlab.probe import channel, exceptions
-from distlab.probe.patching import when_imported
+from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
+from distlab.protocol.events import Identified, Joining, Labelled
+from distlab.protocol.pipes import output_pipe
+from distlab.protocol.probe_channel import Hello
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,51 +19,36 @@ if TYPE_CHECKING:
 
 # Lines that a worker prints for Ray's log monitor alone.
 _MARKERS = (":job_id:", ":task_name:", ":actor_name:", ":task_attempt_start:", ":task_attempt_end:")
+EVIDENCE = (Identified, Joining)
+
 _label: str | None = None
 _is_worker = _has_lasting_label = False
 
 
 def install() -> None:
-    when_imported("ray._private.worker", _watch_worker)
+    when_imported("ray._private.worker", lambda module: before_call(module.Worker, "main_loop", _become_worker))
+    when_imported("ray.train.v2._internal.execution.worker_group.worker", _watch_train_worker)
+    when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _watch_train_thread)
+    # These are private names of Ray's too, but a verdict can do without them.
+    Owner("ray-details", Labelled).run(_install_details)
+
+
+def _install_details() -> None:
+    when_imported("ray._private.worker", lambda module: before_call(module, "_changeproctitle", _label_by_title))
     when_imported("ray.exceptions", _watch_task_errors)
     when_imported("ray.air._internal.util", _watch_trial_thread)
     when_imported("ray.tune.trainable.trainable", _watch_trials)
-    when_imported("ray.train.v2._internal.execution.worker_group.worker", _watch_train_worker)
-    when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _watch_train_thread)
     if "DISTLAB_RAY_DASHBOARD" not in os.environ:
         when_imported("ray.train.v2._internal.state.util", _do_without_dashboard)
-
-
-def call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
-    """These are Ray's private names. One that another release lacks or has changed must not fail the job."""
-    import contextlib
-    import functools
-
-    original = getattr(owner, name, None)
-    if original is None:
-        return
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with contextlib.suppress(Exception):
-            hook(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    setattr(owner, name, wrapper)
-
-
-def _watch_worker(module: Any) -> None:
-    call_before(module.Worker, "main_loop", _become_worker)
-    call_before(module, "_changeproctitle", _label_by_title)
 
 
 def _become_worker(_: object) -> None:
     global _is_worker
     _is_worker = True
-    channel.send("identified", role="worker")
+    channel.emit(Identified(role="worker"))
     # Ray has just pointed both streams at files of its own.
-    read_end, write_end = channel.output_pipe()
-    channel.send("hello", (read_end,), is_probed=True)
+    read_end, write_end = output_pipe()
+    channel.send(Hello(is_probed=True), fds=[read_end])
     for fd in (1, 2):
         os.dup2(write_end, fd)
     os.close(read_end)
@@ -79,7 +67,7 @@ def _set_label(label: str, is_lasting: bool = False) -> None:
     global _label, _has_lasting_label
     if _is_worker and label != _label and (is_lasting or not _has_lasting_label):
         _label, _has_lasting_label = label, is_lasting
-        channel.send("labelled", label=label)
+        channel.emit(Labelled(label=label))
 
 
 def _label_by_title(title: str, next_title: str) -> None:
@@ -99,15 +87,15 @@ def _watch_task_errors(module: Any) -> None:
     def on_error(_: object, function_name: str, traceback_str: str, cause: Exception, *__: Any, **___: Any) -> None:
         _report(cause)
 
-    call_before(module.RayTaskError, "__init__", on_error)
+    before_call(module.RayTaskError, "__init__", on_error)
 
 
 def _watch_trial_thread(module: Any) -> None:
-    call_before(getattr(module, "RunnerThread", None), "_propagate_exception", lambda _, error: _report(error))
+    before_call(module.RunnerThread, "_propagate_exception", lambda _, error: _report(error))
 
 
 def _watch_trials(module: Any) -> None:
-    call_before(module.Trainable, "train", lambda trial: _set_label(f"Tune trial {trial.trial_name}", is_lasting=True))
+    before_call(module.Trainable, "train", lambda trial: _set_label(f"Tune trial {trial.trial_name}", is_lasting=True))
 
 
 def _watch_train_worker(module: Any) -> None:
@@ -116,25 +104,26 @@ def _watch_train_worker(module: Any) -> None:
     def on_context(*args: Any, **kwargs: Any) -> None:
         place = next(each for each in (*args, *kwargs.values()) if hasattr(each, "world_rank"))
         _set_label("Ray Train worker", is_lasting=True)
-        channel.send("joining", rank=place.world_rank, world=place.world_size, local_rank=place.local_rank)
+        channel.emit(Joining(rank=place.world_rank, world=place.world_size, local_rank=place.local_rank))
 
-    call_before(module.RayTrainWorker, "init_train_context", on_context)
+    before_call(module.RayTrainWorker, "init_train_context", on_context)
 
 
 def _watch_train_thread(module: Any) -> None:
     """Train joins the group in one thread, and runs the training function in another."""
     import functools
 
-    run = module.ThreadRunner.run
+    run, report = module.ThreadRunner.run, guarded(_report)
+    follow = guarded(lambda: process_group._observer().follow_this_thread())
 
     def run_watched(runner: Any, target: Callable[[], Any]) -> Any:
         @functools.wraps(target)
         def watched() -> Any:
-            process_group._observer().follow_this_thread()
+            follow()
             try:
                 return target()
             except Exception as error:
-                _report(error)
+                report(error)
                 raise
 
         return run(runner, watched)

@@ -1,8 +1,10 @@
-"""What the lab sends down a tunnel to a Slurm program: pieces of data, each with a label."""
+"""What goes through the tunnel of a Slurm program. The lab sends pieces of data, each with a label."""
 
 from __future__ import annotations
 
 import struct
+
+from distlab.protocol.message import Message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,6 +12,18 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _SIZES = struct.Struct("!II")
+
+
+class SrunRequest(Message):
+    """What `srun` sends up its tunnel first, marshalled."""
+
+    words: list[str]
+    env: dict[str, str]
+    cwd: str
+    input: bytes
+    streams: list[str]
+    """Where its stdout and stderr lead."""
+    is_merged: bool
 
 
 def pack(label: str, data: bytes = b"") -> bytes:

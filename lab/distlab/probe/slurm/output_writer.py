@@ -6,6 +6,8 @@ import os
 
 from distlab.probe import channel
 from distlab.probe.slurm import frames
+from distlab.protocol.events import GpuWanted, Remark
+from distlab.protocol.reports import OutputFilesTunnel
 
 _MODES = {"truncate": "wb", "append": "ab"}
 
@@ -13,10 +15,10 @@ _MODES = {"truncate": "wb", "append": "ab"}
 def main() -> None:
     """Each frame's label is "truncate:PATH" or "append:PATH", or "gpu-wanted:CALL" for the history."""
     failed: set[str] = set()
-    for label, data in frames.receive(channel.open_tunnel("writer")):
+    for label, data in frames.receive(channel.open_tunnel(OutputFilesTunnel())):
         how, _, path = label.partition(":")
         if how == "gpu-wanted":
-            channel.send(how, call=path)
+            channel.emit(GpuWanted(call=path))
             continue
         try:
             if not data and not os.path.isdir(folder := os.path.dirname(path)):
@@ -27,4 +29,4 @@ def main() -> None:
             if path not in failed:
                 failed.add(path)
                 message = f"the output file {path} was not written ({error.strerror}); pass --shared for its folder"
-                channel.send("remark", kind="launcher", message=message)
+                channel.emit(Remark(kind="launcher", message=message))

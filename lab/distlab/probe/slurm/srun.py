@@ -11,6 +11,9 @@ import sys
 from distlab.probe import channel
 from distlab.probe.slurm import frames
 from distlab.probe.slurm.unsupported import refuse
+from distlab.protocol.pipes import ERROR_PIPE_MODE, OUTPUT_PIPE_MODE, pipe_mode
+from distlab.protocol.probe_channel import MARSHAL_VERSION
+from distlab.protocol.reports import SrunTunnel
 
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _LARGEST_INPUT = 16 << 20
@@ -19,16 +22,16 @@ _INPUT_PATIENCE_S = 1.0
 
 def main() -> None:
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-    call = {
-        "words": sys.argv[1:],
-        "env": dict(os.environ),
-        "cwd": os.getcwd(),
-        "input": _read_input(),
-        "streams": [_destination(1), _destination(2)],
-        "is_merged": os.path.samestat(os.fstat(1), os.fstat(2)),
-    }
-    data = marshal.dumps(call, channel.MARSHAL_VERSION)
-    tunnel = channel.open_tunnel("srun", size=len(data))
+    call = frames.SrunRequest(
+        words=sys.argv[1:],
+        env=dict(os.environ),
+        cwd=os.getcwd(),
+        input=_read_input(),
+        streams=[_destination(1), _destination(2)],
+        is_merged=os.path.samestat(os.fstat(1), os.fstat(2)),
+    )
+    data = marshal.dumps(call.fields(), MARSHAL_VERSION)
+    tunnel = channel.open_tunnel(SrunTunnel(size=len(data)))
     tunnel.sendall(data)
     for name in _FORWARDED:
         _signal.signal(getattr(_signal, name), lambda number, _: tunnel.send(bytes([number])))
@@ -44,8 +47,8 @@ def main() -> None:
 
 def _destination(fd: int) -> str:
     """ "output" or "error" if a stream still leads where the job's own does, or "srun" if it was redirected."""
-    kinds = {channel.OUTPUT_PIPE_MODE: "output", channel.ERROR_PIPE_MODE: "error"}
-    return kinds.get(channel.pipe_mode(fd) or 0, "srun")
+    kinds = {OUTPUT_PIPE_MODE: "output", ERROR_PIPE_MODE: "error"}
+    return kinds.get(pipe_mode(fd) or 0, "srun")
 
 
 def _read_input() -> bytes:

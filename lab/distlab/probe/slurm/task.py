@@ -7,6 +7,8 @@ import os
 import sys
 
 from distlab.probe import channel
+from distlab.protocol.pipes import ERROR_PIPE_MODE, output_pipe
+from distlab.protocol.probe_channel import Hello
 
 PROGRAMS = "DISTLAB_TASK_PROGRAMS"
 """The folder of the lab's Slurm programs. Only a task that has yet to be set up has this variable."""
@@ -27,8 +29,8 @@ def install(is_probed: bool = True) -> None:
     if path := environ.pop(INPUT, None):
         _replace(0, os.open(path, os.O_RDONLY))
     if environ.pop(SPLIT, None):
-        read_end, write_end = channel.output_pipe(channel.ERROR_PIPE_MODE)
-        channel.send("hello", (read_end,), is_probed=is_probed)
+        read_end, write_end = output_pipe(ERROR_PIPE_MODE)
+        channel.send(Hello(is_probed=is_probed), fds=[read_end])
         os.close(read_end)
         _replace(2, write_end)
 

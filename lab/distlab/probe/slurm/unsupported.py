@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from distlab.probe import channel
+from distlab.protocol.events import LabTrouble, Remark
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,10 +17,13 @@ REFUSAL = "the lab's Slurm does not support"
 def refuse(what: str, is_vital: bool = False) -> NoReturn:
     """Ends the program. If it `is_vital`, the run cannot pass even though the script goes on."""
     if is_vital:
-        channel.send("lab-trouble", reason=f"{REFUSAL} {what}; take it out for this run")
+        text = f"{REFUSAL} {what}; take it out for this run"
+        channel.emit(LabTrouble(reason=text, code="slurm-unsupported"))
     else:
-        channel.send("remark", kind="launcher", message=f"{REFUSAL} {what}, which the job ran")
-    sys.exit(f"distlab: {REFUSAL} {what}")
+        text = f"{REFUSAL} {what}, which the job ran"
+        channel.emit(Remark(kind="launcher", message=text, code="slurm-unsupported"))
+    # A failure that follows from this is known by these words in its output.
+    sys.exit(f"distlab: {text}")
 
 
 def main() -> None:

@@ -11,16 +11,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from distlab.probe import channel
+from distlab.protocol.codes import LossCause
+from distlab.protocol.events import Collective, EvidenceLost
+from distlab.protocol.stacks import trim_stack
 
 # Reading the recorder may take this share of a job's time. It keeps the last 2000 calls in between.
 _TIME_SHARE = 0.003
-_BATCH = 100
+_DUMPS = ("_dump_fr_trace", "_dump_nccl_trace")
 
 
 class Collectives:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._reported: dict[str, int] = {}
+        self._losses: set[LossCause] = set()
         self._next_due = time.monotonic() + 5
         self.unfinished: str | None = None
         """The oldest operation that had not completed at the last reading."""
@@ -34,12 +38,19 @@ class Collectives:
         with self._lock:
             began = time.thread_time()
             self.unfinished = None
-            calls = [call for dump in ("_dump_fr_trace", "_dump_nccl_trace") for call in self._new_calls(dump)]
-            for start in range(0, len(calls), _BATCH):
-                channel.send("collectives", calls=calls[start : start + _BATCH])
+            dumps = [self._new_calls(dump) for dump in _DUMPS]
+            if all(calls is None for calls in dumps):
+                self._lose("unavailable", "this torch's flight recorder could not be read")
+            for calls in filter(None, dumps):
+                channel.emit(*calls)
             self._next_due = time.monotonic() + max(5, (time.thread_time() - began) / _TIME_SHARE)
 
-    def _new_calls(self, dump_name: str) -> list[dict[str, Any]]:
+    def _lose(self, cause: LossCause, detail: str) -> None:
+        if cause not in self._losses:
+            self._losses.add(cause)
+            channel.emit(EvidenceLost(evidence=[Collective.TAG], cause=cause, detail=detail))
+
+    def _new_calls(self, dump_name: str) -> list[Collective] | None:
         # These are private functions, so a torch without them, or with others, costs only this evidence.
         try:
             torch = sys.modules["torch"]
@@ -49,10 +60,12 @@ class Collectives:
             self.unfinished = self.unfinished or next(iter(waiting), None)
             fresh = [entry for entry in entries if entry["record_id"] > self._reported.get(dump_name, -1)]
             if fresh:
+                if min(entry["record_id"] for entry in fresh) > self._reported.get(dump_name, -1) + 1:
+                    self._lose("overflow", "torch's flight recorder forgot some collectives before they were read")
                 self._reported[dump_name] = max(entry["record_id"] for entry in fresh)
             return [_describe(entry) for entry in fresh if not entry.get("is_p2p")]
         except Exception:
-            return []
+            return None
 
 
 @contextlib.contextmanager
@@ -76,14 +89,14 @@ def _operation(entry: dict[str, Any]) -> str:
     return str(entry["profiling_name"]).rpartition(":")[2]
 
 
-def _describe(entry: dict[str, Any]) -> dict[str, Any]:
+def _describe(entry: dict[str, Any]) -> Collective:
     frames = [[frame["filename"], frame["line"], frame["name"]] for frame in reversed(entry.get("frames", []))]
-    return {
-        "time": time.monotonic() - (time.time_ns() - entry["time_created_ns"]) / 1e9,
-        "group": str(entry["process_group"][0]),
-        "sequence": entry["collective_seq_id"],
-        "operation": _operation(entry),
-        "shapes": [list(shape) for shape in entry["input_sizes"][:4]],
-        "dtypes": list(entry["input_dtypes"][:4]),
-        "stack": channel.trim_stack(frames),
-    }
+    return Collective(
+        time=time.monotonic() - (time.time_ns() - entry["time_created_ns"]) / 1e9,
+        group=str(entry["process_group"][0]),
+        sequence=entry["collective_seq_id"],
+        operation=_operation(entry),
+        shapes=[list(shape) for shape in entry["input_sizes"][:4]],
+        dtypes=list(entry["input_dtypes"][:4]),
+        stack=trim_stack(frames),
+    )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from distlab.probe.channel import send, stack_of
-from distlab.probe.patching import when_imported
+from distlab.probe.channel import emit, stack_of
+from distlab.probe.patching import guarded, when_imported
+from distlab.protocol.events import GpuWanted, Stop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FRAMEWORKS = ("accelerate", "lightning", "lightning_fabric", "pytorch_lightning")
+
+EVIDENCE = (GpuWanted,)
 
 _reported: set[tuple[str, str, int]] = set()
 _wrappers: list[Any] = []
@@ -61,6 +64,7 @@ def _watch(
     if original is None:
         return
     is_being_compiled = sys.modules["torch"].compiler.is_dynamo_compiling
+    report = guarded(_report)
     label = call or f"{module.__name__}.{name}()"
 
     @functools.wraps(original)
@@ -71,10 +75,10 @@ def _watch(
             answer = original(*args, **kwargs)
         except Exception:
             if applies(args):
-                _report(label, sys._getframe(1))
+                report(label, None, sys._getframe(1))
             raise
         if question and not answer and _asks_for_the_job(sys._getframe(1)):
-            _report(label, sys._getframe(1))
+            report(label, name, sys._getframe(1))
         return answer
 
     _wrappers.append(watched)
@@ -107,7 +111,7 @@ def _is_the_jobs(frame: FrameType) -> bool:
     return "-packages/" not in frame.f_code.co_filename or package in ("__main__", run_with_dash_m)
 
 
-def _report(call: str, caller: FrameType) -> None:
+def _report(call: str, question: str | None, caller: FrameType) -> None:
     site = (call, caller.f_code.co_filename, caller.f_lineno)
     if site in _reported:
         return
@@ -115,4 +119,15 @@ def _report(call: str, caller: FrameType) -> None:
     # Where one watched function calls another, the outer one is what the job asked for.
     if all(file != __file__ for file, _, _ in stack):
         _reported.add(site)
-        send("gpu-wanted", call=call, stack=stack)
+        emit(GpuWanted(call=call, stack=stack, stops=_stops(question, caller)))
+
+
+def _stops(question: str | None, caller: FrameType) -> list[Stop] | None:
+    if question is None or not _is_the_jobs(caller):
+        return []  # torch and its frameworks have fixed words for their want of a GPU.
+    from distlab.probe.torch.gpu_stops import find_stops
+
+    own, frame = 0, caller.f_back
+    while frame is not None and _is_the_jobs(frame) and "/distlab/probe/" not in frame.f_code.co_filename:
+        own, frame = own + 1, frame.f_back
+    return find_stops(question, stack_of(caller)[-own - 1 :])

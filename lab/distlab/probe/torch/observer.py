@@ -20,7 +20,11 @@ from collections.abc import Iterator
 from types import FrameType
 
 from distlab.probe import channel, exceptions
+from distlab.probe.patching import guarded
 from distlab.probe.torch.collectives import Collectives
+from distlab.protocol.events import Finishing, Snapshot
+from distlab.protocol.probe_channel import POLL, SNAPSHOT, ObserverStarted, SnapshotDone
+from distlab.protocol.reports import Waiting
 
 _WAITING_FILES = (
     "/torch/distributed/",
@@ -58,14 +62,14 @@ class Observer:
         self._libc = ctypes.CDLL(None)
         ours, theirs = socket.socketpair()
         ours.settimeout(None)
-        channel.send("observer", (theirs.fileno(),))
+        channel.send(ObserverStarted(), fds=[theirs.fileno()])
         theirs.close()
         # A thread inherits the mask, and the job's signals must go on reaching the job's threads.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        _thread.start_new_thread(self._serve, (ours,))
+        _thread.start_new_thread(guarded(self._serve), (ours,))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         exceptions.after_report.append(self._report_collectives)
-        atexit.register(self._on_shutdown)
+        atexit.register(guarded(self._on_shutdown))
 
     def follow_this_thread(self) -> None:
         self._thread = (_thread.get_ident(), _thread.get_native_id())
@@ -86,7 +90,7 @@ class Observer:
         if not self._has_joined or os.getpid() != self._pid:
             return
         self.collectives.report()
-        channel.send("finishing")
+        channel.emit(Finishing())
         self.let_workers_rest()
 
     def let_workers_rest(self) -> None:
@@ -105,13 +109,13 @@ class Observer:
     def _serve(self, requests: socket.socket) -> None:
         with contextlib.suppress(OSError):
             while request := requests.recv(1):
-                if request == b"p":
+                if request == POLL:
                     self._report_wait()
                     continue
                 self._report_collectives()
-                if request == b"s":
+                if request == SNAPSHOT:
                     self._report_snapshot()
-                channel.send("snapshot-done")
+                channel.send(SnapshotDone())
 
     def _frame(self) -> FrameType | None:
         return sys._current_frames().get(self._thread[0])
@@ -132,7 +136,7 @@ class Observer:
                 self.collectives.report()
             is_own_code = is_backward and self._has_read_recorder and not self.collectives.unfinished
             token = None if is_own_code else ("collective", place)
-        channel.send("waiting", token=token and repr(token))
+        channel.send(Waiting(token=None if token is None else repr(token)))
         if self._has_joined:
             self.collectives.report_if_due()
 
@@ -142,12 +146,13 @@ class Observer:
             return
         handled = sys._current_exceptions().get(self._thread[0])
         error = handled[1] if isinstance(handled, tuple) else handled
-        channel.send(
-            "snapshot",
-            stack=channel.stack_of(frame),
-            call=self._name_call(_distributed_calls(frame)),
-            handling=error and exceptions.describe(error),
-            handling_stack=channel.traceback_stack(error.__traceback__) if error else [],
+        channel.emit(
+            Snapshot(
+                stack=channel.stack_of(frame),
+                call=self._name_call(_distributed_calls(frame)),
+                handling=exceptions.describe(error) if error else None,
+                handling_stack=channel.traceback_stack(error.__traceback__) if error else [],
+            )
         )
 
     def _name_call(self, calls: list[FrameType]) -> str | None:

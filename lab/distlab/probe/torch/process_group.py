@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from distlab.probe import channel
-from distlab.probe.patching import when_imported
+from distlab.probe.channel import current_stack
+from distlab.probe.patching import guarded, when_imported
+from distlab.protocol.events import Joined, Joining, Rendezvous, Stack
+from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +35,6 @@ def _observer() -> Observer:
 
 def _patch(c10d: Any) -> None:
     import functools
-    import sys
 
     native = sys.modules["torch"]._C._distributed_c10d
     package = sys.modules["torch.distributed"]
@@ -61,62 +64,78 @@ def _number(given: Any, variable: str) -> int | None:
 
 
 def _around_init(original: Any) -> Any:
-    def init_process_group(*args: Any, **kwargs: Any) -> Any:
-        import sys
+    before, after = guarded(_before_joining), guarded(_after_joining)
 
-        given = {
-            **dict(zip(("backend", "init_method", "timeout", "world_size", "rank"), args, strict=False)),
-            **kwargs,
-        }
-        rank, world = _number(given.get("rank"), "RANK"), _number(given.get("world_size"), "WORLD_SIZE")
-        _observer().follow_this_thread()
-        if rank is not None and world is not None:
-            _say_joining(rank, world)
+    def init_process_group(*args: Any, **kwargs: Any) -> Any:
+        claimed = before(args, kwargs)
         result = original(*args, **kwargs)
-        distributed = sys.modules["torch.distributed"]
-        if (rank, world) != (distributed.get_rank(), distributed.get_world_size()):
-            rank, world = distributed.get_rank(), distributed.get_world_size()
-            _say_joining(rank, world)
-        channel.send("joined", rank=rank, world=world, backend=str(distributed.get_backend()))
+        after(claimed)
         return result
 
     return init_process_group
 
 
+def _before_joining(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int | None, int | None]:
+    given = {**dict(zip(("backend", "init_method", "timeout", "world_size", "rank"), args, strict=False)), **kwargs}
+    rank, world = _number(given.get("rank"), "RANK"), _number(given.get("world_size"), "WORLD_SIZE")
+    _observer().follow_this_thread()
+    if rank is not None and world is not None:
+        _say_joining(rank, world)
+    return rank, world
+
+
+def _after_joining(claimed: tuple[int | None, int | None] | None) -> None:
+    distributed = sys.modules["torch.distributed"]
+    rank, world = distributed.get_rank(), distributed.get_world_size()
+    if claimed != (rank, world):
+        _say_joining(rank, world)
+    channel.emit(Joined(rank=rank, world=world, backend=str(distributed.get_backend())))
+
+
+def _jobs_stack() -> Stack:
+    return trim_stack(current_stack())
+
+
 def _say_joining(rank: int, world: int) -> None:
-    stack = channel.trim_stack(channel.stack_of())
-    channel.send("joining", rank=rank, world=world, local_rank=_number(None, "LOCAL_RANK"), stack=stack)
+    channel.emit(Joining(rank=rank, world=world, local_rank=_number(None, "LOCAL_RANK"), stack=_jobs_stack()))
 
 
 def _around_new_group(original: Any) -> Any:
+    observer_if_any = guarded(_observer)
+
     def new_group(*args: Any, **kwargs: Any) -> Any:
-        with _observer().learning_payload_sockets():
+        if (observer := observer_if_any()) is None:
+            return original(*args, **kwargs)
+        with observer.learning_payload_sockets():
             return original(*args, **kwargs)
 
     return new_group
 
 
 def _around_destroy(original: Any) -> Any:
-    def destroy_process_group(*args: Any, **kwargs: Any) -> Any:
+    @guarded
+    def wind_down() -> None:
         _observer().collectives.report()
         _observer().let_workers_rest()
+
+    def destroy_process_group(*args: Any, **kwargs: Any) -> Any:
+        wind_down()
         return original(*args, **kwargs)
 
     return destroy_process_group
 
 
 def _around_store(original: Any) -> Any:
-    def open_store(store: Any, *args: Any, **kwargs: Any) -> Any:
+    @guarded
+    def report(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         given = {**dict(zip(("host_name", "port", "world_size", "is_master"), args, strict=False)), **kwargs}
         if isinstance(given.get("port"), int):
             _observer()
-            channel.send(
-                "rendezvous",
-                host=str(given.get("host_name")),
-                port=int(given["port"]),
-                server=bool(given.get("is_master")),
-                stack=channel.trim_stack(channel.stack_of()),
-            )
+            host, is_server = str(given.get("host_name")), bool(given.get("is_master"))
+            channel.emit(Rendezvous(host=host, port=int(given["port"]), server=is_server, stack=_jobs_stack()))
+
+    def open_store(store: Any, *args: Any, **kwargs: Any) -> Any:
+        report(args, kwargs)
         return original(store, *args, **kwargs)
 
     return open_store

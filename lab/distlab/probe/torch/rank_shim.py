@@ -9,6 +9,9 @@ import sys
 
 from distlab.probe import channel
 from distlab.probe.startup import torchrun_identity
+from distlab.protocol.events import Identified
+from distlab.protocol.probe_channel import StartRank
+from distlab.protocol.variables import expand_variables
 
 _FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
@@ -17,10 +20,10 @@ def main() -> None:
     mode, *words = sys.argv[1:]
     del os.environ["DISTLAB_OWN_TORCHRUN"]
     environment = dict(os.environ)
-    argv = [channel.expand_variables(word, environment) for word in words]
+    argv = [expand_variables(word, environment) for word in words]
     if mode != "exec":
         _stand_in(argv, environment, is_warm=mode == "warm")
-    channel.send("identified", **torchrun_identity())
+    channel.emit(Identified(**torchrun_identity()))
     channel.say_hello(is_probed=False)
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
     try:
@@ -37,8 +40,8 @@ def _stand_in(argv: list[str], environment: dict[str, str], is_warm: bool) -> No
     numbers = [getattr(_signal, name) for name in _FORWARDED]
     for number in numbers:
         _signal.signal(number, lambda received, _: ours.send(bytes([received])))
-    request = {"argv": argv, "env": environment, "cwd": os.getcwd(), "identity": torchrun_identity()}
-    channel.send("stand-in", (theirs.fileno(),), warm=is_warm, **request)
+    request = StartRank(argv=argv, env=environment, cwd=os.getcwd(), identity=torchrun_identity(), is_warm=is_warm)
+    channel.send(request, fds=[theirs.fileno()])
     theirs.close()
     status = int(ours.recv(16) or -_signal.SIGKILL)
     if status < 0:

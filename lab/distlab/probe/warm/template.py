@@ -6,19 +6,21 @@ import contextlib
 import gc
 import importlib
 import importlib.util
-import marshal
 import os
 import signal
 import socket
 import sys
 import sysconfig
 import weakref
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from distlab.agent.linux import kernel, syscalls
-from distlab.probe import channel, startup
+from distlab.probe import startup
 from distlab.probe.warm import program, reset
 from distlab.probe.warm.can_fork import ForkGuard
+from distlab.protocol import warm
+from distlab.protocol.message import Message
+from distlab.protocol.requests import User
 
 _DEFAULT_MODULES = (
     "numpy.random",
@@ -27,7 +29,6 @@ _DEFAULT_MODULES = (
     "torch._dynamo",
     "distlab.probe.torch.observer",
     "distlab.probe.torch.gpu_demand",
-    "distlab.checks.training.replicas_probe",
     *(f"distlab.probe.gpus.{part}" for part in ("limits", "models", "queries", "streams", "tensors")),
 )
 _NODE_NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC | kernel.NEW_NET
@@ -52,7 +53,8 @@ def main() -> NoReturn:
     gc.freeze()
     request, output, gate = _serve(requests, guard, remarks)
     requests.close()
-    _become_rank({**request, "env": {**set_by_imports, **request["env"]}}, output, gate)
+    request.env = set_by_imports | request.env
+    _become_rank(request, output, gate)
 
 
 def _import_library(name: str) -> str | None:
@@ -76,30 +78,29 @@ def _spare_torchs_operators() -> None:
             finalizer.atexit = False
 
 
-def _serve(requests: socket.socket, guard: ForkGuard, remarks: list[str]) -> tuple[dict[str, Any], int, int]:
+def _serve(requests: socket.socket, guard: ForkGuard, remarks: list[str]) -> tuple[warm.Fork, int, int]:
     """Returns only in a fork that is to run a command."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         data, fds, _, _ = socket.recv_fds(requests, 1 << 20, 2)
         if not data:
             os._exit(0)
-        request = marshal.loads(data)
-        if "enter" in request:
-            if _fork_into_node(fds[1], request["enter"]):
+        request = warm.unpack(data, Message)
+        if isinstance(request, warm.EnterNode):
+            if _fork_into_node(fds[1], request.user):
                 requests.close()
                 requests.__init__(fileno=fds.pop(0))  # type: ignore[misc]
-        else:
-            reason = guard.why_not(request["argv"], request["env"], request["cwd"])
+        elif isinstance(request, warm.Fork):
+            reason = guard.why_not(request.argv, request.env, request.cwd)
             pid = None if reason else os.fork()
             if pid == 0:
                 return request, fds[0], fds[1]
-            reply = {"cold": reason} if reason else {"pid": pid}
-            requests.send(marshal.dumps({**reply, "remarks": remarks}, channel.MARSHAL_VERSION))
+            requests.send(warm.pack(warm.Forked(pid=pid, why_not=reason, remarks=remarks)))
         for fd in fds:
             os.close(fd)
 
 
-def _fork_into_node(node: int, user: tuple[int, int, list[int]]) -> bool:
+def _fork_into_node(node: int, user: User) -> bool:
     """True in the fork, which is that node's own warm interpreter from then on."""
     try:
         kernel.setns(node, kernel.NEW_PID)
@@ -113,7 +114,7 @@ def _fork_into_node(node: int, user: tuple[int, int, list[int]]) -> bool:
     return True
 
 
-def _become_rank(request: dict[str, Any], output: int, gate: int) -> NoReturn:
+def _become_rank(request: warm.Fork, output: int, gate: int) -> NoReturn:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if not os.read(gate, 1):
@@ -122,8 +123,8 @@ def _become_rank(request: dict[str, Any], output: int, gate: int) -> NoReturn:
     os.dup2(output, 2)
     os.close(output)
     os.close(gate)
-    os.chdir(request["cwd"])
-    reset.reset_process(request["env"])
-    syscalls.install_filter(request["filter"])
+    os.chdir(request.cwd)
+    reset.reset_process(request.env)
+    syscalls.install_filter(request.seccomp)
     startup.install()
-    program.run(request["argv"])
+    program.run(request.argv)

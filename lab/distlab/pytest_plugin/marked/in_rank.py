@@ -21,15 +21,16 @@ from typing import Any
 import pytest
 
 from distlab.probe import channel
+from distlab.protocol.reports import MarkedTestTunnel
 from distlab.pytest_plugin.marked.like_pytest import LikePytest, place_of
-from distlab.pytest_plugin.marked.messages import PURPOSE, Group, PackedCall, RankOutcome
+from distlab.pytest_plugin.marked.messages import Group, PackedCall, RankOutcome
 from distlab.pytest_plugin.marked.parameters import listed_values
 
 
 def main() -> None:
     rank = int(os.environ["RANK"])
     awaited = int(os.environ["MASTER_PORT"]) if rank else None
-    tunnel = socket.socket(fileno=channel.open_tunnel(PURPOSE, rank=rank, port=awaited).detach())
+    tunnel = socket.socket(fileno=channel.open_tunnel(MarkedTestTunnel(rank=rank, port=awaited)).detach())
     tunnel.settimeout(None)
     incoming = tunnel.makefile("rb")
     call, group = pickle.load(incoming)

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 import pytest
 
 from distlab.base.errors import LabError, ScenarioError
-from distlab.base.words import name_ranks
+from distlab.base.words import name_ranks, one_of
 from distlab.history.folder import RunFolder
 from distlab.history.progress import Progress
 from distlab.history.result import Result
 from distlab.history.roster import Actor
-from distlab.lab.runner import RunOptions
+from distlab.lab.options import RunOptions
 from distlab.pytest_plugin import FAILURE
 from distlab.pytest_plugin.folders import as_typed, new_folder, runs_folder
 from distlab.pytest_plugin.marked import failures, packing
@@ -28,6 +28,7 @@ from distlab.pytest_plugin.runs import Runs
 from distlab.report.text import output_line
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist
+from distlab.scenario.model.registry import LAUNCHERS, traits_of
 from distlab.scenario.model.scenario import Scenario
 
 _JOB = "main"
@@ -106,8 +107,9 @@ def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any], joins:
     job = {"command": command, "launcher": "env", "independent": not joins}
     document = {"project": str(project), "cluster": cluster, "jobs": {_JOB: job}, "hang_after": _HANG_AFTER_S}
     scenario = runs.load(document, warm=warm, **options)
-    if scenario.jobs[_JOB].launcher not in ("env", "torchrun"):
-        raise ScenarioError("the launcher must be env or torchrun, which tell a rank how to join its group")
+    if not scenario.jobs[_JOB].traits.sets_torch_variables:
+        fitting = one_of(sorted(name for name in LAUNCHERS if traits_of(name).sets_torch_variables))
+        raise ScenarioError(f"the launcher must be {fitting}, which tell a rank how to join its group")
     return scenario
 
 
@@ -185,7 +187,7 @@ class _Ending:
             shutil.move(entry, kept.path)
         self._result.folder = str(kept.path)
         kept.write_result(self._result)
-        write_report(kept, self._scenario, self._history, self._result)
+        write_report(kept, self._scenario, kept.read_history(), self._result)
         self._runs.record(self._item, self._scenario, self._result, "mark")
 
     def _add_output(self) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-PURPOSE = "pytest"
 GO = b"g"
 """The lab's word that rank 0 listens."""
 

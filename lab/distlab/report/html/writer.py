@@ -80,7 +80,10 @@ def _verdict(result: Result) -> dict[str, Any]:
             }
             for check in result.checks
         ],
-        "notes": [{"kind": note.kind, "message": note.message} for note in result.notes[:MOST_FINDINGS]],
+        "notes": [
+            *({"kind": each.name, "message": f"not checked: {each.reason}"} for each in result.not_checked),
+            *({"kind": note.kind, "message": note.message} for note in result.notes[:MOST_FINDINGS]),
+        ],
         "moreNotes": len(result.notes[MOST_FINDINGS:]),
     }
 

@@ -7,7 +7,6 @@ import contextlib
 import fnmatch
 import hashlib
 import os
-import shlex
 import stat
 import subprocess
 import tarfile
@@ -19,6 +18,7 @@ from typing import IO, Any
 from docker.errors import APIError, NotFound
 from docker.utils.build import PatternMatcher
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.runtimes.base import Build, is_environment
 from distlab.runtimes.docker.dockerfile import base_images, copied_names
@@ -32,7 +32,7 @@ def find_or_pull(api: Any, name: str, tell: Callable[[str], None]) -> dict[str, 
     with contextlib.suppress(NotFound):
         return dict(api.inspect_image(name))
     tell(f"pulling {name}")
-    _docker(["pull", "--", name], f"the engine has no image {name}, and could not pull it")
+    _docker(api.caller, ["pull", "--", name], f"the engine has no image {name}, and could not pull it")
     return dict(api.inspect_image(name))
 
 
@@ -40,7 +40,7 @@ def find_or_build(api: Any, build: Build, tell: Callable[[str], None]) -> dict[s
     """An image is named after all that went into it, so it is built again only if some of that has changed."""
     try:
         text = Path(build.dockerfile).read_text(encoding="utf-8-sig", errors="surrogateescape")
-        arguments = dict(build.arguments) | arguments_from_environment()
+        arguments = dict(build.arguments)
         bases = [_details(api, base) for base in base_images(text, arguments)]
         has_triggers = any((base.get("Config") or {}).get("OnBuild") for base in bases)
         files = list(_context(build, ["*"] if has_triggers else copied_names(text)))
@@ -60,20 +60,10 @@ def find_or_build(api: Any, build: Build, tell: Callable[[str], None]) -> dict[s
         _pack(archive, build, files)
         flags = [f"--build-arg={key}={value}" for key, value in arguments.items()]
         command = ["build", "--force-rm", f"--tag={name}", f"--file={_OWN_NAME}", *flags, "-"]
-        _docker(command, f"{build.dockerfile} did not build", archive)
+        _docker(api.caller, command, f"{build.dockerfile} did not build", archive)
     # The build may have pulled its base, which the next run will then find.
     api.tag(name, *tag().split(":"))
     return dict(api.inspect_image(name))
-
-
-def arguments_from_environment() -> dict[str, str]:
-    try:
-        words = shlex.split(os.environ.get("DISTLAB_BUILD_ARGS", ""))
-    except ValueError:
-        raise LabError("DISTLAB_BUILD_ARGS has a quote that is never closed") from None
-    if not all("=" in word[1:] for word in words):
-        raise LabError("DISTLAB_BUILD_ARGS must hold only NAME=VALUE pairs; quote a value that has spaces")
-    return dict(word.split("=", 1) for word in words)
 
 
 def _details(api: Any, name: str) -> dict[str, Any]:
@@ -135,10 +125,14 @@ def _pack(archive: IO[bytes], build: Build, files: list[str]) -> None:
     archive.seek(0)
 
 
-def _docker(arguments: list[str], failure: str, stdin: IO[bytes] | None = None) -> None:
+def _docker(caller: Caller, arguments: list[str], failure: str, stdin: IO[bytes] | None = None) -> None:
     try:
         done = subprocess.run(
-            ["docker", *arguments], stdin=stdin or subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            ["docker", *arguments],
+            stdin=stdin or subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=caller.variables,
         )
     except FileNotFoundError:
         raise LabError(f"{failure}: that needs the `docker` command, which is not on the PATH") from None

@@ -15,6 +15,7 @@ from docker.context import ContextAPI
 from docker.errors import APIError, DockerException, NotFound
 from docker.utils import kwargs_from_env
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.runtimes.docker.remote_engine import EngineProxy
 from distlab.runtimes.scratch import Scratch, is_alive
@@ -30,6 +31,8 @@ class _Client(docker.APIClient):
     """The SDK's low-level client, which makes one request where the high-level one makes several."""
 
     proxy: EngineProxy | None = None
+    caller: Caller
+    """Whose engine it is. The `docker` command finds the same one from these variables."""
 
     def close(self) -> None:
         super().close()
@@ -37,16 +40,16 @@ class _Client(docker.APIClient):
             self.proxy.close()
 
 
-def connect() -> Any:
+def connect(caller: Caller) -> Any:
     """Finds the engine as the `docker` command does: by DOCKER_HOST, or else by the current context."""
     where, proxy = "the default socket", None
     try:
-        settings = kwargs_from_env()
+        settings = kwargs_from_env(environment=dict(caller.variables))
         if "base_url" not in settings:
-            settings = ContextAPI.kwargs_from_context(environment=os.environ) | settings
+            settings = ContextAPI.kwargs_from_context(environment=dict(caller.variables)) | settings
         where = settings.get("base_url") or where
         if where.startswith("ssh:") or (settings.get("tls") and not where.startswith("unix:")):
-            proxy = EngineProxy()
+            proxy = EngineProxy(caller)
             settings = {"base_url": proxy.url}
         client = _Client(max_pool_size=_WORKERS, timeout=_PATIENCE_S, **settings)
     except ENGINE_ERRORS as error:
@@ -57,7 +60,7 @@ def connect() -> Any:
         if "Permission denied" in str(error):
             raise LabError(f"this user may not use the engine at {where}; join the `docker` group") from None
         raise LabError(f"no engine answers at {where}; install Docker and start it, or set DOCKER_HOST") from None
-    client.proxy = proxy
+    client.proxy, client.caller = proxy, caller
     return client
 
 

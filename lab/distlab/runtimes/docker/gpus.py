@@ -13,6 +13,7 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.runtimes import nvidia
 from distlab.runtimes.docker import engine
@@ -32,9 +33,9 @@ def gpu_settings(handles: tuple[str, ...]) -> dict[str, Any]:
     return {"device_requests": [DeviceRequest(device_ids=list(handles), capabilities=[["gpu", "compute", "utility"]])]}
 
 
-def may_have_gpus(info: dict[str, Any]) -> bool:
+def may_have_gpus(info: dict[str, Any], caller: Caller) -> bool:
     """Asking takes a container, so `auto` asks only where something hints at a GPU."""
-    return nvidia.has_driver() or "nvidia" in (info.get("Runtimes") or {}) or bool(info.get("DiscoveredDevices"))
+    return nvidia.has_driver(caller) or "nvidia" in (info.get("Runtimes") or {}) or bool(info.get("DiscoveredDevices"))
 
 
 def engine_gpus(api: Any, image: str) -> list[nvidia.Gpu]:

@@ -15,6 +15,7 @@ from typing import Any
 
 from docker.errors import APIError
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.protocol.node_paths import PACKAGE
 from distlab.runtimes.base import PACKAGE_FOLDER, System
@@ -23,7 +24,7 @@ from distlab.runtimes.docker.one_off_container import one_off_container
 _OLDEST_PYTHON = [3, 10]
 _IMAGES_KEPT = 20
 _DESCRIBE = f"{PACKAGE}/runtimes/docker/describe_image.py"
-_COMPILED = [f"{PACKAGE}/agent", f"{PACKAGE}/probe"]
+_COMPILED = [f"{PACKAGE}/{part}" for part in ("agent", "probe", "protocol")]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def examine(api: Any, name: str, details: dict[str, Any]) -> Image:
         )
     sources = _sources()
     # One file for each image, which another version of the lab replaces.
-    file = _cache_folder() / details["Id"].rpartition(":")[2]
+    file = _cache_folder(api.caller) / details["Id"].rpartition(":")[2]
     version = hashlib.sha256(sources).hexdigest().encode()
     with contextlib.suppress(OSError, ValueError, zlib.error):
         made_by, described, kit = file.read_bytes().split(b"\n", 2)
@@ -54,8 +55,8 @@ def examine(api: Any, name: str, details: dict[str, Any]) -> Image:
     return Image(_system(details, found), kit)
 
 
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "distlab", "images")
+def _cache_folder(caller: Caller) -> Path:
+    return caller.path(caller.variables.get("XDG_CACHE_HOME") or "~/.cache") / "distlab" / "images"
 
 
 def _keep(file: Path, content: bytes) -> None:

@@ -39,7 +39,7 @@ def one_off_container(
     """Unpacks a tar archive and runs the command, with no network. Raises APIError if it cannot start."""
     with contextlib.ExitStack() as undo:
         # As for a cluster: if the lab is killed, the next run removes what bears this folder's mark.
-        scratch = Scratch()
+        scratch = Scratch(api.caller)
         undo.callback(scratch.remove)
         undo.callback(engine.remove_run, api, scratch)
         container = api.create_container(

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 
 _DIAL = ("docker", "system", "dial-stdio")
@@ -22,8 +23,8 @@ _PAUSE_S = 0.1
 
 
 class EngineProxy:
-    def __init__(self) -> None:
-        if shutil.which(_DIAL[0]) is None:
+    def __init__(self, caller: Caller) -> None:
+        if caller.which(_DIAL[0]) is None:
             raise LabError("an engine behind ssh or TLS needs the `docker` command, which is not on the PATH")
         # A socket's path must be short, and TMPDIR may not be.
         self._folder = tempfile.mkdtemp(prefix="distlab-", dir="/tmp")
@@ -31,6 +32,7 @@ class EngineProxy:
         self._server = socket.socket(socket.AF_UNIX)
         self._server.bind(f"{self._folder}/engine")
         self._server.listen(socket.SOMAXCONN)
+        self._variables = caller.variables
         self._is_closed = False
         self._latest: threading.Thread | None = None
         threading.Thread(target=self._serve, name="distlab proxy", daemon=True).start()
@@ -43,7 +45,9 @@ class EngineProxy:
                         return
                     # In a session of its own, it outlives a Ctrl-C, after which the cluster is still to be removed.
                     fd = line.fileno()
-                    process = subprocess.Popen(_DIAL, stdin=fd, stdout=fd, stderr=errors, start_new_session=True)
+                    process = subprocess.Popen(
+                        _DIAL, stdin=fd, stdout=fd, stderr=errors, env=self._variables, start_new_session=True
+                    )
                     self._latest = threading.Thread(target=process.wait, daemon=True)
                     self._latest.start()
                 time.sleep(_PAUSE_S)

@@ -11,6 +11,7 @@ from typing import Any
 
 from docker.errors import APIError
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.runtimes.base import Build, ClusterPlan, NeedsImage, Nodes, Runtime, System
 from distlab.runtimes.docker import engine
@@ -38,8 +39,8 @@ class DockerRuntime(Runtime):
     name = "docker"
     is_worth_reusing = True
 
-    def __init__(self) -> None:
-        self._api = engine.connect()
+    def __init__(self, caller: Caller) -> None:
+        self._api = engine.connect(caller)
         self._images: dict[str, Image] = {}
         self._gpus: dict[str, list[Gpu]] = {}
         self._image_lock = threading.Lock()
@@ -60,11 +61,11 @@ class DockerRuntime(Runtime):
                 self._images[details["Id"]] = examine(self._api, name, details)
             return self._images[details["Id"]].system
 
-    def gpus(self, system: System, is_required: bool = False) -> list[Gpu]:
+    def gpus(self, system: System, caller: Caller, is_required: bool = False) -> list[Gpu]:
         if system.image is None:
-            return super().gpus(system)
+            return super().gpus(system, caller)
         with _explained():
-            if not (is_required or may_have_gpus(self._info)):
+            if not (is_required or may_have_gpus(self._info, caller)):
                 return []
             if system.image not in self._gpus:
                 self._gpus[system.image] = engine_gpus(self._api, system.image)

@@ -6,6 +6,7 @@ import struct
 from typing import Any
 
 from distlab.protocol import wire
+from distlab.protocol.reports import Crashed
 from distlab.runtimes.sockets import SocketStream
 
 _HEADER = struct.Struct(">BxxxI")
@@ -29,7 +30,7 @@ class AttachedStream(SocketStream):
             data = super().read()
             if not data:
                 errors, self._errors = self._errors, b""
-                return wire.encode({"crash": errors.decode(errors="replace").strip()}) if errors else b""
+                return wire.encode(Crashed(reason=errors.decode(errors="replace").strip())) if errors else b""
             self._buffer += data
             while len(self._buffer) >= _HEADER.size:
                 kind, size = _HEADER.unpack_from(self._buffer)

@@ -29,7 +29,7 @@ def explain_failure(error: str) -> str:
     return f"{error}. The runtime needs Linux 5.11 or later with user namespaces, which most containers forbid"
 
 
-def require_room(nodes: int) -> None:
+def require_kernel_room(nodes: int) -> None:
     """Refuses a cluster that the kernel's limits would stop half-way."""
     if nodes > _BRIDGE_PORTS:
         raise LabError(f"{nodes} nodes do not fit on a Linux bridge, which has {_BRIDGE_PORTS} ports")

@@ -21,6 +21,7 @@ from typing import Any, NoReturn
 from distlab.agent.linux import kernel
 from distlab.agent.linux.netlink import UP, Netlink, mac_of
 from distlab.agent.main import serve
+from distlab.protocol.reports import Crashed
 from distlab.protocol.wire import encode
 from distlab.runtimes.namespaces import mounts
 
@@ -187,9 +188,9 @@ def _node(
         unseeded = unseeded + mounts.make_disks(plan, scratch, name)
         mounts.enter_node_root(plan, scratch, name)
     except OSError as error:
-        stream.sendall(encode({"crash": str(error)}))
+        stream.sendall(encode(Crashed(reason=str(error))))
         return
-    serve(stream.fileno(), stream.fileno(), {"unseeded": unseeded}, templates)
+    serve(stream.fileno(), stream.fileno(), unseeded, templates)
 
 
 def _plug_in(index: int, address: str, prefix: int) -> None:

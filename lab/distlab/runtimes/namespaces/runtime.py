@@ -10,6 +10,7 @@ import sys
 import threading
 from typing import Any
 
+from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.protocol.node_paths import PACKAGE, kit_command
 from distlab.runtimes.base import (
@@ -24,7 +25,7 @@ from distlab.runtimes.base import (
     mount_order,
     node_addresses,
 )
-from distlab.runtimes.namespaces.advice import explain_failure, require_room
+from distlab.runtimes.namespaces.advice import explain_failure, require_kernel_room
 from distlab.runtimes.scratch import Scratch
 from distlab.runtimes.sockets import SocketStream
 
@@ -34,14 +35,14 @@ _SUBNET = "10.77.0.0"
 class NamespacesRuntime(Runtime):
     name = "namespaces"
 
-    def __init__(self) -> None:
+    def __init__(self, caller: Caller) -> None:
         if sys.platform != "linux":
             raise LabError("namespaces exist only on Linux; use Docker, with an image")
         self._lock = threading.Lock()
         self._keeper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
-        require_room(len(plan.nodes))
+        require_kernel_room(len(plan.nodes))
         addresses = node_addresses(_SUBNET, plan.nodes)
         nodes = Nodes({}, addresses, lambda: _remove(line, nodes.streams))
         (scratch.path / "plan.json").write_text(json.dumps(_describe(plan, addresses, scratch, nodes.unseeded)))

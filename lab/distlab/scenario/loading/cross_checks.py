@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterable
 
 from distlab.scenario.model import limits
 from distlab.scenario.model.faults import Fault, Trigger
 from distlab.scenario.model.problems import Keys, Problem, unknown
-from distlab.scenario.model.scenario import Job, Scenario
-
-_LAUNCHING_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
+from distlab.scenario.model.registry import installed_checks
+from distlab.scenario.model.scenario import Scenario
 
 
 def cross_check(scenario: Scenario) -> None:
@@ -19,7 +17,11 @@ def cross_check(scenario: Scenario) -> None:
     names = _Names(scenario)
     for name, job in scenario.jobs.items():
         _check_shape(scenario, name, names)
-        _check_launcher(job, ("jobs", name))
+        try:
+            if job.traits.check_job:
+                job.traits.check_job(job)
+        except Problem as problem:
+            raise Problem(problem.message, "jobs", name, *problem.keys) from None
         names.job(job.after, ("jobs", name, "after"))
     for name, job in scenario.jobs.items():
         _check_order(scenario, name)
@@ -31,11 +33,10 @@ def cross_check(scenario: Scenario) -> None:
         names.nodes(getattr(condition, "nodes", None) or [], (*keys, "nodes"))
     for index, fault in enumerate(scenario.faults):
         _check_fault(fault, ("faults", index), names)
-    for index, entry in enumerate(scenario.checks.rank_zero_only):
-        names.part(entry, ("checks", "rank_zero_only", index))
-    for index, metric in enumerate(scenario.checks.metrics):
-        for source in metric.sources():
-            names.part(source, ("checks", "metrics", index))
+    for check in installed_checks().by_name.values():
+        settings = check.settings_in(scenario)
+        for inner, part in () if settings is None else check.parts_with_names(settings):
+            names.part(part, ("checks", check.name, *inner))
     for index, accepted in enumerate(scenario.accept):
         names.part(accepted, ("accept", index))
 
@@ -67,12 +68,10 @@ class _Names:
         self.job(job, (*keys, "job"))
         self.node(getattr(part, "node", None), (*keys, "node"))
         job = job or default_job or self._scenario.main_job
-        # Ray Train chooses its own number of workers.
-        if isinstance(rank, int) and self._scenario.jobs[job].launcher != "ray":
+        if isinstance(rank, int) and not self._scenario.has_rank(job, rank):
             last = sum(self._scenario.ranks_by_node(job).values()) - 1
-            if rank > last:
-                known = f"ranks 0 to {last}" if last else "only rank 0"
-                raise Problem(f"there is no rank {rank}; the job {job!r} has {known}", *keys, "rank")
+            known = f"ranks 0 to {last}" if last else "only rank 0"
+            raise Problem(f"there is no rank {rank}; the job {job!r} has {known}", *keys, "rank")
 
     def trigger(self, trigger: Trigger | None, keys: Keys, default_job: str | None = None) -> None:
         if trigger is not None:
@@ -89,25 +88,6 @@ def _check_shape(scenario: Scenario, name: str, names: _Names) -> None:
     ranks = sum(counts) if isinstance(counts, list) else counts * nodes
     if ranks > limits.RANKS:
         raise Problem(f"makes {ranks} ranks, past the limit of {limits.RANKS} in a job", *keys)
-
-
-def _check_launcher(job: Job, keys: Keys) -> None:
-    if job.launcher != "torchrun":
-        return
-    first, *rest = job.argv
-    program = posixpath.basename(first)
-    if program == "accelerate" and rest[:1] == ["launch"]:
-        program = "accelerate launch"
-    elif program.startswith("python") and rest[:1] == ["-m"] and rest[1:2] and rest[1] in _LAUNCHING_MODULES:
-        program = rest[1]
-    elif program not in ("torchrun", "deepspeed"):
-        return
-    raise Problem(
-        f"{program} starts ranks itself, and the lab would run it under torchrun once for each rank; "
-        "give the script alone, as in `python train.py`, or keep the command and use --launcher per-node",
-        *keys,
-        "command",
-    )
 
 
 def _check_order(scenario: Scenario, name: str) -> None:

@@ -13,9 +13,8 @@ _ALLOWED_BELOW = ("/usr/local", "/usr/share", "/usr/src", "/dev/shm")
 """Data and projects do live in folders below these."""
 
 
-def check_folders(scenario: Scenario) -> None:
+def check_folders(scenario: Scenario, home: str) -> None:
     cluster, project = scenario.cluster, scenario.project
-    home = os.path.expanduser("~")
 
     def places(key: str) -> list[str]:
         return [absolute(path, project, home) for path in getattr(cluster, key)]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from distlab.base.caller import Caller, expand_home
 from distlab.base.errors import ScenarioError
-from distlab.launchers.slurm.shape import settings_from_scripts
 from distlab.scenario.loading.bundled import bundled_scenarios
 from distlab.scenario.loading.cross_checks import cross_check
 from distlab.scenario.loading.folders import check_folders
@@ -20,35 +20,27 @@ from distlab.scenario.matrix import blame_axis, build_cells, with_values
 from distlab.scenario.model import limits
 from distlab.scenario.model.document import Document, document_of, plain
 from distlab.scenario.model.problems import Origins, Problem, brief, nearest
+from distlab.scenario.model.registry import LAUNCHERS, traits_of
 from distlab.scenario.model.resolving import resolve
 from distlab.scenario.model.scenario import Scenario
 
-Preprocessor = Callable[[Document, Path], Overrides | None]
-PREPROCESSORS: list[Preprocessor] = [settings_from_scripts]
-"""Each one derives settings from the project's files, such as the shape that a batch script asks for.
 
-It gets the project and a copy of the document, not yet validated, as the user's overrides leave it (they
-may be what names the launcher and the script). What it returns is applied before those overrides, so they
-win. It may raise a Problem or a ScenarioError.
-"""
-
-
-def find_scenario(name: str | Path) -> Path:
+def find_scenario(name: str | Path, caller: Caller) -> Path:
     """The file that `name` means: itself, a folder's scenario.yaml, or a bundled scenario."""
-    path = Path(os.path.expanduser(name))
+    path = caller.path(name)
     if os.path.exists(path) and not os.path.isdir(path):
-        return path.absolute()
+        return path
     for file in (path / "scenario.yaml", path / "scenario.yml"):
         if os.path.isfile(file):
-            return file.absolute()
+            return file
     bundled = bundled_scenarios()
-    if path.as_posix() in bundled:
-        return bundled[path.as_posix()]
+    if (typed := Path(name).as_posix()) in bundled:
+        return bundled[typed]
     if os.path.isdir(path):
         inside = ", ".join(sorted(file.name for file in path.glob("*.scenario.yaml")))
         advice = f"name one of {inside}" if inside else "`distlab init` writes one"
         raise ScenarioError(f"{name}: this folder has no scenario.yaml; {advice}")
-    beside = [str(file) for file in path.parent.glob("*.y*ml")] if os.path.isdir(path.parent) else []
+    beside = [str(caller.shorten(file)) for file in path.parent.glob("*.y*ml")] if os.path.isdir(path.parent) else []
     close = nearest(name, [*bundled, *beside])
     advice = f"did you mean {close!r}?" if close else "`distlab list` shows the bundled ones"
     raise ScenarioError(f"{name}: no such scenario file, folder or bundled name; {advice}")
@@ -59,17 +51,18 @@ def load_scenario(
     overrides: Overrides | None = None,
     *,
     base: Path | None = None,
+    caller: Caller | None = None,
 ) -> Scenario:
     """A fully resolved scenario, every cell of which is valid. Raises ScenarioError otherwise.
 
-    `base`, by default the current folder, is what a relative source or a source that is no file counts from.
+    `base`, by default the caller's folder, is what a relative source or a source that is no file counts from.
     """
-    overrides = overrides or Overrides()
-    folder = Path(base or ".").absolute()
+    overrides, caller = overrides or Overrides(), caller or Caller.now()
+    folder = caller.path(base or ".")
     origins = Origins()
     if isinstance(source, str | Path):
-        file = find_scenario(folder / source if base and os.path.exists(folder / source) else source)
-        document, origins = _read(file, limits.FILE_BYTES)
+        file = find_scenario(folder / source if base and os.path.exists(folder / source) else source, caller)
+        document, origins = _read(file, caller.shorten(file), limits.FILE_BYTES)
         folder = file.parent
     with _explained(origins):
         if source is None:
@@ -82,16 +75,17 @@ def load_scenario(
         if not isinstance(source, Scenario) or any(
             key.endswith((".command", ".launcher")) for key in overrides.replace
         ):
-            _preprocess(document, overrides, origins, folder)
+            _preprocess(document, overrides, origins, folder, caller.home)
         overrides.apply(document, origins)
         if source is None and _lacks_command(document):
             raise Problem("nothing to run: name a scenario, or give a command after --")
-        _locate_projects(document, folder)
+        _locate_projects(document, folder, caller.home)
+        _expand_builds(document, caller.home)
         scenario = _resolve_with_matrix(document)
         for cell in build_cells(scenario):
             try:
                 cross_check(cell.scenario)
-                check_folders(cell.scenario)
+                check_folders(cell.scenario, caller.home)
             except Problem as problem:
                 raise blame_axis(problem, scenario, cell.name, cell.values) from None
         return scenario
@@ -99,9 +93,10 @@ def load_scenario(
 
 def load_stored(path: Path) -> Scenario:
     """A run folder's scenario. Its project need not exist any more."""
-    document, origins = _read(path / "scenario.yaml" if path.is_dir() else path, limits.STORED_FILE_BYTES)
+    file = path / "scenario.yaml" if path.is_dir() else path
+    document, origins = _read(file, file, limits.STORED_FILE_BYTES)
     with _explained(origins):
-        return resolve(document)
+        return resolve(document, is_stored=True)
 
 
 @contextmanager
@@ -112,8 +107,7 @@ def _explained(origins: Origins) -> Iterator[None]:
         raise ScenarioError(origins.explain(problem)) from None
 
 
-def _read(file: Path, limit_bytes: int) -> tuple[Document, Origins]:
-    shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+def _read(file: Path, shown: Path, limit_bytes: int) -> tuple[Document, Origins]:
     if file.suffix in (".py", ".sh", ".sbatch"):
         raise ScenarioError(f"{shown}: a script is not a scenario; put the command that runs it after --")
     document, origins = read_document(read_text(file, limit_bytes), str(shown))
@@ -134,27 +128,38 @@ def _lacks_command(document: Document) -> bool:
     return isinstance(job, dict) and "command" not in job and "matrix" not in document
 
 
-def _preprocess(document: Document, overrides: Overrides, origins: Origins, folder: Path) -> None:
-    for preprocessor in PREPROCESSORS:
+def _preprocess(document: Document, overrides: Overrides, origins: Origins, folder: Path, home: str) -> None:
+    for derive in filter(None, (traits_of(name).derive_settings for name in LAUNCHERS)):
         preview = plain(document)
         overrides.apply(preview, origins)
-        project = _project(preview.get("project"), folder, "project")
-        if derived := preprocessor(preview, Path(project)):
+        project = _project(preview.get("project"), folder, home, "project")
+        if derived := derive(preview, Path(project), home):
             derived.apply(document, origins)
 
 
-def _locate_projects(document: Document, folder: Path) -> None:
-    document["project"] = _project(document.get("project"), folder, "project")
+def _locate_projects(document: Document, folder: Path, home: str) -> None:
+    document["project"] = _project(document.get("project"), folder, home, "project")
     matrix = document.get("matrix")
     if isinstance(matrix, dict) and "project" in matrix:
         given = matrix["project"] if isinstance(matrix["project"], list) else [matrix["project"]]
-        matrix["project"] = [_project(one, folder, "matrix", "project", at) for at, one in enumerate(given)]
+        matrix["project"] = [_project(one, folder, home, "matrix", "project", at) for at, one in enumerate(given)]
 
 
-def _project(given: object, folder: Path, *keys: str | int) -> str:
+def _expand_builds(document: Document, home: str) -> None:
+    """`~` in `cluster.build`, wherever the document or its matrix gives one."""
+    matrix = document.get("matrix")
+    axes = {axis: v if isinstance(v, list) else [v] for axis, v in matrix.items()} if isinstance(matrix, dict) else {}
+    for cluster in (document.get("cluster"), *axes.get("cluster", [])):
+        if isinstance(cluster, dict) and isinstance(cluster.get("build"), str):
+            cluster["build"] = expand_home(cluster["build"], home)
+    if builds := axes.get("cluster.build"):
+        document["matrix"]["cluster.build"] = [expand_home(b, home) if isinstance(b, str) else b for b in builds]
+
+
+def _project(given: object, folder: Path, home: str, *keys: str | int) -> str:
     if given is not None and (not isinstance(given, str) or "\0" in given):
         raise Problem(f"expected a folder's path, not {brief(given)}", *keys)
-    project = os.path.realpath(folder / os.path.expanduser(given or "."))
+    project = os.path.realpath(folder / expand_home(given or ".", home))
     if not os.path.isdir(project):
         raise Problem(f"{project} {'is not a folder' if os.path.exists(project) else 'does not exist'}", *keys)
     return project

@@ -11,6 +11,7 @@ from distlab.base.errors import ScenarioError
 from distlab.scenario.loading.yaml_reader import read_value
 from distlab.scenario.model.document import Document, append, expand, first_absent, put, starts_with
 from distlab.scenario.model.problems import Keys, Origins, Problem, brief, unknown
+from distlab.scenario.model.registry import installed_checks
 from distlab.scenario.model.scenario import Scenario
 
 _REPLACES = {
@@ -51,7 +52,7 @@ class Overrides:
     def from_options(cls, **options: Any) -> Overrides:
         """Takes the command line's options by their Python names. None means that one was not given."""
         overrides = cls()
-        known = [*_REPLACES, *_EXTENDS, "env", "set", *Scenario.model_fields]
+        known = [*_REPLACES, *_EXTENDS, "env", "set", "check", "skip", *Scenario.model_fields]
         for name, value in options.items():
             if name not in known and "." not in name:
                 raise ScenarioError(unknown("option", name, dict.fromkeys(known)))
@@ -63,10 +64,21 @@ class Overrides:
                 overrides.replace.setdefault(other, None)
         return overrides
 
+    @classmethod
+    def from_keywords(cls, options: Mapping[str, Any]) -> Overrides:
+        """For a Python caller: an error blames a keyword, as it was typed, and not the flag that it stands for."""
+        overrides = cls.from_options(**options)
+        for path, label in overrides.labels.items():
+            overrides.labels[path] = re.sub(r"^--([\w-]+)", lambda flag: flag[1].replace("-", "_"), label)
+        return overrides
+
     def _take(self, name: str, value: Any) -> None:
         label = name if "." in name else f"--{name.replace('_', '-')}"
         if name == "env":
             self._take_variables(value)
+        elif name in ("check", "skip"):
+            for check in _items(value):
+                self._switch(str(check), name == "check", label)
         elif name == "set":
             for path, setting in _settings(value).items():
                 self._replace(path, setting, f"--set {path}")
@@ -76,6 +88,15 @@ class Overrides:
             self._extend(_EXTENDS[name], items, label)
         elif not (name == "command" and value in ([], ())):
             self._replace(_REPLACES.get(name, name), value, label)
+
+    def _switch(self, check: str, is_on: bool, label: str) -> None:
+        installed = installed_checks()
+        if check not in installed.by_name and check not in installed.broken:
+            known = [name for name, each in installed.by_name.items() if each.has_key]
+            raise ScenarioError(f"{label}: {unknown('check', check, known)}")
+        if self.replace.get(f"checks.{check}") is (not is_on):
+            raise ScenarioError(f"{label}: {check} is both asked for and skipped")
+        self._replace(f"checks.{check}", is_on, label)
 
     def _take_variables(self, value: Any) -> None:
         if isinstance(value, Mapping):
@@ -118,6 +139,10 @@ class Overrides:
 
 
 def _change(document: Document, keys: Keys, value: Any, adding: bool) -> list[Keys]:
+    checks = document.get("checks")
+    old = checks.get(keys[1]) if isinstance(checks, dict) and len(keys) == 2 and keys[0] == "checks" else None
+    if value is True and old and isinstance(old, dict | list):
+        return []  # A check that has settings is on already, and keeps them.
     return append(document, keys, value) if adding else [put(document, keys, value)]
 
 
@@ -175,9 +200,5 @@ def _acceptance(text: str) -> dict[str, Any]:
     kind, _, where = text.partition(":")
     if not where:
         return {"kind": kind}
-    is_about_ports = kind.startswith("port-") or kind in (
-        "loopback-only",
-        "unreachable",
-        "rendezvous-mismatch",
-    )
+    is_about_ports = kind in (known := installed_checks().kinds) and known[kind].is_about_a_port
     return {"kind": kind, "port" if is_about_ports and where.isdecimal() else "path": where}

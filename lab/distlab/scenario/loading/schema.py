@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from distlab.history.result import FINDING_KINDS
+from pydantic import Field, create_model
+
 from distlab.scenario.model import limits
+from distlab.scenario.model.check_settings import takes_a_list
 from distlab.scenario.model.conditions import CONDITIONS, Condition
+from distlab.scenario.model.parts import Part
+from distlab.scenario.model.registry import LAUNCHERS, installed_checks
 from distlab.scenario.model.scenario import Scenario
 
 Schema = dict[str, Any]
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _SWITCH = {"enum": ["yes", "no", "on", "off"]}
-_KIND = {"enum": list(FINDING_KINDS)}
 _BARE_FORMS: dict[str, Schema] = {
-    "RankZeroOnly": {"type": "string"},
-    "Accept": _KIND,
     "Fault": {"enum": ["restart", "loss", "delay", "bandwidth", "disk-full"]},
 }
 _DESCRIPTIONS = {
@@ -53,11 +54,6 @@ _DESCRIPTIONS = {
     "background": "A server, which is stopped when the other jobs end.",
     "ready": "When a server counts as up.",
     "independent": "The ranks are not meant to connect to anything.",
-    "rank_zero_only": "Patterns of files that rank 0 must write, and no other rank may.",
-    "metrics": "Published values, and what each should equal.",
-    "Checks.ports": "Which ports ranks may listen on.",
-    "allowed": "Ports, and ranges such as 10002-19999.",
-    "replicas": "Checks that a DDP model's parameters stay the same on all ranks.",
     "kill": "Kills a rank with its descendants, or a node.",
     "pause": "Freezes a rank with its descendants, or a node.",
     "restart": "Restarts a node. Its disk is kept.",
@@ -77,21 +73,22 @@ _DESCRIPTIONS = {
 
 
 def json_schema() -> Schema:
-    schema = Scenario.model_json_schema()
+    schema = _scenario_with_checks().model_json_schema()
+    kind = {"enum": list(installed_checks().kinds)}
     parts: dict[str, Schema] = schema["$defs"]
     fields = {name: part.get("properties", {}) for name, part in (parts | {"Scenario": schema}).items()}
 
     fields["Cluster"]["conditions"]["items"] = {"anyOf": [{"enum": list(CONDITIONS)}, _conditions()]}
     fields["Cluster"]["nodes"]["maximum"] = limits.NODES
-    fields["Accept"]["kind"] = dict(_KIND)
-    fields["Job"]["launcher"].pop("default", None)
+    fields["Accept"]["kind"] = dict(kind)
+    fields["Job"]["launcher"] = {"enum": list(LAUNCHERS), "type": "string"}
     fields["Job"]["command"] = {"type": ["string", "array"], "items": _SCALAR, "minItems": 1, "minLength": 1}
     fields["Job"]["env"] = {
         "type": ["object", "array"],
         "additionalProperties": _SCALAR,
         "items": {"type": "string", "pattern": "="},
     }
-    fields["Scenario"]["expect"] = {"type": "array", "items": _KIND}
+    fields["Scenario"]["expect"] = {"type": "array", "items": kind}
     fields["Scenario"]["warm"]["anyOf"].append({"type": "string"})
     fields["Scenario"]["matrix"] = {"type": "object", "additionalProperties": {"minItems": 1}}
     for owner in ("Job", "Scenario"):
@@ -99,14 +96,9 @@ def json_schema() -> Schema:
 
     for name, part in (parts | {"Scenario": schema}).items():
         _loosen(name, part)
-    # A metric check's options may stand beside `equals`, inside it, or inside its source.
-    formula = {key: fields["Equals"].get(key, {}) for key in ("over", "weight", "divided_by", "window", "gaps")}
-    for owner in ("MetricCheck", "Source"):
-        fields[owner].update(formula)
-    for form in parts["Equals"].get("anyOf", [parts["Equals"]]):
-        if "properties" in form:
-            form["properties"].update({k: fields["MetricCheck"][k] for k in ("at", "tolerance", "abs_tolerance")})
-    for name, bare in _BARE_FORMS.items():
+    for check in installed_checks().by_name.values():
+        check.amend_schema(parts)
+    for name, bare in (_BARE_FORMS | {"Accept": kind}).items():
         parts[name] = {"anyOf": [bare, parts[name]]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -114,6 +106,16 @@ def json_schema() -> Schema:
         "title": "distlab scenario",
         "description": "A simulated cluster, the jobs to run on it, and what to verify.",
     }
+
+
+def _scenario_with_checks() -> type[Scenario]:
+    keys: dict[str, Any] = {}
+    for name, check in installed_checks().by_name.items():
+        if check.has_key:
+            settings: Any = check.Settings.model_fields["root"].annotation if takes_a_list(check) else check.Settings
+            forms = settings if takes_a_list(check) else settings | bool if check.Settings.model_fields else bool
+            keys[name] = (forms, Field(None, description=check.description or None))
+    return create_model("Scenario", __base__=Scenario, checks=(create_model("Checks", __base__=Part, **keys), None))
 
 
 def _conditions() -> Schema:
@@ -147,6 +149,6 @@ def _loosen(name: str, part: Schema) -> None:
             forms.append(_SWITCH)
         if "null" not in types and key not in part.get("required", []):
             forms.append({"type": "null"})
-        if description := _DESCRIPTIONS.get(f"{name}.{key}", _DESCRIPTIONS.get(key)):
+        if description := outer.get("description") or _DESCRIPTIONS.get(f"{name}.{key}", _DESCRIPTIONS.get(key)):
             outer["description"] = description
         part["properties"][key] = outer | (forms[0] if len(forms) == 1 else {"anyOf": forms})

@@ -8,24 +8,24 @@ from pydantic import ValidationError
 
 from distlab.scenario.model.document import Document
 from distlab.scenario.model.invalid import first_problem
-from distlab.scenario.model.scenario import Job, LauncherName, Scenario
+from distlab.scenario.model.scenario import STORED, Job, Scenario
 
 
-def resolve(document: Document) -> Scenario:
-    """Raises a Problem for the first bad value. The document's `project` is already absolute."""
+def resolve(document: Document, is_stored: bool = False) -> Scenario:
+    """Raises a Problem for the first bad value. The document's `project` is already absolute, and `~` expanded."""
     try:
-        scenario = Scenario.model_validate(document)
+        scenario = Scenario.model_validate(document, context=STORED if is_stored else None)
     except ValidationError as error:
         raise first_problem(error, document) from None
     cluster = scenario.cluster
     if cluster.build is not None:
-        build = os.path.normpath(os.path.join(scenario.project, os.path.expanduser(cluster.build)))
+        build = os.path.normpath(os.path.join(scenario.project, cluster.build))
         cluster = cluster.model_copy(update={"build": build})
     jobs = {name: _with_launcher(job, bool(scenario.warm)) for name, job in scenario.jobs.items()}
     return scenario.model_copy(update={"cluster": cluster, "jobs": jobs})
 
 
-def default_launcher(job: Job, warm: bool) -> LauncherName:
+def default_launcher(job: Job, warm: bool) -> str:
     return "per-node" if job.background else "env" if warm else "torchrun"
 
 

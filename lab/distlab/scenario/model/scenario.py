@@ -8,29 +8,48 @@ import re
 import shlex
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FieldSerializationInfo,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
-from distlab.history.result import FINDING_KINDS
 from distlab.scenario.model import limits
+from distlab.scenario.model.check_settings import dump_choices, read_choices
 from distlab.scenario.model.commands import Command, VariableName, Variables
 from distlab.scenario.model.conditions import AnyCondition, Condition
+from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.faults import Fault, Until
-from distlab.scenario.model.metrics import MetricCheck
-from distlab.scenario.model.parts import Part, Port, PortRange, Regex, Seconds, Text
+from distlab.scenario.model.parts import Part, Port, Regex, Seconds, Text
 from distlab.scenario.model.problems import Problem, brief, unknown
+from distlab.scenario.model.registry import LAUNCHERS, installed_checks, traits_of
 from distlab.scenario.model.scalars import as_read
 
-LauncherName = Literal["torchrun", "env", "per-node", "slurm", "sbatch", "ray", "hivemind"]
 SomeCondition = TypeVar("SomeCondition", bound=Condition)
 
 
-def _require_finding_kind(kind: str) -> str:
-    if kind not in FINDING_KINDS:
-        raise Problem(unknown("kind of finding", kind, FINDING_KINDS))
+STORED = {"is_stored": True}
+"""As the context of a validation: this is a run folder's scenario, whose checks need not be installed here."""
+
+
+def _require_finding_kind(kind: str, info: ValidationInfo) -> str:
+    if kind not in (known := installed_checks().kinds) and info.context != STORED:
+        raise Problem(unknown("kind of finding", kind, known))
     return kind
 
 
-FindingKind = Annotated[str, AfterValidator(_require_finding_kind)]
+def _require_launcher(name: object) -> object:
+    if not isinstance(name, str) or name not in LAUNCHERS:
+        raise Problem(unknown("value", name, LAUNCHERS))
+    return name
+
+
+KindName = Annotated[str, AfterValidator(_require_finding_kind)]
 Count = Annotated[int, Field(ge=1)]
 
 
@@ -76,7 +95,7 @@ class Ready(Part):
 
 class Job(Part):
     command: Command
-    launcher: LauncherName = "torchrun"
+    launcher: Annotated[str, BeforeValidator(_require_launcher)] = "torchrun"
     """Once loaded this is explicit: `per-node` for a background job, `env` for a warm run."""
     options: dict[str, Any] = Field(default_factory=dict)
     ranks_per_node: Count | list[Count] = 1
@@ -97,35 +116,16 @@ class Job(Part):
         return nodes
 
     @property
+    def traits(self) -> LauncherTraits:
+        return traits_of(self.launcher)
+
+    @property
     def argv(self) -> list[str]:
         return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
 
 
-class RankZeroOnly(Part):
-    """A file may spell this as a bare pattern."""
-
-    path: Text
-    job: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _allow_bare_pattern(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
-
-
-class Ports(Part):
-    allowed: list[PortRange] | None = None
-
-
-class Checks(Part):
-    rank_zero_only: list[RankZeroOnly] = Field(default_factory=list)
-    metrics: list[MetricCheck] = Field(default_factory=list)
-    ports: Ports = Field(default_factory=Ports)
-    replicas: bool = False
-
-
 class Accept(Part):
-    kind: FindingKind
+    kind: KindName
     path: Text | None = None
     port: Port | None = None
     job: str | None = None
@@ -143,10 +143,11 @@ class Scenario(Part):
     """Absolute, with symlinks resolved, once loaded."""
     cluster: Cluster = Field(default_factory=Cluster)
     jobs: dict[str, Job]
-    checks: Checks = Field(default_factory=Checks)
+    checks: dict[str, Any] = Field(default_factory=dict)
+    """By name: true, false, or the check's `Settings`. One that is left out is as it is by default."""
     faults: list[Fault] = Field(default_factory=list)
     accept: list[Accept] = Field(default_factory=list)
-    expect: list[FindingKind] | None = None
+    expect: list[KindName] | None = None
     until: Until | None = None
     """Stops every job that has no `until` of its own."""
     matrix: dict[str, list[Any]] = Field(default_factory=dict)
@@ -164,6 +165,15 @@ class Scenario(Part):
         if isinstance(version, int | float) and version > 1:
             raise Problem(f"this is format {version}, and this distlab reads format 1; upgrade it", "format")
         return given
+
+    @field_validator("checks", mode="before")
+    @classmethod
+    def _are_known_checks(cls, given: Any, info: ValidationInfo) -> Any:
+        return read_choices(given, is_stored=info.context == STORED)
+
+    @field_serializer("checks")
+    def _dump_checks(self, checks: dict[str, Any], info: FieldSerializationInfo) -> dict[str, Any]:
+        return dump_choices(checks, info)
 
     @field_validator("jobs")
     @classmethod
@@ -218,6 +228,10 @@ class Scenario(Part):
     def main_job(self) -> str:
         """The job that a rank belongs to where no job is named: the first one in the foreground."""
         return next((name for name, job in self.jobs.items() if not job.background), next(iter(self.jobs)))
+
+    def has_rank(self, job: str | None, rank: int) -> bool:
+        name = job or self.main_job
+        return self.jobs[name].traits.has_open_ranks or rank < sum(self.ranks_by_node(name).values())
 
     def ranks_by_node(self, name: str) -> dict[str, int]:
         """How many ranks a job has on each of its nodes."""

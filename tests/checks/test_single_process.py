@@ -1,8 +1,13 @@
 import pytest
-from distlab.checks.metrics import check_metrics
-from distlab.readers.reference import reference_runs
+from distlab.checks.metrics.check import MetricsCheck
+from distlab.history.runs import Run, Runs
+from distlab.protocol import events
 from distlab.scenario.model.scenario import Scenario
-from support.metrics import MetricRun, passes
+from support.metrics import MetricRun, check_metrics, passes
+
+
+def reference_runs(scenario, history, variants=None):
+    return MetricsCheck().variants(scenario.checks["metrics"], Runs(Run(scenario, history), variants))
 
 
 def judge_with_references(published, value, references):
@@ -13,18 +18,20 @@ def judge_with_references(published, value, references):
         if number is not None:
             run.say(f"loss {number:.6f}")
             run.record("loss", [number])
+        run.finish()
         return run
 
-    main, ran = finished(value), 0
+    main, variants = finished(value), {}
     scenario = main.with_checks({"published": published, "equals": "single_process"})
     for reading in main.gather(scenario):
         main.add(reading)
-    while needed := reference_runs(scenario, main.history):
+    while needed := reference_runs(scenario, main.history, variants):
         for name, reference in needed.items():
-            for reading in finished(references[ran], nodes=1, ranks_per_node=1).gather(reference, name):
-                main.add(reading)
-            ran += 1
-    return check_metrics(scenario, main.history), ran
+            single = finished(references[len(variants)], nodes=1, ranks_per_node=1)
+            for reading in single.gather(reference):
+                single.add(reading)
+            variants[name] = Run(reference, single.history)
+    return check_metrics(scenario, main.history, variants), len(variants)
 
 
 @pytest.mark.parametrize("published", [{"output": r"loss (\S+)"}, {"recorded": "loss"}])
@@ -76,6 +83,8 @@ def test_the_reference_is_one_plain_rank_with_the_jobs_that_it_needs():
     run = MetricRun()
     run.record("a", {1: 1.0})
     run.record("b", {1: 1.0})
+    for job in scenario.jobs:
+        run.add(events.JobEnded(job=job, how="finished"))
     (reference,) = reference_runs(scenario, run.history).values()
     assert {name: reference.ranks_by_node(name) for name in reference.jobs} == {
         name: {"node0": 1} for name in ("store", "prepare", "train")
@@ -88,6 +97,6 @@ def test_the_reference_is_one_plain_rank_with_the_jobs_that_it_needs():
         1,
         ["data"],
     )
-    assert (reference.faults, reference.expect, reference.checks.rank_zero_only) == ([], None, [])
-    assert len(reference.checks.metrics) == 2
+    assert (reference.faults, reference.expect, list(reference.checks)) == ([], None, ["metrics"])
+    assert len(reference.checks["metrics"].root) == 2
     assert Scenario.model_validate(reference.model_dump(mode="json", by_alias=True)) == reference

@@ -12,6 +12,7 @@ from rich.status import Status
 from rich.text import Text
 
 from distlab.base.words import counted
+from distlab.cli.stored import shown
 from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.trial import Sighting, Trial
 from distlab.hunt.trial_runner import Listener
@@ -85,7 +86,7 @@ def _lines(outcome: HuntResult, folder: Path) -> Iterator[Line]:
         yield "not covered", "yellow", "\n".join(gaps)
     for note in outcome.notes:
         yield "note", "yellow", note
-    yield "hunt folder", "dim", _shown(folder)
+    yield "hunt folder", "dim", shown(folder)
 
 
 def _headline(outcome: HuntResult) -> str:
@@ -112,10 +113,6 @@ def _failure(failure: Failure) -> Iterator[Line]:
     start = "a cold start among them" if failure.is_confirmed else "and not from a cold start"
     yield "  showed", "dim", f"in {failure.shown} of {counted(failure.runs, 'run')}, {start}"
     if failure.is_confirmed and failure.sighting.folder:
-        yield "  report", "dim", _shown(Path(failure.sighting.folder, "report.html"))
+        yield "  report", "dim", shown(Path(failure.sighting.folder, "report.html"))
     if failure.file:
-        yield "  reproduce", "bold", shlex.join(["distlab", "run", _shown(failure.file)])
-
-
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) and path != Path.cwd() else path)
+        yield "  reproduce", "bold", shlex.join(["distlab", "run", shown(failure.file)])

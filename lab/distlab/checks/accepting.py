@@ -1,0 +1,66 @@
+"""Shapes the checks' findings: `accept` turns some into notes, and those with one cause become one."""
+
+from __future__ import annotations
+
+from distlab.base.paths import shape_of
+from distlab.checks.base import Outcome
+from distlab.history.history import History
+from distlab.history.result import Finding, Note
+from distlab.scenario.model.registry import installed_checks
+from distlab.scenario.model.scenario import Accept, Scenario
+
+_MAX_FINDINGS_PER_CHECK = 50
+
+
+def _accepts(entry: Accept, finding: Finding, history: History) -> bool:
+    path = finding.path
+    is_its_path = entry.path is None or (path is not None and history.matches(entry.path, history.absolute(path)))
+    return (
+        entry.kind == finding.kind
+        and is_its_path
+        and entry.port in (None, finding.port)
+        and entry.job in (None, finding.job)
+    )
+
+
+def apply_accept(scenario: Scenario, history: History, outcomes: dict[str, Outcome]) -> list[Note]:
+    notes = []
+    for entry in scenario.accept:
+        accepted = []
+        for outcome in outcomes.values():
+            accepted += [each for each in outcome.findings if _accepts(entry, each, history)]
+            outcome.findings = [each for each in outcome.findings if not _accepts(entry, each, history)]
+        for each in merge_alike(accepted):
+            message = f"accepted{f' ({entry.reason})' if entry.reason else ''}: {each.message}"
+            notes.append(
+                Note(
+                    kind=each.kind,
+                    message=message,
+                    job=each.job,
+                    ranks=each.ranks,
+                    path=each.path,
+                    port=each.port,
+                )
+            )
+        if not accepted:
+            what = " ".join(str(part) for part in (entry.kind, entry.path, entry.port, entry.job) if part)
+            notes.append(Note(kind="unused-accept", message=f"`accept` names {what}, and nothing matched it"))
+    return notes
+
+
+def merge_alike(findings: list[Finding]) -> list[Finding]:
+    """One bug that touches a series of numbered files is one finding."""
+    groups: dict[object, list[Finding]] = {}
+    for index, each in enumerate(findings):
+        is_about_a_file = installed_checks().kinds[each.kind].repeats_per_file
+        key = (each.kind, each.job, shape_of(each.path or ""), tuple(each.ranks)) if is_about_a_file else index
+        groups.setdefault(key, []).append(each)
+    for first, *others in groups.values():
+        if others:
+            first.evidence.append(f"the same happened to {len(others)} more, such as {others[0].path}")
+    merged = [group[0] for group in groups.values()]
+    if len(merged) > _MAX_FINDINGS_PER_CHECK:
+        merged[_MAX_FINDINGS_PER_CHECK - 1].evidence.append(
+            f"{len(merged) - _MAX_FINDINGS_PER_CHECK} more are left out"
+        )
+    return merged[:_MAX_FINDINGS_PER_CHECK]

@@ -1,0 +1,55 @@
+"""A check: the one object that knows what to record, which other runs to make, and how to judge them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from distlab.history.observations import Observation
+from distlab.history.result import Comparison, Finding, Note
+from distlab.history.runs import Runs
+from distlab.protocol.message import Message
+from distlab.scenario.model.declarations import DeclaredCheck
+from distlab.scenario.model.scenario import Scenario
+
+
+@dataclass
+class Outcome:
+    """What a check hands back, before `accept` and `expect` are applied. With nothing set, it passes."""
+
+    findings: list[Finding] = field(default_factory=list)
+    absences: list[Finding] = field(default_factory=list)
+    """Findings that something is not there, such as a dump. If a job failed, they are its consequences."""
+    notes: list[Note] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    """Why the check could not tell, and what to do."""
+    nothing_to_check: str | None = None
+    """Why there was nothing to look at. That is unknown if the user asked for the check, and no verdict otherwise."""
+    summary: str | None = None
+    """What was checked, shown if it passes."""
+    comparisons: list[Comparison] = field(default_factory=list)
+
+
+class Check(DeclaredCheck, ABC):
+    """One instance serves every run, from any thread, so it keeps no state."""
+
+    findings_outlast_losses: ClassVar[bool] = False
+    """True if a finding stands although other evidence was lost. Otherwise the check is then only unknown."""
+
+    def observe(self, settings: Any) -> Iterable[Observation]:
+        """The probes to install, and whatever else to record."""
+        return ()
+
+    def needs(self, settings: Any) -> Iterable[type[Message]]:
+        """The lab's own kinds of event that its verdict rests on. It is unknown if any were lost or not recorded."""
+        return ()
+
+    def variants(self, settings: Any, runs: Runs) -> Mapping[str, Scenario]:
+        """The other runs that it wants, by name. It is asked again after them, until it names no new one."""
+        return {}
+
+    @abstractmethod
+    def judge(self, settings: Any, runs: Runs) -> Outcome:
+        """Pure: it looks at nothing but its arguments, so a stored run can be judged again."""

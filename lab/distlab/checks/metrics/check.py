@@ -1,0 +1,109 @@
+"""The `metrics` check: published values are what the scenario says they should be."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from distlab.checks.base import Check, Outcome
+from distlab.checks.metrics.constants import judge_constant
+from distlab.checks.metrics.every_rank import judge_every_rank
+from distlab.checks.metrics.functions import judge_function
+from distlab.checks.metrics.judge import Judge
+from distlab.checks.metrics.settings import MetricCheck, Metrics
+from distlab.checks.metrics.single_process import judge_single_process, runs_still_needed
+from distlab.history.observations import ReadValues
+from distlab.history.runs import Runs
+from distlab.protocol.events import FileKept, Recorded
+from distlab.protocol.message import Message
+from distlab.protocol.reports import Output
+from distlab.scenario.model.declarations import FindingKind
+from distlab.scenario.model.problems import Keys
+from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.model.sources import Source
+
+_CLAIMS_SPELLED_OUT = 2
+_NAMES_LISTED = 6
+
+
+class MetricsCheck(Check):
+    name = "metrics"
+    description = "Published values, and what each should equal."
+    Settings = Metrics
+    kinds = (FindingKind("metric-mismatch", "a published value is missing, or is not what it should be"),)
+
+    def parts_with_names(self, settings: Metrics) -> list[tuple[Keys, object]]:
+        return [((index,), source) for index, check in enumerate(settings.root) for source in check.sources()]
+
+    def fit_settings(self, settings: Metrics, scenario: Scenario) -> Metrics | None:
+        def can_be_read(source: Source) -> bool:
+            return source.job in (None, *scenario.jobs) and scenario.has_rank(source.job, source.rank or 0)
+
+        kept = [check for check in settings.root if all(map(can_be_read, check.sources()))]
+        return Metrics(kept) if kept else None
+
+    def amend_schema(self, parts: dict[str, Any]) -> None:
+        fields = {name: parts[name].get("properties", {}) for name in ("Equals", "MetricCheck", "Source")}
+        # A metric check's options may stand beside `equals`, inside it, or inside its source.
+        formula = {key: fields["Equals"].get(key, {}) for key in ("over", "weight", "divided_by", "window", "gaps")}
+        for owner in ("MetricCheck", "Source"):
+            fields[owner].update(formula)
+        for form in parts["Equals"].get("anyOf", [parts["Equals"]]):
+            if "properties" in form:
+                form["properties"].update({k: fields["MetricCheck"][k] for k in ("at", "tolerance", "abs_tolerance")})
+
+    def observe(self, settings: Metrics) -> list[ReadValues]:
+        # What the job passes to `record` is in the history already.
+        return [
+            ReadValues(source, check.reads_each_rank(source))
+            for check in settings.root
+            for source in check.sources()
+            if source.kind != "recorded"
+        ]
+
+    def needs(self, settings: Metrics) -> set[type[Message]]:
+        kinds = {source.kind for check in settings.root for source in check.sources()}
+        needed: dict[str, type[Message]] = {"recorded": Recorded, "output": Output}
+        # A file is read only if the run is known to have left it.
+        return {needed.get(kind, FileKept) for kind in kinds}
+
+    def variants(self, settings: Metrics, runs: Runs) -> dict[str, Scenario]:
+        return runs_still_needed(settings.root, runs)
+
+    def judge(self, settings: Metrics, runs: Runs) -> Outcome:
+        outcome, claims = Outcome(), []
+        for check in settings.root:
+            judge = Judge(runs.main.scenario, runs.main.history, check)
+            if right := _judge(judge, settings.root, runs):
+                claims.append(f"{check.published.describe()} is {right}")
+            outcome.findings += [each for each in judge.outcome.findings if each not in outcome.findings]
+            outcome.absences += [each for each in judge.outcome.absences if each not in outcome.absences]
+            outcome.notes += [each for each in judge.outcome.notes if each not in outcome.notes]
+            outcome.unknown += [each for each in judge.outcome.unknown if each not in outcome.unknown]
+            outcome.comparisons += judge.outcome.comparisons
+        outcome.summary = _summarize(settings.root, claims)
+        return outcome
+
+
+def _summarize(checks: list[MetricCheck], claims: list[str]) -> str | None:
+    """Spells a few claims out. Of many it names only the metrics, since the report plots each with its claim."""
+    if len(claims) <= _CLAIMS_SPELLED_OUT:
+        return "; ".join(claims) or None
+    sources = [check.published for check in checks]
+    names = list(dict.fromkeys(source.key or source.describe() for source in sources))
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return f"{len(claims)} comparisons held, for {', '.join(names[:_NAMES_LISTED])}{more}"
+
+
+def _judge(judge: Judge, checks: list[MetricCheck], runs: Runs) -> str | None:
+    """Fills the judge's outcome, and returns the right answer in words."""
+    check, equals = judge.check, judge.check.equals
+    published = judge.load(check.published)
+    if not judge.require(check.published, published):
+        return None
+    if equals.every_rank:
+        return judge_every_rank(judge, published)
+    if equals.single_process:
+        return judge_single_process(judge, published[0], checks, runs)
+    if equals.operand:
+        return judge_function(judge, published[0], equals.operand)
+    return judge_constant(judge, published[0])

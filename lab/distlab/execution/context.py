@@ -1,0 +1,85 @@
+"""A cluster that is ready for a run: what the run's jobs and faults all work with."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+
+from distlab.base.caller import Caller
+from distlab.cluster.cluster import LiveCluster
+from distlab.cluster.conditions import ConditionEffects
+from distlab.cluster.disks import inner_folders
+from distlab.cluster.environment import base_environment
+from distlab.cluster.gpus import Gpus
+from distlab.execution.collecting import checked_paths
+from distlab.execution.recorder import Recorder
+from distlab.history.observations import Observations, PackagedProbe
+from distlab.protocol.node_paths import RUN
+from distlab.protocol.probe_channel import describe_probe
+from distlab.protocol.requests import Begin, WriteText
+from distlab.scenario.model.scenario import Scenario
+
+
+class RunContext:
+    def __init__(
+        self,
+        scenario: Scenario,
+        observations: Observations,
+        caller: Caller,
+        cluster: LiveCluster,
+        effects: ConditionEffects,
+        gpus: Gpus,
+        recorder: Recorder,
+    ) -> None:
+        self.scenario = scenario
+        self.observations = observations
+        self.caller = caller
+        self.cluster = cluster
+        self.connection = cluster.connection
+        self.effects = effects
+        self.gpus = gpus
+        self.recorder = recorder
+        self.is_warm = cluster.plan.templates is not None
+        self.shared_variables: dict[str, str] = {}
+        """The named groups of `ready` patterns."""
+        self.is_paused = False
+        """While someone is in a debugger, no limit runs out."""
+        self.clock_s = 0.0
+        """The time that counts against limits."""
+        self.down_nodes: list[str] = []
+        """Once for each fault that keeps it down."""
+        self._base_environment = base_environment(cluster.plan.system, cluster.blueprint.home)
+        recorder.attach(self.connection)
+        self._probes = [self._install(name, probe) for name, probe in observations.probes.items()]
+        self._begin()
+
+    def _install(self, name: str, probe: PackagedProbe) -> str:
+        if probe.source is None:
+            return describe_probe(name, str(probe.module), probe.settings)
+        path = f"{RUN}/probes/{hashlib.sha256(probe.source.encode()).hexdigest()[:16]}.py"
+        for node in self.cluster.plan.nodes:
+            self.connection.tell(node, WriteText(path=path, text=probe.source))
+        return describe_probe(name, path, probe.settings)
+
+    def _begin(self) -> None:
+        run, nodes = self.recorder.history.run, self.cluster.plan.nodes
+        folders = inner_folders(self.scenario, run.home, self.cluster.plan.disks)
+        checked = checked_paths(self.scenario, self.observations, run)
+        asked_at = time.monotonic()
+        replies = self.connection.ask_each(
+            {
+                node: Begin(watched=run.watched, checked_paths=checked, folders=folders, settings=settings)
+                for node, settings in self.effects.watch_settings.items()
+            }
+        )
+        self.recorder.align_clock(asked_at, replies[nodes[0]].monotonic)
+
+    def node_environment(self, node: str, launchers_probes: tuple[str, ...] = ()) -> dict[str, str]:
+        of_launcher = [describe_probe(each.removeprefix("distlab.probe."), each, {}) for each in launchers_probes]
+        own = {"DISTLAB_NODE": node, "DISTLAB_NODE_ADDRESS": self.cluster.addresses[node]}
+        own["DISTLAB_PROBES"] = " ".join([*self.gpus.probes(node), *self._probes, *of_launcher])
+        variables = self._base_environment | own | self.gpus.variables(node)
+        return variables | self.effects.variables_of(node, self.cluster.plan.system) | self.shared_variables
+
+    def is_up(self, node: str) -> bool:
+        return self.clock_s >= self.effects.late_s.get(node, 0) and node not in self.down_nodes

@@ -1,0 +1,64 @@
+"""What a check is given to judge: a run, and the variants of it that checks asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from distlab.history.coverage import losses
+from distlab.history.folder import RunFolder
+from distlab.history.history import History
+from distlab.history.result import Reason
+from distlab.history.roster import Actor
+from distlab.protocol.events import DataStored
+from distlab.protocol.reports import BulkData
+from distlab.scenario.model.scenario import Scenario
+
+
+class MissingEvidence(LookupError):
+    """A check wanted something that is not there. It is unknown, for this reason."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: Scenario
+    history: History
+    folder: Path | None = None
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Whether every job finished, or was stopped as planned."""
+        endings = [self.history.ending(job) for job in self.scenario.jobs]
+        return all(ending and ending.has_succeeded for ending in endings)
+
+    def data(self, name: str) -> Iterator[tuple[Actor, bytes]]:
+        """The bulk data of a name, one process's at a time."""
+        if lost := losses(self.history, [BulkData]):
+            raise MissingEvidence(Reason("evidence-lost", lost[0].detail))
+        for event in (each for each in self.history.of(DataStored) if each.name == name):
+            try:
+                data = (RunFolder(self.folder or Path()).data / Path(event.file).name).read_bytes()
+            except OSError as error:
+                raise MissingEvidence(Reason("evidence-lost", f"cannot read {event.file}: {error.strerror}")) from None
+            yield self.history.actor(event), data
+
+
+class Runs:
+    """`runs.main` is the run that the user asked for, and `runs[name]` a variant of it."""
+
+    def __init__(self, main: Run, variants: Mapping[str, Run] | None = None) -> None:
+        self.main = main
+        self.variants = dict(variants or {})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.variants
+
+    def __getitem__(self, name: str) -> Run:
+        if name not in self.variants:
+            raise MissingEvidence(Reason("variant-missing", f"the run {name}, which it compares with, is not there"))
+        return self.variants[name]

@@ -1,0 +1,267 @@
+"""The life of one run: a cluster, its jobs, their evidence, the variants that checks ask for, and the verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import logging
+import threading
+import traceback
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from distlab.base.errors import LabError
+from distlab.base.words import counted
+from distlab.checks import evidence
+from distlab.checks.judging import judge
+from distlab.checks.planning import ActiveCheck, active_checks, plan_observations, wanted_variants
+from distlab.cluster.cluster import LiveCluster
+from distlab.cluster.conditions import ConditionEffects
+from distlab.cluster.gpus import Gpus
+from distlab.cluster.node_settings import dead_addresses
+from distlab.cluster.pool import ClusterPool
+from distlab.cluster.project_scan import scan_project
+from distlab.execution.collecting import checked_paths, collect_files, collect_reads, note_unmounted_paths
+from distlab.execution.context import RunContext
+from distlab.execution.live_run import LiveRun
+from distlab.execution.recorder import Recorder
+from distlab.execution.secrets import Secrets
+from distlab.history.coverage import recordable
+from distlab.history.folder import RunFolder
+from distlab.history.progress import Progress
+from distlab.history.result import Result, worst
+from distlab.history.runs import Run, Runs
+from distlab.lab.admission import require_room
+from distlab.lab.options import Interrupted, RunOptions
+from distlab.protocol.codes import ReasonCode
+from distlab.protocol.events import LabTrouble, Remark, RunStarted, VariantRun
+from distlab.protocol.requests import RunHelper
+from distlab.scenario.loading.dumping import dump_scenario
+from distlab.scenario.model.scenario import Scenario
+
+_log = logging.getLogger(__name__)
+
+
+class SingleRun:
+    def __init__(
+        self,
+        pool: ClusterPool,
+        scenario: Scenario,
+        options: RunOptions,
+        folder: RunFolder,
+        top: Path,
+        stop: threading.Event | None = None,
+        variant: str | None = None,
+    ) -> None:
+        """`top` is the folder of the whole command, which nodes must not see. Setting `stop` interrupts the run."""
+        self._stop = stop or threading.Event()
+        self._is_reusable = False
+        self._held: LiveRun | None = None
+        self._pool = pool
+        self._scenario = scenario
+        self._options = options
+        self._folder = folder
+        self._top_folder = top
+        self._variant = variant
+        self._observations, self._troubles = plan_observations(scenario)
+        self._recorder = Recorder(folder, Secrets(scenario, options.caller), options.progress)
+        self._runs = Runs(Run(scenario, self._recorder.history, folder.path))
+
+    def to_result(self, cell: str | None = None) -> Result:
+        with contextlib.ExitStack() as holding:
+            result = self._run_and_store(cell, holding)
+            if self._options.hold and self._held and result.verdict != "pass":
+                self._stop.set()
+                self._options.hold(self._held, result)
+        return result
+
+    @contextlib.contextmanager
+    def idle(self) -> Iterator[LiveRun]:
+        """The cluster with no job started."""
+        with contextlib.closing(self._recorder), contextlib.ExitStack() as undo:
+            yield self._start_cluster(undo)
+
+    def _run_and_store(self, cell: str | None, holding: contextlib.ExitStack) -> Result:
+        folder, was_interrupted = self._folder, False
+        folder.scenario_file.write_text(dump_scenario(self._scenario), encoding="utf-8")
+        try:
+            self._perform(holding if self._options.hold else None)
+            for active in () if self._variant else active_checks(self._scenario):
+                self._run_variants(active)
+        except KeyboardInterrupt:
+            was_interrupted = True
+            self._note_trouble("interrupted", "the run was interrupted")
+        except LabError as error:
+            self._note_trouble("lab-error", str(error))
+        except OSError as error:
+            self._note_trouble("lab-error", f"the lab could not go on: {error}")
+        except Exception:
+            self._note_trouble("crashed", f"the lab crashed; please report this.\n{traceback.format_exc()}")
+        try:
+            self._recorder.close()
+        except OSError as error:
+            self._recorder.history.add(LabTrouble(reason=f"the run folder could not be written: {error.strerror}"))
+        result = judge(self._runs)
+        self._recorder.secrets.mask_result(result)
+        result.folder, result.cell, result.interrupted = str(folder.path), cell, was_interrupted
+        result.seed, result.seconds = self._options.seed, round(self._recorder.now(), 3)
+        _log.debug("%s: %s", folder.path, {check.name: check.verdict for check in result.checks})
+        self._store(result)
+        if was_interrupted:
+            raise Interrupted(result)
+        return result
+
+    def _note_trouble(self, code: ReasonCode, reason: str, check: str = "run") -> None:
+        # The history in memory has it even if the disk is full.
+        with contextlib.suppress(OSError):
+            self._recorder.add(LabTrouble(reason=reason, code=code, check=check))
+
+    def _store(self, result: Result) -> None:
+        try:
+            self._folder.write_result(result)
+            if self._options.writes_report:
+                from distlab.report.html.writer import write_report
+
+                history = self._folder.read_history() if self._recorder.secrets else self._recorder.history
+                write_report(self._folder, self._scenario, history, result)
+        except OSError as error:
+            run = result.check("run")
+            run.verdict, result.verdict = worst([run.verdict, "unknown"]), worst([result.verdict, "unknown"])
+            run.reason = run.reason or f"the run folder could not be written: {error.strerror}"
+            run.reason_codes = run.reason_codes or ["lab-error"]
+
+    def _perform(self, holding: contextlib.ExitStack | None) -> None:
+        """The cluster is gone afterwards, unless `holding` takes that over."""
+        options = self._options
+        with contextlib.ExitStack() as undo:
+            live = self._start_cluster(undo)
+            live.on_tick.append(self._raise_if_stopped)
+            if options.attend:
+                undo.enter_context(options.attend(live, self._folder.path))
+            if options.before_jobs:
+                options.before_jobs(live)
+            live.run_jobs()
+            self._collect(live.context)
+            if options.after_jobs:
+                options.after_jobs(live)
+            if holding is not None:
+                holding.push(undo.pop_all())
+                self._held = live
+            else:
+                # What a reader of values leaves on a node is not seen, and so cannot be undone.
+                self._is_reusable = (
+                    options.reuses_cluster and not self._observations.reads and not self._scenario.faults
+                )
+
+    def _raise_if_stopped(self) -> None:
+        # Ctrl-C reaches only the main thread.
+        if self._stop.is_set():
+            raise KeyboardInterrupt
+
+    def _start_cluster(self, undo: contextlib.ExitStack) -> LiveRun:
+        scenario, options, recorder = self._scenario, self._options, self._recorder
+        if scenario.warm and not options.watched:
+            recorder.add(Remark(kind="cold-start", message="started cold: a warm start needs the watcher"))
+            scenario = scenario.model_copy(update={"warm": False})
+        require_room(scenario, options.caller, options.runtime)
+        effects = ConditionEffects(scenario, options.seed or 0)
+        scan = scan_project(scenario.project)
+        options.progress.stage(f"starting {counted(scenario.cluster.nodes, 'node')}")
+        run_folders = [*scan.run_folders, str(self._top_folder)]
+        cluster, gpus = self._pool.acquire(
+            scenario,
+            options.runtime,
+            options.caller,
+            effects.wiring,
+            run_folders,
+            scan.fingerprint,
+            options.progress.stage,
+        )
+        undo.callback(lambda: self._pool.release(cluster, scan.fingerprint, self._is_reusable))
+        start = self._describe(cluster, gpus, scan.fingerprint)
+        recorder.secrets.learn(start, self._observations.file_patterns)
+        for event in (start, *self._troubles):
+            recorder.add(event)
+        if gpus.remark:
+            recorder.add(Remark(kind="gpus", message=gpus.remark))
+        return LiveRun(RunContext(scenario, self._observations, options.caller, cluster, effects, gpus, recorder))
+
+    def _describe(self, cluster: LiveCluster, gpus: Gpus, fingerprint: str) -> RunStarted:
+        plan = cluster.plan
+        return RunStarted(
+            started_at=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+            runtime=cluster.runtime.name,
+            seed=self._options.seed or 0,
+            project=self._scenario.project,
+            home=cluster.blueprint.home,
+            addresses=cluster.addresses,
+            dead_addresses=dead_addresses(plan, cluster.blueprint.wiring),
+            shared=[disk.path for disk in plan.disks if disk.shared],
+            private=[disk.path for disk in plan.disks if not disk.shared],
+            gpus=gpus.mode,
+            warm=plan.templates is not None,
+            watched=self._options.watched,
+            libraries=list(plan.system.libraries),
+            fingerprint=fingerprint,
+            recorded=recordable(self._options.watched, self._observations.events),
+            checks=self._observations.checks,
+            variant=self._variant,
+        )
+
+    def _collect(self, context: RunContext) -> None:
+        scenario, cluster, recorder = self._scenario, context.cluster, self._recorder
+        collect_reads(cluster, recorder)
+        collect_files(
+            checked_paths(scenario, self._observations, recorder.history.run), cluster, recorder, self._folder
+        )
+        note_unmounted_paths(cluster, recorder)
+        if not (reads := self._observations.reads):
+            return
+        from distlab.readers.gather import gather_readings
+
+        def ask_node(node: str, module: str, request: dict[str, Any]) -> dict[str, Any]:
+            env = context.node_environment(node) | {"DISTLAB_PROBE": "off"}
+            helper = RunHelper(
+                argv=[cluster.plan.system.python, "-m", module], env=env, cwd="/", stdin=json.dumps(request)
+            )
+            reply = cluster.connection.ask(node, helper)
+            try:
+                return dict(json.loads(reply.out))
+            except ValueError:
+                raise LabError(f"the metric reader on {node} failed: {reply.err.strip()[-500:]}") from None
+
+        recorder.logs.close()
+        for reading in gather_readings(scenario, reads, recorder.history, recorder.logs.lines, ask_node):
+            recorder.add(reading)
+
+    def _run_variants(self, active: ActiveCheck) -> None:
+        asked: list[str] = []
+        while wanted := self._next_variants(active, asked):
+            for name, scenario in wanted.items():
+                asked.append(name)
+                self._recorder.add(VariantRun(check=active.name, name=name))
+                if name not in self._runs:
+                    self._options.progress.stage(f"running {name}, for {active.name} to compare with")
+                    self._run_variant(name, scenario)
+
+    def _next_variants(self, active: ActiveCheck, asked: list[str]) -> dict[str, Scenario]:
+        try:
+            is_in_vain = evidence.why_unrecorded(active, self._recorder.history) or evidence.troubles(
+                active, self._runs
+            )
+            return {} if is_in_vain else wanted_variants(active, self._runs, asked)
+        except Exception:
+            self._note_trouble("crashed", active.crash(), active.name)
+            return {}
+
+    def _run_variant(self, name: str, scenario: Scenario) -> None:
+        quiet = dataclasses.replace(
+            self._options, progress=Progress(), before_jobs=None, after_jobs=None, attend=None, hold=None
+        )
+        folder = RunFolder.create(self._folder.variants / name)
+        variant = SingleRun(self._pool, scenario, quiet, folder, self._top_folder, self._stop, name)
+        self._runs.variants[name] = variant._runs.main
+        variant.to_result()

@@ -1,0 +1,57 @@
+"""The fixed words that messages hold. Stored runs have them, so none may be renamed."""
+
+from typing import Literal, TypedDict
+
+Role = Literal["rank", "starter", "launcher", "worker"]
+"""A starter starts its own ranks. A worker, such as one of Ray's, has no rank."""
+Ending = Literal["finished", "failed", "stalled", "timeout", "until", "stopped", "skipped"]
+Change = Literal["overwrite", "create", "append", "update", "rename", "move", "remove", "mkdir", "rmdir"]
+"""An overwrite is a truncating open, a create is exclusive, and an update is in place.
+A rename is onto the path, and a move is away from it."""
+DialOutcome = Literal["connected", "refused", "no-answer", "no-route"]
+GpuMode = Literal["none", "simulated", "real"]
+LossCause = Literal["limit", "overflow", "unsendable", "malformed", "probe-failed", "unavailable"]
+
+ReasonCode = Literal[
+    "crashed",
+    "evidence-lost",
+    "fault-never-fired",
+    "full-disk",
+    "interrupted",
+    "job-failed",
+    "lab-error",
+    "missing-library",
+    "never-connected",
+    "never-started",
+    "no-gpu",
+    "no-internet",
+    "not-installed",
+    "not-mounted",
+    "not-recorded",
+    "not-simulated",
+    "not-watched",
+    "nothing-compared",
+    "one-node",
+    "other",
+    "probe-failed",
+    "slurm-unsupported",
+    "unreadable",
+    "unstable",
+    "variant-failed",
+    "variant-missing",
+]
+"""Why a check is unknown. docs/findings.md explains each."""
+
+
+class _Role(TypedDict):
+    role: Role
+
+
+class Identity(_Role, total=False):
+    """What a launcher says of a process that it starts: the fields of its `Identified` event."""
+
+    rank: int | None
+    local_rank: int | None
+    world: int | None
+    step: int
+    is_script: bool

@@ -1,0 +1,66 @@
+"""How a probe talks to the agent of its node, and the messages that go no further than the agent.
+
+Each datagram is a marshalled list of `(tag, fields)`. The kernel tells the agent which process sent it, and the agent
+adds that to the events and reports that it passes on to the lab.
+"""
+
+from __future__ import annotations
+
+import marshal
+
+from distlab.protocol.message import Message
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from distlab.protocol.codes import Identity
+
+AGENT_SOCKET = "/.distlab/run/agent.sock"
+MARSHAL_VERSION = 4
+LARGEST_DATAGRAM = 1 << 16
+
+
+class Fragment(Message):
+    """A piece of what is too large for one datagram."""
+
+    series: int
+    tags: list[str]
+    """What is lost if the process dies before the last piece."""
+    is_last: bool
+    payload: bytes
+
+
+class Hello(Message):
+    """Comes with the pipes that carry the process's output from now on."""
+
+    is_probed: bool
+
+
+class ObserverStarted(Message):
+    """Comes with a socket on which the agent sends the process one of the three bytes below."""
+
+
+POLL, SNAPSHOT, LAST_WORDS = b"p", b"s", b"c"
+
+
+class SnapshotDone(Message):
+    pass
+
+
+class StartRank(Message):
+    """Has the agent start a rank for the sender, which stands in for it. Comes with a socket for signals."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    identity: Identity
+    is_warm: bool
+
+
+def describe_probe(name: str, source: str, settings: dict[str, object]) -> str:
+    """One word of DISTLAB_PROBES. `source` is one of the lab's modules, or the path of a file in the node."""
+    return f"{name}={source}={marshal.dumps(settings, MARSHAL_VERSION).hex() if settings else ''}"
+
+
+def read_probe(word: str) -> tuple[str, str, dict[str, object]]:
+    name, source, settings = word.split("=")
+    return name, source, marshal.loads(bytes.fromhex(settings)) if settings else {}

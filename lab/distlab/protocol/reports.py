@@ -1,0 +1,92 @@
+"""What an agent tells the lab unasked, besides events. None of it goes into the history as it is."""
+
+from __future__ import annotations
+
+from distlab.protocol.message import Message, kinds_in
+
+
+class Report(Message):
+    pass
+
+
+class Crashed(Report):
+    reason: str
+
+
+class FilePiece(Report):
+    """A piece of a file that the run wrote, in answer to `SendFiles`."""
+
+    path: str
+    size: int
+    has_content: bool
+    is_last: bool
+    payload: bytes = b""
+
+
+class FromProcess(Report):
+    process: str = ""
+    """The agent fills this in for a probe."""
+
+
+class Output(FromProcess):
+    payload: bytes = b""
+    is_error: bool = False
+    """Known to be stderr."""
+    is_partial: bool = False
+    """A line that has not ended yet, and will be sent again when it has."""
+
+
+class Waiting(FromProcess):
+    token: str | None
+    """Stays the same for as long as the process waits in one call and no data moves. None if it does not wait."""
+
+
+class BulkData(FromProcess):
+    """Bytes to add to one of the process's files in the run folder."""
+
+    name: str
+    payload: bytes = b""
+
+
+# Tunnels: byte streams between the lab and a process. The kind of opening says what one is for.
+
+
+class TunnelOpened(FromProcess):
+    tunnel: int = 0
+    """The agent's number for it."""
+
+
+class SrunTunnel(TunnelOpened):
+    size: int
+    """The bytes of the call, which comes first."""
+
+
+class OutputFilesTunnel(TunnelOpened):
+    pass
+
+
+class DebuggerTunnel(TunnelOpened):
+    is_stepping: bool
+    takes_interrupts: bool
+
+
+class MarkedTestTunnel(TunnelOpened):
+    rank: int
+    port: int | None
+    """The port on which rank 0 must listen before this rank may go on."""
+
+
+class TerminalTunnel(TunnelOpened):
+    ticket: int
+
+
+class TunnelData(Report):
+    tunnel: int
+    payload: bytes = b""
+
+
+class TunnelClosed(Report):
+    tunnel: int
+
+
+KINDS = kinds_in(list(globals().values()), Report)

@@ -1,0 +1,249 @@
+"""What the lab asks of an agent. An agent serves requests in order, and each has one type of reply."""
+
+from __future__ import annotations
+
+from typing import Generic, TypedDict, TypeVar
+
+from distlab.protocol.codes import Identity
+from distlab.protocol.message import Message, kinds_in
+
+User = tuple[int, int, list[int]]
+"""A user, a group and further groups."""
+
+
+class Reply(Message):
+    serial: int = 0
+
+
+SomeReply = TypeVar("SomeReply", bound=Reply)
+
+
+class Request(Message, Generic[SomeReply]):
+    serial: int | None = None
+    """Set if the lab waits for the reply."""
+
+
+# Setting a node up.
+
+
+class NetworkSettings(TypedDict):
+    address: str
+    prefix: int
+    has_relay: bool
+    dead_address: str | None
+    """Under `second-nic`: an address that reaches no peer."""
+    neighbours: list[str]
+    """The addresses to enter in the neighbour table for good."""
+
+
+class Greeting(Reply):
+    unseeded: list[str]
+    """Disks that could not be mounted over their seed, and need a copy of it."""
+
+
+class SetUp(Request[Greeting]):
+    """The first request."""
+
+    node: str
+    uid: int
+    gid: int
+    groups: list[int]
+    owned: dict[str, int]
+    """Folders to give to the user, with their modes."""
+    sealed: list[str]
+    """Folders that the user may not write."""
+    files: dict[str, str]
+    network: NetworkSettings
+    pids_to_skip: int
+
+
+class PutFile(Request[Reply]):
+    """Makes a folder or a link of the caller's, or writes a piece of a file."""
+
+    path: str
+    mode: int
+    mtime_ns: int
+    link: str = ""
+    is_continued: bool = False
+    payload: bytes = b""
+
+
+class WriteText(Request[Reply]):
+    path: str
+    text: str
+
+
+class Command(Request[SomeReply]):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+
+
+class WarmUp(Command[Reply]):
+    """Starts warm interpreters, or takes forks of the runtime's templates with these numbers."""
+
+    slots: list[int]
+
+
+# A run.
+
+
+class WatchSettings(TypedDict, total=False):
+    """What conditions and faults ask of a node's watchers."""
+
+    slow_disk: list[tuple[str, int, float]]
+    """A job, a rank, and the seconds by which its writes are delayed."""
+    can_fill_disk: bool
+    port_thief: bool
+    busy_ports: list[int]
+
+
+class Clock(Reply):
+    monotonic: float
+
+
+class Begin(Request[Clock]):
+    """Gets ready for a run, with its own watchers."""
+
+    watched: bool
+    checked_paths: str
+    """A regex for the paths whose changes get a stack and their locks."""
+    folders: list[str]
+    """Folders to make."""
+    settings: WatchSettings
+
+
+class Started(Reply):
+    process: str
+
+
+class Spawn(Command[Started]):
+    job: str
+    identity: Identity | None = None
+    expands_variables: bool = False
+    is_warm: bool = False
+
+
+class OpenTerminal(Command[Started]):
+    """Runs a command on a new pseudo-terminal, whose other end becomes a tunnel."""
+
+    job: str
+    ticket: int
+    size: list[int] | None
+    """Rows and columns. With none, the command gets sockets that leave the bytes alone."""
+
+
+class HelperOutput(Reply):
+    out: str
+    err: str
+
+
+class RunHelper(Command[HelperOutput]):
+    """Runs a program of the lab's, unwatched and outside the history."""
+
+    stdin: str = ""
+
+
+class ToTunnel(Request[Reply]):
+    tunnel: int
+    payload: bytes = b""
+    size: list[int] | None = None
+    signal: str | None = None
+    ends_input: bool = False
+    closes: bool = False
+
+
+class Signalled(Reply):
+    processes: list[str]
+
+
+class Signal(Request[Signalled]):
+    """Signals a job's processes, or those at and below `roots` but not `spare`, or all."""
+
+    signal: str
+    job: str | None = None
+    roots: list[str] | None = None
+    spare: list[str] = []
+
+
+class Poll(Request[Reply]):
+    """Has each member of a process group say whether it waits."""
+
+    job: str
+
+
+class TakeSnapshots(Request[Reply]):
+    """Records where each Python process of a job is."""
+
+    job: str
+
+
+class Listener(TypedDict):
+    process: str
+    address: str
+    port: int
+
+
+class Listeners(Reply):
+    listeners: list[Listener]
+
+
+class FindListeners(Request[Listeners]):
+    job: str
+
+
+class LinkRules(TypedDict, total=False):
+    seed: str
+    """Decides which packets are lost."""
+    open_ports: list[tuple[int, int]]
+    nat: bool
+    cut: list[str]
+    loss: float
+    delay_ms: float
+    mbit: float
+
+
+class SetLink(Request[Reply]):
+    rules: LinkRules
+
+
+class FillDisk(Request[Reply]):
+    is_full: bool
+
+
+class ClearMemory(Request[Reply]):
+    """Empties /dev/shm, as a restart does."""
+
+
+# After the jobs.
+
+
+class SendReads(Request[Reply]):
+    """Emits the reads of these paths, which the agent has held back."""
+
+    paths: list[str]
+
+
+class DiskState(Reply):
+    is_full: bool
+
+
+class SendFiles(Request[DiskState]):
+    """Lists the files that the run wrote, with the contents of those that match `stored`."""
+
+    stored: str
+    largest: int
+    folders: list[str]
+    """Where to look, if the run was not watched."""
+
+
+class NodeState(Reply):
+    is_as_new: bool
+
+
+class Reset(Request[NodeState]):
+    """Undoes a run that is over."""
+
+
+KINDS = kinds_in(list(globals().values()), Request)
+REPLIES = kinds_in(list(globals().values()), Reply)
