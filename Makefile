@@ -2,16 +2,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUNTIME ?=
-JOBS ?= 2
+JOBS ?= 3
 COUNT ?= 50
 
 BIN := $(VENV)/bin
 PYTEST := $(if $(RUNTIME),DISTLAB_RUNTIME=$(RUNTIME) )$(BIN)/python -m pytest
 EXTRAS := $(shell sed -n '/^\[project.optional-dependencies\]/,/^$$/s/^\([a-z]*\) = .*/\1/p' pyproject.toml)
 CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/end_to_end/test_files.py \
-	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py
+	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py tests/end_to_end/test_probes.py
+PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs lint test test-core test-gpu sweeps hunt-sweep gallery soak benchmark
+.PHONY: install programs lint test test-fast histories test-core test-gpu sweeps hunt-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -28,11 +29,22 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 test: install programs
 	$(PYTEST) -n $(JOBS) --dist worksteal $(ARGS)
 
-# What needs no torch, for other Pythons: make test-core PYTHON=python3.13 VENV=.venv-3.13
+# What needs no cluster, no torch and no other program.
+test-fast: $(VENV)/.has-test
+	$(PYTEST) -n $(JOBS) --dist worksteal -m 'not needs and not sweep and not gpu' $(ARGS)
+
+# Runs the gallery and the planted bugs, and adds to tests/histories those runs that it lacks.
+histories: install programs
+	drafts=$$(mktemp -d) && trap 'rm -r "$$drafts"' EXIT && \
+		$(PYTEST) -n $(JOBS) -m 'not gpu' --set-histories-aside=$$drafts $(or $(ARGS),$(PLANTED_BUGS)) && \
+		PYTHONPATH=tests $(BIN)/python -m support.stored_histories $$drafts
+
+# Clusters without torch, for other Pythons: make test-core PYTHON=python3.13 VENV=.venv-3.13
 test-core: $(VENV)/.has-test
 	$(PYTEST) -n $(JOBS) -W error::pytest.PytestUnraisableExceptionWarning $(CORE_TESTS) $(ARGS)
 

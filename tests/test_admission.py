@@ -20,8 +20,8 @@ PATIENCE_S = 60
 GIB = 2**30
 
 
-def admit(scenario, on_wait, runtime=None):
-    return admission.admit(scenario, Caller.now(), runtime, on_wait)
+def admit(scenario, on_wait=None):
+    return admission.admit(scenario, Caller.now(), None, on_wait)
 
 
 def require_room(scenario, runtime=None):
@@ -218,9 +218,9 @@ def test_no_runtime_has_more_nodes_than_a_bridge_has_ports():
     ],
 )
 def test_a_quota_counts_as_fewer_cores(machine, files):
-    assert capacity.rank_limit() >= 2
+    assert capacity.rank_limit(Caller.now()) >= 2
     machine(files)
-    assert capacity.rank_limit() == 1
+    assert capacity.rank_limit(Caller.now()) == 1
 
 
 def test_a_server_counts_beside_the_jobs_that_follow_it():

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.needs("git", "namespaces")
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 
 
@@ -50,8 +52,10 @@ def test_ddp_passes_once_installed(repository, tmp_path, source):
     (site,) = tmp_path.glob("env/lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    # Once as it is, and once warm, which is quicker and needs other modules of the package.
-    run(tmp_path / "env/bin/distlab", "run", "ddp", "--out", "run", *["--warm"] * (source == "git"), cwd=work)
+    # Both ways install one wheel, so training once is enough. A warm start needs more of the package than a cold one.
+    cold = ["--launcher", "env", "--independent", "--set", "checks={}", "--", "python", "-c", "import distlab"]
+    options = ["--runtime", "namespaces", "--out", "run", *(["--warm"] if source == "wheel" else cold)]
+    run(tmp_path / "env/bin/distlab", "run", "ddp", *options, cwd=work)
 
     assert json.loads((work / "run/result.json").read_text())["verdict"] == "pass"
     assert f"{site}/distlab/bundled/scenarios/ddp" in (work / "run/scenario.yaml").read_text()

@@ -10,7 +10,7 @@ FLAG = "--gpus simulated"
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    return run_cases("without_gpus.py", tmp_path_factory.mktemp("demand"))
+    return run_cases("without_gpus.py", tmp_path_factory)
 
 
 def excuse_for(ranks):

@@ -1,11 +1,12 @@
 import pytest
 from distlab.checks.training.replicas import ReplicasCheck
+from distlab.checks.training.replicas_probe import ReplicaDigest
 from distlab.history.records import from_record
 from distlab.history.runs import Run, Runs
 from distlab.protocol import events
 from distlab.scenario.model.declarations import NoSettings
 from support.forked_ranks import PROGRAMS, case_names, run_cases
-from support.histories import HistoryBuilder
+from support.histories import HistoryBuilder, judge_history, with_checks
 
 PROGRAM = PROGRAMS / "replicas.py"
 STEP_LINE = next(n for n, line in enumerate(PROGRAM.read_text().splitlines(), 1) if "# the step" in line)
@@ -13,7 +14,7 @@ STEP_LINE = next(n for n, line in enumerate(PROGRAM.read_text().splitlines(), 1)
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    return run_cases(PROGRAM.name, tmp_path_factory.mktemp("replicas"))
+    return run_cases(PROGRAM.name, tmp_path_factory)
 
 
 def replay(run, ranks):
@@ -87,14 +88,17 @@ def test_attempts_are_not_compared_with_each_other(cases):
 
 
 def test_nothing_to_compare_is_unknown(cases):
-    assert "DistributedDataParallel" in check(HistoryBuilder()).unknown[0]
-    assert "two ranks or more" in check(run_of(cases["correct_zero"][:1])).unknown[0]
+    assert "DistributedDataParallel" in check(HistoryBuilder()).nothing_to_check
+    assert "two ranks or more" in check(run_of(cases["correct_zero"][:1])).nothing_to_check
     run = HistoryBuilder()
     for rank in range(4):
-        run.by(rank, events.ReplicaDigest, model=1, step=0, digests={"weight": "00000000"})
-    assert "at least one step" in check(run).unknown[0]
+        run.by(rank, ReplicaDigest, model=1, step=0, digests={"weight": "00000000"})
+    assert "at least one step" in check(run).nothing_to_check
+    assert judge_history(with_checks(run.scenario, replicas=True), run.history).check("replicas").verdict == "unknown"
 
 
 def test_the_check_is_off_unless_asked_for(cases):
-    outcome = check(run_of(cases["bypass"]), replicas=False)
-    assert (outcome.findings, outcome.unknown) == ([], [])
+    run = run_of(cases["bypass"])
+    run.join()
+    assert judge_history(run.scenario, run.finish()).verdict == "pass"
+    assert judge_history(with_checks(run.scenario, replicas=True), run.history).verdict == "fail"

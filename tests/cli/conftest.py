@@ -12,6 +12,7 @@ from pathlib import Path
 import pexpect
 import pytest
 from support.jobs import PEERS, PLAIN
+from support.needs import require
 
 DISTLAB = str(Path(sys.executable).with_name("distlab"))
 PATIENCE_S = 180
@@ -50,10 +51,19 @@ class Cli:
         return output
 
     def start(self, *words, stdin=subprocess.DEVNULL, **environ):
+        self._require_runtime(environ)
         streams = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         command = [DISTLAB, *map(str, words)]
         self.started.append(subprocess.Popen(command, cwd=self.path, env=self.environ | environ, text=True, **streams))
         return self.started[-1]
+
+    def _require_runtime(self, environ):
+        environ = self.environ | environ
+        # A test that names its own engine means one that is not there.
+        if (runtime := environ.get("DISTLAB_RUNTIME", "auto")) != "auto" and "nothing" not in environ.get(
+            "DOCKER_HOST", ""
+        ):
+            require(runtime)
 
     @staticmethod
     def read_until(process, pattern):
@@ -64,6 +74,7 @@ class Cli:
         raise AssertionError(f"no {pattern!r} in:\n{seen}")
 
     def in_terminal(self, *words, **environ):
+        self._require_runtime(environ)
         terminal = Terminal(
             DISTLAB,
             list(map(str, words)),

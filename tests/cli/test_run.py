@@ -142,3 +142,13 @@ def test_a_run_imports_nothing_that_it_does_not_use(cli):
     imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
     assert "distlab.lab.runner" in imported
     assert not imported & {"torch", "docker", "pytest", "rich.console", "distlab.cli.hunt", "distlab.report.ci"}
+
+
+def test_debug_logs_what_the_lab_does_and_no_secret(cli):
+    cli.job("subprocess.run(['true', os.environ['TOKEN']])\nbarrier()")
+    output = cli("run", "--debug", "--pass-env", "TOKEN", "--out", "run", TOKEN="tok_4f9a8b7c6d5e")
+    stored = (cli.path / "run/debug.log").read_text()
+    for text in (output, stored):
+        assert all(each in text for each in ("trying the runtime namespaces", "to node1: spawn", '"event":"job-ended"'))
+        assert "4f9a8b" not in text
+    assert "debug" not in cli("run", "--out", "quiet") and not (cli.path / "quiet/debug.log").exists()

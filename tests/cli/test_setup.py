@@ -60,6 +60,7 @@ def test_the_shell_completes(cli, line, offered):
     assert cli(**asked).split()[0] == offered
 
 
+@pytest.mark.needs("docker", "namespaces", "libfaketime")
 def test_doctor_tries_each_runtime(cli):
     output = cli("doctor", DISTLAB_RUNTIME="auto")
     assert {"docker", "namespaces", "libfaketime", "ddp"} <= set(re.findall(r"^  ok +(\S+)", output, re.M))

@@ -67,6 +67,7 @@ def test_keep_holds_the_first_failure_of_several_runs_and_no_pass(cli):
     assert run.wait() == 1
 
 
+@pytest.mark.needs("debuggers")
 def test_no_watch_lets_strace_and_gdb_attach(cli_on_each_runtime):
     cli = cli_on_each_runtime
     cli.job(

@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 
 
@@ -22,6 +24,7 @@ def follow(cli, session):
         assert re.search(r"(?s:.*?)".join(f"^{line}$" for line in lines), output, re.M), output
 
 
+@pytest.mark.needs("namespaces")
 def test_the_tutorial_does_what_it_says(cli):
     # As for a new user, `auto` chooses.
     del cli.environ["DISTLAB_RUNTIME"]

@@ -7,7 +7,7 @@ import signal
 import pytest
 from support.labs import STUBBORN, LabProcess, kill_at, wait_until
 
-pytestmark = pytest.mark.parametrize("runtime", ["docker", "namespaces"])
+pytestmark = [pytest.mark.needs(), pytest.mark.parametrize("runtime", ["docker", "namespaces"])]
 
 
 def assert_nothing_left(lab):

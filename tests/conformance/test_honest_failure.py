@@ -12,6 +12,8 @@ from distlab.execution import recorder
 from distlab.protocol.events import Spawned
 from support.labs import LabProcess
 
+pytestmark = pytest.mark.needs()
+
 WAITING = "write('out/model.pt')\nbarrier()\nprint('running')\ntime.sleep(600)"
 
 

@@ -15,6 +15,9 @@ import pytest
 from distlab.runtimes.scratch import remove_tree
 from packaging.requirements import Requirement
 from support.jobs import PEERS, PLAIN
+from support.needs import require
+
+pytestmark = pytest.mark.needs()
 
 NOBODY = 54321
 JOB = """
@@ -68,10 +71,15 @@ def home():
 @pytest.mark.parametrize("start", ["--cold", "--warm"])
 @pytest.mark.parametrize("runtime", ["docker", "namespaces"])
 def test_a_planted_bug_is_found_with_its_line(home, runtime, start):
+    require(runtime)
     out, python = home / f"{runtime}{start}", home / "venv/bin/python"
     env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": f"{home}/.python/lib"}
     env |= {"DISTLAB_STATE_DIR": f"{home}/state", "DISTLAB_QUEUE": f"{home}/queue"}
-    user = {"user": NOBODY, "group": NOBODY, "extra_groups": [os.stat("/var/run/docker.sock").st_gid]}
+    user = {
+        "user": NOBODY,
+        "group": NOBODY,
+        "extra_groups": [os.stat("/var/run/docker.sock").st_gid] if runtime == "docker" else [],
+    }
     options = ["--runtime", runtime, start, "--launcher", "env", "--shared", "data", "--rank-zero-only", "*.pt"]
     done = subprocess.run(
         [python, "-m", "distlab", "run", *options, "--condition", "nat", "--out", out, "--", "python", "job.py"],

@@ -122,12 +122,13 @@ def test_a_peer_that_cannot_be_reached_is_named_with_the_reason(project, conditi
 
 
 def test_a_client_that_does_not_wait_for_a_late_node(project):
+    # Only victims fail here, and the lab waits `hang_after` for a culprit.
     body = """
         if RANK == 0:
             socket.create_connection(("node1", 7000))
         else:
             socket.create_server(("", 7000)).accept()
     """
-    project.job(body, condition=["late-node: {seconds: 3}"]).only("unreachable", [0])
+    project.job(body, condition=["late-node: {seconds: 3}"], hang_after=4).only("unreachable", [0])
     patient = body.replace('socket.create_connection(("node1", 7000))', 'dial("node1", 7000)')
     project.job(patient, condition=["late-node: {seconds: 1}"]).assert_clean()

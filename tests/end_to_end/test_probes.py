@@ -93,7 +93,7 @@ def test_the_history_says_which_probes_ran_in_each_process(project):
     assert [{"exceptions", "sample/send_numbers"} <= set(event.probes) for event in run.events(Probed)] == [True] * 2
 
 
-@pytest.mark.needs("base-images")
+@pytest.mark.needs("docker")
 def test_a_probe_runs_in_an_image_that_lacks_its_package(project):
     project.runtime = "docker"
     run = run_with(project, Probe(send_numbers, count=3), image=python_image())

@@ -6,8 +6,14 @@ import pytest
 from distlab.report.verdict import verdict_text
 from support.gallery import GALLERY, POINTS_AT, ROWS, load_row
 
-# These import a large library, or start torch cold.
+# These import a large library, start torch cold, or wait long. `make test` judges their stored histories.
 COSTLY = {
+    "aim-repo-lock",
+    "each-picks-a-port",
+    "only-master-port-open",
+    "stale-exists",
+    "stale-store-after-restart",
+    "wrong-network-name",
     "aim-run-per-rank",
     "both-behind-nat",
     "clock-skew",

@@ -119,6 +119,7 @@ def test_a_missing_device_file_is_named(project, machine):
 @pytest.mark.parametrize(
     ("driver", "second"), [("", ["GPU-1abc"]), ("cdi", ["nvidia.com/gpu=1"]), ("neither", None)], ids=repr
 )
+@pytest.mark.needs("docker")
 def test_an_image_gets_its_gpus_from_the_engine(tmp_path, monkeypatch, driver, second):
     def grant_own_kind(container):
         """The real engine never sees a request that is granted, and knows no driver of the others."""

@@ -4,23 +4,26 @@ import secrets
 import pytest
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
-from distlab.cluster.images import image_source
+from distlab.cluster.images import image_source, with_callers_arguments
 from distlab.runtimes.docker import engine
 from distlab.runtimes.docker.building import find_or_build
 from distlab.runtimes.docker.dockerfile import base_images, copied_names
 from distlab.scenario.loading.loader import load_scenario
 from support.images import python_image
+from support.needs import require
 
 
 @pytest.fixture
 def build(docker_project):
     """Gives the image's id, and whether it had to be built."""
+    require("docker")
     made = {}
 
     def build(path="."):
         document = {"cluster": {"build": path}, "jobs": {"main": {"command": "true"}}}
         told = []
-        details = find_or_build(api, image_source(load_scenario(document, base=docker_project.path)), told.append)
+        source = image_source(load_scenario(document, base=docker_project.path))
+        details = find_or_build(api, with_callers_arguments(source, Caller.now()), told.append)
         made.update(dict.fromkeys(details["RepoTags"]))
         return details["Id"], bool(told)
 

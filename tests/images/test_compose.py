@@ -112,6 +112,7 @@ def test_a_batch_script_is_refused(project):
     assert "--launcher slurm" in export(project.path, "--launcher", "sbatch", "--", "job.sbatch", status=2)
 
 
+@pytest.mark.needs("compose")
 def test_the_bundled_files_are_current_and_valid():
     files = bundled_files()
     on_disk = {path: path.read_text() for path in bundled_folder("compose").glob("*.yaml")}

@@ -110,6 +110,7 @@ def test_what_cannot_run_in_an_image_is_unknown_with_the_reason(docker_project, 
     assert "an image needs the docker runtime" in reason()
 
 
+@pytest.mark.needs("docker")
 def test_an_engine_behind_ssh(tmp_path, monkeypatch):
     """The stand-in for ssh runs the remote half of the `docker` command on this machine."""
     image, ssh = python_image(), tmp_path / "bin/ssh"
@@ -124,6 +125,7 @@ def test_an_engine_behind_ssh(tmp_path, monkeypatch):
         project.job("barrier()", image=image).assert_clean()
     assert (tmp_path / "calls").exists()
 
-    ssh.write_text("#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 255\n")
+    # A real ssh is slower to fail than the first request is to arrive.
+    ssh.write_text("#!/bin/sh\nhead -c 1 >/dev/null; echo 'Permission denied (publickey).' >&2; exit 255\n")
     with Runner() as project.lab:
         assert "Permission denied (publickey)" in project.job("barrier()", image=image).unknown()

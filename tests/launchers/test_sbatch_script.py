@@ -33,7 +33,7 @@ def test_the_shape_comes_from_the_script(tmp_path, flags, ranks, gpus):
     scenario = load(tmp_path, f"#!/bin/bash\n#SBATCH {flags}\nsrun python a.py\n#SBATCH --nodes=9\n")
     assert (scenario.jobs["main"].launcher, scenario.cluster.shared) == ("sbatch", ["."])
     assert list(scenario.ranks_by_node("main").values()) == ranks
-    assert list(gpus_by_node(scenario, "main").values()) == gpus
+    assert list(gpus_by_node(scenario, "main", "/home/user").values()) == gpus
 
 
 def test_the_commands_flags_and_then_the_labs_options_win(tmp_path):

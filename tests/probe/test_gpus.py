@@ -9,7 +9,7 @@ CORRECT = [name for name in case_names("simulated_gpus.py") if not name.startswi
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    return run_cases("simulated_gpus.py", tmp_path_factory.mktemp("gpus"))
+    return run_cases("simulated_gpus.py", tmp_path_factory)
 
 
 def assert_ran_cleanly(ranks):
@@ -50,14 +50,16 @@ def test_what_is_not_imitated_fails_and_is_named(cases, name, feature):
     assert f"case_{name}" in [function for _, _, function in event["stack"]]
 
 
-def test_frameworks_train_in_their_gpu_modes(tmp_path):
-    for ranks in run_cases("gpu_frameworks.py", tmp_path).values():
+@pytest.mark.needs("torch")
+def test_frameworks_train_in_their_gpu_modes(tmp_path_factory):
+    for ranks in run_cases("gpu_frameworks.py", tmp_path_factory).values():
         assert_ran_cleanly(ranks)
 
 
 def test_installing_imports_nothing_heavy():
     program = (
-        "import sys; from distlab.probe import gpus, gpu_demand, replicas;"
+        "import sys; from distlab.probe import gpus, startup; from distlab.probe.torch import gpu_demand;"
+        "from distlab.checks.training import replicas_probe as replicas; from distlab import ProcessEvent, emit;"
         "gpus.install(2); gpu_demand.install(); replicas.install();"
         "print(*{'torch', 'typing', 'ctypes', 're'} & set(sys.modules))"
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
+from support.needs import program
 from support.sessions import plain_job, write_files
 
 ROOT = Path(__file__).parents[2]
@@ -34,8 +35,9 @@ def shell(script, folder, **variables):
     return subprocess.run(["bash", "-ec", script], cwd=folder, env=inherited | own | variables).returncode
 
 
+@pytest.mark.needs("actionlint")
 def test_the_workflows_are_clean_under_actionlint():
-    done = subprocess.run([ROOT / ".tools/bin/actionlint", *WORKFLOWS], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run([program("actionlint"), *WORKFLOWS], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
@@ -48,6 +50,7 @@ def test_the_workflow_names_targets_and_a_matrix_that_exist():
 
 
 @pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+@pytest.mark.needs("namespaces")
 def test_the_job_matrix_runs_each_cell(tmp_path, path):
     scripts = {step.get("id"): step.get("run") for job in load(path)["jobs"].values() for step in job["steps"]}
     project, output = write_files(tmp_path / "project", FILES), tmp_path / "output"
@@ -61,6 +64,7 @@ def test_the_job_matrix_runs_each_cell(tmp_path, path):
     assert (tmp_path / cells[1] / "run/report.html").is_file()
 
 
+@pytest.mark.needs("namespaces")
 def test_the_gitlab_example_leaves_the_artifacts_that_it_names(tmp_path):
     job = load(ROOT / "docs/examples/gitlab-ci.yml")[".distlab"]
     project = write_files(tmp_path / "project", FILES)

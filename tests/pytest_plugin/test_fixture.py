@@ -1,6 +1,8 @@
 import pytest
 from support.sessions import plain_job, run_once
 
+pytestmark = pytest.mark.needs("namespaces")
+
 SOURCE = """
 import pytest
 from distlab.base.errors import ScenarioError

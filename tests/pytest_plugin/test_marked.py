@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support.sessions import run_once, run_pytest, write_files
 
+pytestmark = pytest.mark.needs("namespaces")
+
 PROGRAMS = Path(__file__).parent / "programs"
 SOURCE = (PROGRAMS / "marked.py").read_text()
 FILES = {

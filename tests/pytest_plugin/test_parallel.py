@@ -13,7 +13,10 @@ from pathlib import Path
 
 import pytest
 from distlab.pytest_plugin import remote
+from support.needs import require
 from support.sessions import plain_job, run_pytest, write_files
+
+pytestmark = pytest.mark.needs("namespaces")
 
 SAME_PORT = """
     assert os.environ["MASTER_PORT"] == "29500"
@@ -42,7 +45,7 @@ def test_eight_scenarios_that_want_one_port_pass_side_by_side(tmp_path, rounds):
 def ssh_config(tmp_path):
     """The client's settings for a host named `worker`, which is an sshd of this test's own on loopback."""
     sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
-    assert sshd, "install openssh-server"
+    require("sshd")
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:

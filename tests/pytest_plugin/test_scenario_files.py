@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support.sessions import plain_job, run_once, run_pytest, write_files
 
+pytestmark = pytest.mark.needs("namespaces")
+
 JOB = """
     barrier()
     print("training")

@@ -3,7 +3,10 @@
 import math
 import shutil
 
+import pytest
 from support.metrics import MetricRun, points, run_offline
+
+pytestmark = pytest.mark.needs("unshare")
 
 
 def keep_all(run, folder, leave_out="old"):

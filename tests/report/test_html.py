@@ -114,12 +114,14 @@ def test_there_are_two_themes(seen):
     assert len(set(seen["backgrounds"])) == 2
 
 
+@pytest.mark.needs("chromium")
 def test_a_run_that_never_started_has_a_report(tmp_path):
     write_report(RunFolder(tmp_path), HistoryBuilder().scenario, History(), unknown())
     text = evaluate(tmp_path / "report.html", "return document.querySelector('main').innerText")
     assert text.startswith("UNKNOWN") and "run distlab doctor" in text
 
 
+@pytest.mark.needs("chromium")
 def test_a_matrix_links_the_cells_that_have_a_report(tmp_path):
     cell = tmp_path / "cells" / "nodes=2 #a"
     write_run(cell, HistoryBuilder(), passed(), {})

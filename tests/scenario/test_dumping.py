@@ -1,11 +1,11 @@
 from contextlib import suppress
 
 from distlab.base.errors import ScenarioError
-from distlab.history.result import FINDING_KINDS
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.loading.loader import load_scenario, load_stored
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model.conditions import CONDITIONS
+from distlab.scenario.model.registry import installed_checks
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -71,8 +71,8 @@ DOCUMENT = some(
     ),
     checks=some(rank_zero_only=few(NAME), metrics=few(METRIC), replicas=st.booleans()),
     faults=few(FAULT),
-    accept=few(some({"kind": st.sampled_from(FINDING_KINDS)}, reason=TEXT)),
-    expect=few(st.sampled_from(FINDING_KINDS)),
+    accept=few(some({"kind": st.sampled_from(list(installed_checks().kinds))}, reason=TEXT)),
+    expect=few(st.sampled_from(list(installed_checks().kinds))),
     matrix=some(warm=st.just([True, False]), **{"jobs.*.env.B": st.just(["1e-5", 7, None])}),
     warm=st.booleans() | st.just(["torch"]),
     timeout=SECONDS,

@@ -7,6 +7,8 @@ import re
 import socket
 import threading
 
+from support.needs import require
+
 
 class RemoteEngine:
     """Records each container that is asked for, and lets a test change the request first."""
@@ -77,6 +79,7 @@ def lose_callers_files(container):
 
 @contextlib.contextmanager
 def remote_engine(monkeypatch):
+    require("docker")
     with contextlib.closing(RemoteEngine()) as engine, monkeypatch.context() as patch:
         patch.setenv("DOCKER_HOST", engine.url)
         patch.setenv("no_proxy", "127.0.0.1")

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distlab.probe import channel
+from support.sharing import once
 
 TESTS = Path(__file__).parents[1]
 PROGRAMS = TESTS / "probe" / "programs"
@@ -33,15 +34,21 @@ def case_names(program):
     return [line.removeprefix("def case_").partition("(")[0] for line in lines if line.startswith("def case_")]
 
 
-def run_cases(program, folder):
+def run_cases(program, tmp_path_factory):
     """Each case's ranks, by the case's name."""
+    folder = Path(once(tmp_path_factory, Path(program).stem, lambda folder: _run_program(program, folder)))
+    return {
+        name: [_read_rank(each) for each in sorted((folder / name).glob("*.events"))] for name in case_names(program)
+    }
+
+
+def _run_program(program, folder):
+    folder.mkdir(exist_ok=True)
     env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     env.update(PYTHONPATH=str(TESTS), OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", HF_HUB_OFFLINE="1")
     done = subprocess.run([sys.executable, PROGRAMS / program], cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return {
-        name: [_read_rank(each) for each in sorted((folder / name).glob("*.events"))] for name in case_names(program)
-    }
+    return str(folder)
 
 
 def _read_rank(path):

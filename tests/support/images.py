@@ -1,16 +1,15 @@
 """Base images made without a container registry. The engine keeps them between test runs."""
 
 import os
-import re
 import shutil
 import subprocess
 import tempfile
-from functools import cache
 from pathlib import Path
 
 from distlab.base.caller import Caller
 from distlab.runtimes.docker import engine
 from filelock import FileLock
+from support.needs import program, require
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "distlab-tests"
 _PATH = "PATH=/opt/conda/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -18,19 +17,14 @@ _NEEDLESS = ("var/cache/apt", "var/lib/apt", "usr/share/doc", "usr/share/locale"
 
 
 def _run(*argv, **options):
-    assert shutil.which(argv[0]), f"these tests need {argv[0]}"
     done = subprocess.run(argv, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
     return done.stdout
 
 
-@cache
 def compose_program():
-    checkouts = Path(__file__).parents[2] / ".tools/bin/docker-compose"
-    program = str(checkouts) if checkouts.exists() else "docker-compose"
-    version = _run(program, "version", "--short")
-    assert not re.match(r"v?1\.", version), f"these tests need a current docker-compose on the PATH, not {version}"
-    return program
+    require("docker", "compose")
+    return program("docker-compose")
 
 
 def _debian():
@@ -39,7 +33,7 @@ def _debian():
         if not mark.exists():
             shutil.rmtree(folder, ignore_errors=True)
             # The first stage unpacks the essential packages, which is all that Python needs.
-            _run("debootstrap", "--variant=minbase", "--foreign", "bookworm", folder)
+            _run(program("debootstrap"), "--variant=minbase", "--foreign", "bookworm", folder)
             for name in ("passwd", "group"):
                 shutil.copy(folder / f"usr/share/base-passwd/{name}.master", folder / "etc" / name)
             mark.touch()
@@ -49,10 +43,12 @@ def _debian():
 def _image(name, *packages):
     """Debian's essential packages, and conda-forge's in /opt/conda."""
     tag = f"distlab-test-base:{name}"
+    require("docker")
     CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(CACHE / f"image-{name}.lock"), engine.connect(Caller.now()) as api:
         if api.images(tag):
             return tag
+        require("base-images")
         with tempfile.TemporaryDirectory(dir=CACHE) as root:
             folders = ["-C", _debian(), "."]
             if packages:

@@ -2,14 +2,17 @@
 
 import itertools
 import json
+import re
 import textwrap
 from pathlib import Path
 
 from distlab.history.folder import RunFolder
 from distlab.lab.options import RunOptions
 from distlab.report.verdict import verdict_text
+from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
+from support.needs import require
 
 # Ranks that meet over plain sockets start in 30 ms, where importing torch takes seconds.
 PEERS = '''
@@ -109,6 +112,13 @@ class Run:
         return " ".join(self.result.reasons)
 
 
+def _needs_of(scenario):
+    """What a scenario says that it needs, in its launchers, conditions, sources and imports ahead."""
+    words = set(re.findall(r"[\w-]+", dump_scenario(scenario, brief=True).replace(scenario.project, "")))
+    needs = {"clock-skew": "libfaketime", "aim": "aim", "hivemind": "hivemind"}
+    return [need for word, need in needs.items() if word in words and not scenario.cluster.image]
+
+
 class Project:
     def __init__(self, lab, tmp_path, runtime, **defaults):
         self.lab = lab
@@ -134,6 +144,7 @@ class Project:
     def run(self, source=None, *, seed=1, watched=True, **options):
         """Runs a scenario (a dict, a path or a bundled name), or with none, `command=` in this project."""
         scenario = load_scenario(source, Overrides.from_options(**self.defaults | options), base=self.path)
+        require(self.runtime, *_needs_of(scenario))
         settings = RunOptions(
             runtime=self.runtime, seed=seed, out=next(self._outs), watched=watched, after_jobs=self.after_jobs
         )

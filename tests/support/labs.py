@@ -9,6 +9,7 @@ from pathlib import Path
 
 import docker
 from support.jobs import PEERS, PLAIN
+from support.needs import require
 
 
 def wait_until(holds, patience=60):
@@ -23,7 +24,9 @@ class LabProcess:
     """It has a state folder and a variable of its own, by which its things are told from other runs'."""
 
     def __init__(self, folder, runtime, body, *options, state=None, wrapper=()):
+        require(runtime)
         self.project, self.out = folder / "project", folder / "run"
+        self._runtime = runtime
         self.state = state or folder / "state"
         self.project.mkdir(parents=True)
         (self.project / "peers.py").write_text(PEERS)
@@ -86,6 +89,8 @@ class LabProcess:
         def own(found):
             return [each for each in found or [] if each["Labels"]["distlab.scratch"].startswith(f"{self.state}/")]
 
+        if self._runtime != "docker":
+            return []
         with contextlib.closing(docker.from_env()) as client:
             api, filters = client.api, {"label": "distlab.scratch"}
             containers = own(api.containers(all=not running_only, filters=filters))

@@ -13,12 +13,14 @@ from distlab.protocol import events
 from distlab.readers import in_node
 from distlab.readers.gather import gather_readings
 from support.histories import HistoryBuilder, with_checks
+from support.needs import require
 
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 
 
 def run_offline(script, folder):
     """Runs Python in a network namespace of its own, so that a library can reach nothing."""
+    require("unshare")
     env = {
         "HOME": str(folder),
         "WANDB_MODE": "offline",
@@ -75,6 +77,7 @@ class MetricRun(HistoryBuilder):
         self.asked.append(node)
         text = json.dumps(request).replace(str(self.project), str(self.disk(node)))
         if self.own_process:
+            require("unshare")
             command = [*NO_NETWORK, sys.executable, "-m", module]
             reply = subprocess.run(command, input=text, cwd=self.disk(node), stdout=subprocess.PIPE, text=True).stdout
         else:

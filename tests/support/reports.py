@@ -12,6 +12,7 @@ from distlab.history.result import CheckResult, Comparison, Finding, Note, Resul
 from distlab.protocol import events
 from distlab.report.html.writer import write_report
 from support.histories import PROJECT, HistoryBuilder, stack
+from support.needs import require
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\">[bold]{{data}}\x1b]0;title\x07\udcff"
 HOSTILE_SHOWN = HOSTILE.replace("\x1b", "\\x1b").replace("\x07", "\\x07").replace("\udcff", "\\xff")
@@ -123,7 +124,7 @@ def eventful_run(name="out/events.log"):
 def chromium(page, *options):
     """Opens a file in a browser that can reach no host, and returns what the browser printed."""
     program = shutil.which("chromium") or shutil.which("google-chrome")
-    assert program, "the report's tests need Chromium: apt-get install chromium"
+    require("chromium")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         command = [
             program,

@@ -1,6 +1,5 @@
 """Runs pytest as a user would, in a process and a folder of its own, and reads what it reported."""
 
-import json
 import os
 import subprocess
 import sys
@@ -9,8 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from filelock import FileLock
 from support.jobs import PEERS, PLAIN
+from support.needs import require
+from support.sharing import once
 
 _OUTCOMES = {"failure": "failed", "error": "error", "skipped": "skipped"}
 
@@ -79,6 +79,9 @@ def run_pytest(folder, *arguments, **variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "GITHUB_"))}
     own = {"DISTLAB_RUNTIME": "namespaces", "DISTLAB_QUEUE": f"{folder}.queue", "COLUMNS": "200", "CI": ""}
     command = [sys.executable, "-m", "pytest", f"--junitxml={folder}.xml", f"--basetemp={folder}.tmp", *arguments]
+    require(
+        *(name for name in ("docker", "namespaces") if name in str([*arguments, (own | variables)["DISTLAB_RUNTIME"]]))
+    )
     done = subprocess.run(
         command, cwd=folder, env=inherited | own | variables, capture_output=True, text=True, timeout=1500
     )
@@ -86,11 +89,8 @@ def run_pytest(folder, *arguments, **variables):
 
 
 def run_once(tmp_path_factory, name, files, *arguments, **variables):
-    """A session that many tests look at. The workers of pytest-xdist share it."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
-    with FileLock(f"{folder}.lock"):
-        if not (stored := folder.with_suffix(".json")).exists():
-            session = run_pytest(write_files(folder, files), *arguments, **variables)
-            stored.write_text(json.dumps(asdict(session)))
-    return Session(**json.loads(stored.read_text()))
+    """A session that many tests look at."""
+    made = once(
+        tmp_path_factory, name, lambda folder: asdict(run_pytest(write_files(folder, files), *arguments, **variables))
+    )
+    return Session(**made)

@@ -3,6 +3,8 @@ import json
 import pytest
 from support.workloads import copy_scenario, plant
 
+pytestmark = pytest.mark.needs("aim")
+
 CLOSE_EARLY = ("        deadline = time.monotonic() + PATIENCE_S\n", "        deadline = 0\n")
 GIVE_UP_SOON = ("PATIENCE_S = 120", "PATIENCE_S = 8")
 
@@ -44,6 +46,7 @@ def test_the_port_is_taken(job):
     assert (finding.port, finding.source) == (8788, job.line_of("super().__init__", "tracking.py"))
 
 
+@pytest.mark.sweep
 def test_the_port_is_still_in_time_wait_if_rank_zero_ended_first(job):
     plant(job, "tracking.py", *CLOSE_EARLY)
     outlive_rank_zero = "        self.metrics_reporter and self.metrics_reporter.client.recv(1)\n"
@@ -59,6 +62,7 @@ def test_the_port_is_free_for_the_next_run(job):
     run_twice(job).assert_passed()
 
 
+@pytest.mark.sweep
 def test_rank_zero_ends_first_and_loses_late_values(job):
     plant(job, "tracking.py", *CLOSE_EARLY)
     plant(job, "train.py", "0.5 * arguments.process_index", "2 * arguments.process_index")

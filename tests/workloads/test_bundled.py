@@ -4,6 +4,8 @@ import pytest
 from support.workloads import SCENARIOS
 
 WORKLOADS = sorted(path.parent.name for path in SCENARIOS.glob("*/scenario.yaml"))
+# The rest run on namespaces, so that CI has both runtimes without running each workload twice.
+ON_DOCKER = ("ddp", "hivemind", "partition", "tune")
 WITH_FAULTS = ("elastic", "partition")
 
 
@@ -15,8 +17,7 @@ def assert_passes(project, name):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_each_workload_once(project, name):
-    """The runtimes take turns, so that CI has both without running each workload twice."""
-    project.runtime = ("namespaces", "docker")[WORKLOADS.index(name) % 2]
+    project.runtime = "docker" if name in ON_DOCKER else "namespaces"
     assert_passes(project, name)
 
 

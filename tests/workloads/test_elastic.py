@@ -9,6 +9,7 @@ def job(project):
     return copy_scenario(project, "elastic")
 
 
+@pytest.mark.sweep
 def test_a_checkpoint_without_the_optimizer_ends_at_another_loss(job):
     plant(job, "train.py", '    optimizer.load_state_dict(state["optimizer"])\n', "")
     failed = job.run(job.path)

@@ -6,6 +6,8 @@ import pytest
 from distlab.checks.failure.lab_limits import outside_contacts
 from support.workloads import SCENARIOS, copy_scenario, plant
 
+pytestmark = pytest.mark.needs("hivemind")
+
 HIVEMIND = SCENARIOS / "hivemind"
 WARM = {"warm": ["hivemind"]}
 MEETING = """
@@ -65,6 +67,7 @@ def test_a_dht_on_loopback(project):
     assert "listens only on 127.0.0.1" in finding.message
 
 
+@pytest.mark.sweep
 def test_one_nan_poisons_the_total(project):
     copy_scenario(project, "hivemind")
     plant(project, "swarm.py", ", allow_inf_nan=False", "")
@@ -75,6 +78,7 @@ def test_one_nan_poisons_the_total(project):
     assert finding.actual is None
 
 
+@pytest.mark.sweep
 def test_a_division_by_no_mini_steps(project):
     copy_scenario(project, "hivemind")
     plant(project, "monitor.py", "if mini_steps == 0:", "if False:")
@@ -85,6 +89,7 @@ def test_a_division_by_no_mini_steps(project):
     assert f"ZeroDivisionError at {project.line_of('/ mini_steps', 'monitor.py')}" in finding.message
 
 
+@pytest.mark.sweep
 def test_a_killed_peer_leaves_the_count(project):
     counts = alive_peers(project.run(HIVEMIND / "killed-peer.scenario.yaml", **WARM).assert_clean())
     assert (counts[0], counts[-1]) == (3, 2)

@@ -29,7 +29,7 @@ def test_rank_zero_alone_dumps_the_telemetry_of_a_finished_fit(job):
     assert dump["started"] <= dump["stopped"] and dump["disk"]["total"] > 0
 
 
-@pytest.mark.parametrize("rank", [0, 3])
+@pytest.mark.parametrize("rank", [pytest.param(0, marks=pytest.mark.sweep), 3])
 def test_an_exception_in_a_step_leaves_the_dump_on_node0(job, rank):
     step = "        loss = self.loss_on(batch)\n"
     mistake = f'        assert (self.global_rank, self.global_step) != ({rank}, 2), "bad batch"\n'

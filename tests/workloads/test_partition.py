@@ -13,6 +13,7 @@ def test_the_swarm_heals_on_each_runtime(project_on_each_runtime):
     assert len(run.events(FaultHealed)) == 1
 
 
+@pytest.mark.sweep
 def test_sides_that_never_meet_again_end_with_different_models(project):
     copy_scenario(project, "partition")
     plant(project, "scenario.yaml", "    for: 10\n", "")

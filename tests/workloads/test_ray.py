@@ -144,6 +144,7 @@ def test_an_option_that_ray_refuses_ends_the_run_at_once(project):
     assert "--num-cpu" in " ".join(run.only("rank-failed").evidence)
 
 
+@pytest.mark.sweep
 def test_rays_own_timed_tune_run_on_three_nodes(project):
     body = """
         import os

@@ -13,6 +13,7 @@ def mismatches(run):
     return {finding.message.split(" in ")[0]: finding for finding in run.result.findings}
 
 
+@pytest.mark.sweep
 def test_a_script_that_calls_failed_trials_and_a_blown_budget_a_success(project):
     """The storage is no shared folder, so the trial on node1 fails at its first checkpoint."""
     copy_scenario(project, "tune")
@@ -48,6 +49,7 @@ def test_success_reported_with_every_trial_in_error(project):
     assert ["KeyError: 'learning_rate'" in note.message for note in run.result.notes] == [True], repr(run)
 
 
+@pytest.mark.sweep
 def test_a_trial_resumes_from_s3_when_its_node_is_killed(project):
     run = project.run(TUNE / "node-loss.scenario.yaml").assert_clean()
     places = [(each.label, each.node) for each in run.events(Labelled) if "Tune trial" in each.label]

@@ -48,8 +48,9 @@ class SameArguments(Check):
             first, *others = sorted(by_rank)
             if ranks := [rank for rank in others if by_rank[rank] != by_rank[first]]:
                 message = f"{name} is {by_rank[first]} on rank {first}, and {by_rank[ranks[0]]} on rank {ranks[0]}"
-                fix = "choose it once, and pass it to every rank"
-                outcome.findings.append(Finding(kind="arguments-differ", message=message, job=job, ranks=ranks, fix=fix))
+                finding = Finding(kind="arguments-differ", message=message, job=job, ranks=ranks)
+                finding.fix = "choose it once, and pass it to every rank"
+                outcome.findings.append(finding)
         return outcome
 
 

@@ -40,6 +40,8 @@ def plain(value: Any, keys: Keys = ()) -> Any:
 def document_of(scenario: Scenario, *, defaults: bool = False) -> Document:
     """The document that resolves to `scenario`. A launcher that nobody chose is left to follow `warm`."""
     document = scenario.model_dump(mode="json", by_alias=True, exclude_defaults=not defaults)
+    if not defaults and not scenario.checks:
+        document.pop("checks", None)
     for name, job in scenario.jobs.items():
         if "launcher" in job.model_fields_set:
             document["jobs"][name]["launcher"] = job.launcher

@@ -1,0 +1,90 @@
+"""What tests need of the machine. A test whose need is not met is left out, and the summary says so.
+
+A test says `@pytest.mark.needs("docker")`, or a helper that it calls says `require("docker")`.
+"""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from distlab.cluster.conditions import find_faketime
+
+TOOLS = Path(__file__).parents[2] / ".tools/bin"
+LEFT_OUT = "left out, for want of "
+
+
+def program(name):
+    return shutil.which(name, path=f"{TOOLS}:{os.environ.get('PATH', '')}:/usr/sbin")
+
+
+def _runtime_works(name):
+    """It does not ask the lab, so that a fault of the lab's fails tests and leaves none out."""
+    if name == "namespaces":
+        unshare = "import ctypes; exit(ctypes.CDLL(None).unshare(0x10000000) or ctypes.CDLL(None).unshare(0x40020000))"
+        return _succeeds(sys.executable, "-c", unshare)
+    import docker
+
+    try:
+        return docker.from_env().ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+def _succeeds(*argv):
+    return bool(argv[0]) and subprocess.run(argv, capture_output=True).returncode == 0
+
+
+def _has_current_compose():
+    compose = program("docker-compose")
+    return compose and not subprocess.getoutput(f"'{compose}' version --short").lstrip("v").startswith("1.")
+
+
+def _programs(*names):
+    return lambda: all(map(program, names))
+
+
+def _library(name):
+    return lambda: importlib.util.find_spec(name)
+
+
+# Each with what to tell the user, and how to find out.
+_NEEDS = {
+    "docker": ("a Docker engine, and the docker command", lambda: program("docker") and _runtime_works("docker")),
+    "namespaces": ("user namespaces; see `distlab doctor`", lambda: _runtime_works("namespaces")),
+    "unshare": ("unshare, and user namespaces", lambda: program("unshare") and _runtime_works("namespaces")),
+    "base-images": (
+        "root, debootstrap and micromamba, which make the base images",
+        lambda: os.getuid() == 0 and _programs("debootstrap", "micromamba")(),
+    ),
+    "compose": ("docker-compose 2 or later", _has_current_compose),
+    "actionlint": ("actionlint", _programs("actionlint")),
+    "chromium": ("chromium", lambda: program("chromium") or program("google-chrome")),
+    "debuggers": ("gdb and strace", _programs("gdb", "strace")),
+    "git": ("git, and a checkout", lambda: _succeeds(program("git"), "-C", Path(__file__).parent, "rev-parse")),
+    "libfaketime": ("libfaketime", find_faketime),
+    "sshd": ("ssh and sshd", _programs("ssh", "ssh-keygen", "sshd")),
+    "torch": ("torch", _library("torch")),
+    "aim": ("aim, which stops at Python 3.12", _library("aim")),
+    "hivemind": ("hivemind, which stops at Python 3.12", _library("hivemind")),
+}
+
+
+@cache
+def _is_met(need):
+    return bool(_NEEDS[need][1]())
+
+
+running = SimpleNamespace(is_fast=False)
+
+
+def require(*needs):
+    assert not (needs and running.is_fast), f"this test needs {needs[0]}, so it is not fast: mark it with `needs`"
+    for need in needs:
+        if not _is_met(need):
+            pytest.skip(LEFT_OUT + _NEEDS[need][0])
