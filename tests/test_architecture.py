@@ -35,7 +35,7 @@ def test_every_kind_and_reason_is_in_the_manual():
 def add_example(file_name, tmp_path, monkeypatch):
     """Saves a file that the manual shows, and returns the registry line that goes with it."""
     manual = (DOCS / "architecture.md").read_text()
-    pattern = rf"`(\w+)/{file_name}.py`:\n\n```python\n(.*?)```.*?```python\n(.*?)```"
+    pattern = rf"`(\w+)/{file_name}.py`:\n\n```python\n(.*?)```.*?```text\n(.*?)```"
     package, source, line = re.search(pattern, manual, re.DOTALL).groups()
     (tmp_path / f"{file_name}.py").write_text(source)
     module = __import__(f"distlab.{package}", fromlist=["_"])

@@ -84,6 +84,8 @@ def test_a_jobs_own_words_never_put_its_crash_down_to_the_network(words, seconds
         ),
         ("RuntimeError", "gave up on https://data.example.org/a.zip", [], 30, True),
         ("ConnectError", "", [], 2, True),
+        ("RuntimeError", "could not connect to the data server after 2 tries", [], 1, True),
+        ("RuntimeError", "could not connect the two layers", [], 120, False),
         ("TimeoutError", "the loader took too long", [], 300, False),
     ],
 )
@@ -142,7 +144,17 @@ def test_an_expected_finding_is_no_pass_if_the_fault_never_fired(has_fired):
     has_fired and run.add(events.FaultFired(index=0, kind="delay", target="node1", effect="late"))
     run.by(1, events.Raised, type="KeyError", message="'loss'")
     scenario = expecting(run, ["rank-failed"], faults=[{"delay": {}, "when": {"output": "never"}}])
-    assert judge_history(scenario, run.finish("failed")).verdict == ("pass" if has_fired else "unknown")
+    result = judge_history(scenario, run.finish("failed"))
+    assert result.verdict == ("pass" if has_fired else "unknown")
+    assert result.check("faults").reason_codes == ["fault-never-fired"] * (not has_fired)
+
+
+def test_an_expected_finding_passes_beside_a_check_that_was_turned_off():
+    run = HistoryBuilder(watched=False)
+    run.join()
+    run.by(1, events.Raised, type="KeyError", message="'loss'")
+    result = judge_history(expecting(run, ["rank-failed"]), run.finish("failed"))
+    assert (result.verdict, result.check("files").reason_codes) == ("pass", ["not-watched"])
 
 
 def test_an_expected_finding_hides_no_other_unknown_but_what_its_failure_caused():

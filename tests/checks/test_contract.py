@@ -2,7 +2,10 @@
 
 import json
 import os
-from functools import partial
+import subprocess
+import sys
+import urllib.parse
+from functools import cache, partial
 
 import distlab
 import pytest
@@ -122,7 +125,9 @@ def test_a_check_that_cannot_live_beside_the_others_is_refused(check, told):
         (lambda *_: 1 / 0, "ZeroDivisionError"),
         (lambda *_: None, "returns an Outcome"),
         (lambda *_: Outcome([Finding(kind="hang", message="")]), "its `kinds` lack 'hang'"),
-        (lambda *_: Outcome(["wrong"]), "crashed"),
+        (lambda *_: Outcome(["wrong"]), "`findings` holds a Finding each, and not 'wrong'"),
+        (lambda *_: Outcome(notes=["wrong"]), "`notes` holds a Note each"),
+        (lambda *_: Outcome(summary=3), "`summary` is text"),
     ],
 )
 def test_a_check_that_crashes_is_unknown_and_the_others_stand(judging, told):
@@ -131,6 +136,31 @@ def test_a_check_that_crashes_is_unknown_and_the_others_stand(judging, told):
         result = judge_history(with_checks(run.scenario, mine=True), run.history)
     assert [each.name for each in result.checks if each.verdict != "pass"] == ["mine"]
     assert told in result.check("mine").reason and result.check("mine").reason_codes == ["crashed"]
+
+
+@pytest.mark.parametrize("unknown", ["too few", ("too few",), ["too few"]])
+def test_an_outcome_may_hold_one_value_or_a_tuple_for_a_list(unknown):
+    run = finished()
+    with installed(mine(judge=lambda *_: Outcome(findings=(), unknown=unknown))):
+        assert judge_history(with_checks(run.scenario, mine=True), run.history).reasons == ["too few"]
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        (partial(distlab.with_job, job="other"), "no job named 'other'; the jobs are main"),
+        (partial(distlab.on_one_rank, job="other"), "no job named 'other'"),
+        (partial(distlab.with_job, env={"A": [1]}), "with_job: env"),
+        *((partial(distlab.reshaped, ranks_per_node=shape), "for each node") for shape in ([], [0], 2, "22")),
+    ],
+)
+def test_a_variant_that_makes_no_sense_is_refused_where_it_is_made(change, told):
+    with pytest.raises(ScenarioError, match=told):
+        change(load())
+
+
+def test_a_variants_variable_may_be_a_number():
+    assert distlab.with_job(load(), env={"SEED": 3}).jobs["main"].env == {"SEED": "3"}
 
 
 def test_a_new_default_check_leaves_the_verdict_of_an_old_run_alone():
@@ -211,6 +241,20 @@ def helper():
 
 def uses_much(into):
     into.append(helper())
+
+
+@cache
+def quote(text, limits=LIMITS):
+    return urllib.parse.quote(text * limits["low"])
+
+
+def uses_a_submodule_a_decorator_and_a_default():
+    print(quote("a b"))
+
+
+def test_a_probes_function_runs_in_a_python_that_has_imported_nothing():
+    source = package(Probe(uses_a_submodule_a_decorator_and_a_default)).source
+    assert subprocess.check_output([sys.executable, "-ISc", f"{source}install()"], text=True) == "a%20b\n"
 
 
 def uses_an_object():

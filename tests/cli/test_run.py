@@ -151,4 +151,7 @@ def test_debug_logs_what_the_lab_does_and_no_secret(cli):
     for text in (output, stored):
         assert all(each in text for each in ("trying the runtime namespaces", "to node1: spawn", '"event":"job-ended"'))
         assert "4f9a8b" not in text
-    assert "debug" not in cli("run", "--out", "quiet") and not (cli.path / "quiet/debug.log").exists()
+    assert (
+        "debug" not in cli("run", "--pass-env", "TOKEN", "--out", "quiet", TOKEN="a")
+        and not (cli.path / "quiet/debug.log").exists()
+    )

@@ -184,3 +184,16 @@ def test_a_stale_read_is_found_among_any_number_of_other_reads(shared_lab, tmp_p
             os.path.exists(f"data/{number}")
     """
     assert project.job(body).only("missing-on-node", [1]).path == "vocab.json"
+
+
+@pytest.mark.parametrize("last_place", ["RANK * 2000", "2000"])
+def test_hundreds_of_writes_into_one_file_are_each_compared(project, last_place):
+    body = f"""
+        fd = os.open("out/data.bin", os.O_RDWR | os.O_CREAT)
+        for place in [*range(RANK * 2000 + 2, RANK * 2000 + 1000, 2), {last_place}]:
+            os.pwrite(fd, b"x", place)
+        os.close(fd)
+        barrier()
+    """
+    run = project.job(body, shared=["out"])
+    run.only("write-conflict") if last_place == "2000" else run.assert_passed()

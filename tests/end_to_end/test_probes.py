@@ -128,6 +128,10 @@ def raise_at_start():
     raise OSError("no start")
 
 
+def exit_at_start():
+    sys.exit(3)
+
+
 def patch_a_name_that_is_gone():
     when_imported("json", lambda json: after_call(json, "_private", print))
 
@@ -152,6 +156,7 @@ def send_what_json_refuses():
             f"failed in raise_at_start, line {raise_at_start.__code__.co_firstlineno + 1} (OSError: no start)",
         ),
         (patch_a_name_that_is_gone, "has no attribute '_private'"),
+        (exit_at_start, "it called exit(3)"),
         (raise_in_a_hook, "ZeroDivisionError"),
         (send_what_marshal_refuses, "not a plain number"),
         (send_what_json_refuses, "not a plain number"),
@@ -161,6 +166,15 @@ def send_what_json_refuses():
 def test_a_probe_that_fails_costs_its_check_and_never_the_job(project, probe, told):
     run = run_with(project, Probe(probe), "tell(ran=True)\nbarrier()")
     assert told in only_unknown(run) and run.facts(1) == {"ran": True}
+
+
+def send_these(values):
+    emit(Numbers(values=values))
+
+
+def test_a_probes_settings_may_be_larger_than_a_variable(project):
+    run = run_with(project, Probe(send_these, values=[1] * 100_000)).assert_clean()
+    assert run.result.check("sample").summary.startswith("200000 numbers")
 
 
 def send_undeclared():
@@ -177,6 +191,13 @@ def test_ranks_that_ran_without_the_probe_are_not_taken_for_checked(project):
     project.write("start.sh", 'if [ "$RANK" = 1 ]; then exec python -E job.py; fi; exec python job.py')
     run = run_with(project, Probe(send_numbers, count=1), command="sh start.sh")
     assert "rank 1 ran without the probe sample/send_numbers" in only_unknown(run)
+
+
+def test_nor_are_they_if_the_lab_stopped_them(project):
+    body = "barrier()\ntime.sleep(1.2)\nprint('enough', flush=True)\ntime.sleep(60)"
+    project.write("start.sh", 'if [ "$RANK" = 1 ]; then exec python -E job.py; fi; exec python job.py')
+    run = run_with(project, Probe(send_numbers, count=1), body, command="sh start.sh", until="enough")
+    assert "rank 1 ran without the probe" in only_unknown(run)
 
 
 def test_a_default_check_with_nothing_to_look_at_is_no_part_of_the_verdict(project):

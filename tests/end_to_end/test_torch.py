@@ -159,6 +159,7 @@ def test_reading_a_ranks_collectives_imports_nothing_into_it(project):
         ("if len(data) < 2: sys.exit('this needs a GPU')", "fail"),
         ("if not has_gpu: raise ValueError('braucht eine Grafikkarte')", "unknown"),
         ("if not has_gpu: sys.exit('braucht eine Grafikkarte')", "unknown"),
+        ("def die(text): sys.exit(text)\nif not has_gpu: die('this needs a GPU')", "unknown"),
     ],
 )
 def test_a_failure_is_for_want_of_a_gpu_by_what_decided_it_and_not_by_its_words(project, body, verdict):

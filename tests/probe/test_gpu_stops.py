@@ -43,7 +43,7 @@ PROGRAMS = {
             raise ValueError("need at least 2 samples per GPU")
     """,
     "arithmetic on the count": """
-        gpus = max(1, torch.cuda.device_count())  # asks
+        gpus = max(1, torch.cuda.device_count())  # asks, and is # lost
         if len(data) < 2 * gpus:
             raise ValueError("needs 2 GPUs")
     """,
@@ -68,6 +68,32 @@ PROGRAMS = {
         def other(count):
             assert count > 1
     """,
+    "through a tuple and a list of devices": """
+        ids, data = list(range(min(8, torch.cuda.device_count()))), []  # asks
+        assert len(ids) > 1  # stops
+        assert data
+    """,
+    "a test of something else in an elif": """
+        args.device = "cuda" if torch.cuda.is_available() else "cpu"  # asks
+        if args.device == "cuda":
+            torch.cuda.synchronize()
+        elif loss.isnan():
+            raise RuntimeError("loss is NaN")
+    """,
+    "another object's attribute of that name": """
+        args.device = "cuda" if torch.cuda.is_available() else "cpu"  # asks
+        assert batch.device == weight.device
+    """,
+    "a helper that may exit": """
+        if not torch.cuda.is_available():  # asks
+            die("This script requires a GPU")  # lost
+    """,
+    "an argument": """
+        require(torch.cuda.is_available(), "a GPU")  # asks, and is # lost
+    """,
+    "a dict": """
+        config["cuda"] = torch.cuda.is_available()  # asks, and is # lost
+    """,
     "another library's question": """
         use_cuda = torch.cuda.is_available()  # asks
         assert torch.distributed.is_available()
@@ -80,9 +106,12 @@ def test_the_stops_are_those_that_the_answer_decides(tmp_path, program):
     lines = textwrap.dedent(program).splitlines()
     (file := tmp_path / "train.py").write_text("\n".join(lines))
     ((asks, text),) = [(number, line) for number, line in enumerate(lines, 1) if "# asks" in line]
-    stops = find_stops("device_count" if "device_count" in text else "is_available", [[str(file), asks, "f"]])
+    stops, may_be_more = find_stops(
+        "device_count" if "device_count" in text else "is_available", [[str(file), asks, "f"]]
+    )
     assert [first for _, first, *_ in stops] == [number for number, line in enumerate(lines, 1) if "# stops" in line]
+    assert may_be_more == ("# lost" in program)
 
 
 def test_code_with_no_source_has_no_known_stops():
-    assert find_stops("is_available", [["<string>", 1, "<module>"]]) is None
+    assert find_stops("is_available", [["<string>", 1, "<module>"]]) == ([], True)

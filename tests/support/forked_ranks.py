@@ -77,6 +77,14 @@ def capture_events():
     channel.send = _keep
 
 
+def leave_group():
+    """As a rank does in the lab. Without the rest, gloo now and then freezes here."""
+    from distlab.probe.torch.observer import let_workers_rest
+
+    let_workers_rest()
+    sys.modules["torch.distributed"].destroy_process_group()
+
+
 def main(namespace, prepare=lambda: None):
     for name, case in namespace.items():
         if name.startswith("case_") and (len(sys.argv) == 1 or name[5:] in sys.argv):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from distlab.history.observations import Observation
@@ -30,6 +30,23 @@ class Outcome:
     summary: str | None = None
     """What was checked, shown if it passes."""
     comparisons: list[Comparison] = field(default_factory=list)
+
+    def checked(self) -> Outcome:
+        """A copy that the lab may change. Raises TypeError for a field that holds something else than it should."""
+
+        def listed(name: str, kind: type[Any]) -> list[Any]:
+            value = getattr(self, name)
+            items = [value] if isinstance(value, kind) else list(value or ())
+            if strays := [each for each in items if not isinstance(each, kind)]:
+                raise TypeError(f"an Outcome's `{name}` holds a {kind.__name__} each, and not {strays[0]!r}")
+            return items
+
+        for name in ("nothing_to_check", "summary"):
+            if not isinstance(getattr(self, name), str | None):
+                raise TypeError(f"an Outcome's `{name}` is text, and not {getattr(self, name)!r}")
+        kinds = {"findings": Finding, "absences": Finding, "notes": Note, "unknown": str, "comparisons": Comparison}
+        lists: dict[str, Any] = {name: listed(name, kind) for name, kind in kinds.items()}
+        return replace(self, **lists)
 
 
 class Check(DeclaredCheck, ABC):

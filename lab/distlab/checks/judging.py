@@ -14,6 +14,19 @@ from distlab.scenario.model.registry import installed_checks
 
 # With part of the evidence gone, a check may take what is left for the whole.
 _LOSSES = ("evidence-lost", "probe-failed", "variant-missing")
+# The run was not the one that the scenario describes, or was not seen whole. So finding what is expected is no pass.
+_SPOILS_THE_RUN = (
+    *_LOSSES,
+    *(
+        "fault-never-fired",
+        "variant-failed",
+        "crashed",
+        "lab-error",
+        "interrupted",
+        "not-installed",
+        "slurm-unsupported",
+    ),
+)
 
 
 def judge(runs: Runs) -> Result:
@@ -70,6 +83,7 @@ def _call_judge(active: ActiveCheck, runs: Runs) -> Outcome:
         return Outcome(nothing_to_check=missing.reason) if is_a_variant else Outcome(unknown=[missing.reason])
     if not isinstance(outcome, Outcome):
         raise TypeError(f"`judge` returns an Outcome, and not {outcome!r}")
+    outcome = outcome.checked()
     declared = {kind.name for kind in active.check.kinds}
     if undeclared := {each.kind for each in (*outcome.findings, *outcome.absences)} - declared:
         raise ValueError(f"its `kinds` lack {min(undeclared)!r}")
@@ -124,24 +138,31 @@ def _settle_absences(main: Run, outcomes: dict[str, Outcome]) -> None:
 
 def _conclude(name: str, outcome: Outcome) -> CheckResult:
     verdict: Verdict = "fail" if outcome.findings else "unknown" if outcome.unknown else "pass"
-    reasons = outcome.unknown if verdict == "unknown" else []
-    return CheckResult(
+    check = CheckResult(
         name=name,
         verdict=verdict,
         findings=merge_alike(outcome.findings),
-        reason="; ".join(dict.fromkeys(reasons)) or None,
-        reason_codes=list(dict.fromkeys(map(code_of, reasons))),
         summary=outcome.summary if verdict == "pass" else None,
         comparisons=outcome.comparisons,
     )
+    if verdict == "unknown":
+        _give_reasons(check, outcome.unknown)
+    return check
+
+
+def _give_reasons(check: CheckResult, reasons: list[str]) -> None:
+    check.reason = "; ".join(dict.fromkeys(reasons))
+    check.reason_codes = list(dict.fromkeys(map(code_of, reasons)))
 
 
 def _against_expectation(result: Result, outcomes: dict[str, Outcome]) -> Verdict:
     found, expected = {finding.kind for finding in result.findings}, set(result.expected or [])
     if found - expected:
         return "fail"
-    doubts = {code_of(reason) for outcome in outcomes.values() for reason in outcome.unknown}
-    if not found.isdisjoint(FAILURE_KINDS):
-        # A job that fails as expected leaves other checks with nothing to look at.
-        doubts -= {"job-failed", "nothing-compared"}
-    return "unknown" if doubts else "pass" if found == expected else "fail"
+    is_in_doubt = False
+    for check in result.checks:
+        doubts = [each for each in outcomes[check.name].unknown if not found or code_of(each) in _SPOILS_THE_RUN]
+        if doubts:
+            is_in_doubt = True
+            _give_reasons(check, outcomes[check.name].unknown)
+    return "unknown" if is_in_doubt else "pass" if found == expected else "fail"

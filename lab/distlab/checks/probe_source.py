@@ -30,19 +30,44 @@ def _module_around(function: Any) -> str:
     """A function with those that it calls, each on its own line as before, so that an error's line is right."""
     if not isinstance(function, FunctionType) or not function.__name__.isidentifier() or function.__closure__:
         raise TypeError("a probe is a module, or a function defined with `def` at the top of one")
-    functions, header = [function], {}
+    functions: list[Any] = [function]
+    header = {}
     for each in functions:
-        for name in sorted(set(_globals_of(each.__code__)) & each.__globals__.keys()):
-            value = each.__globals__[name]
-            is_neighbour = isinstance(value, FunctionType) and value.__globals__ is function.__globals__
-            if not (is_neighbour and value.__name__ == name and not value.__closure__):
+        for name in sorted(_names_in(each) & function.__globals__.keys()):
+            value = function.__globals__[name]
+            inner = inspect.unwrap(value) if callable(value) else None
+            is_neighbour = isinstance(inner, FunctionType) and inner.__globals__ is function.__globals__
+            if not (is_neighbour and getattr(inner, "__qualname__", None) == name):
                 header[name] = _definition(name, value, function.__name__)
-            elif value not in functions:
-                functions.append(value)
+                header |= {inner: f"__import__({inner!r})" for inner in _submodules(name, value, each)}
+            elif inner not in functions:
+                functions.append(inner)
     lines = ["; ".join(["from __future__ import annotations", *header.values()])]
     for own, first in sorted(map(inspect.getsourcelines, functions), key=lambda found: found[1]):
         lines += [""] * (first - 1 - len(lines)) + textwrap.dedent("".join(own)).splitlines()
     return "\n".join([*lines, f"install = {function.__name__}", ""])
+
+
+def _names_in(function: FunctionType) -> set[str]:
+    """Its defaults and decorators are worked out where it is defined, so its code does not name them."""
+    (node,) = _tree(function).body
+    assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    outside = [*node.decorator_list, *node.args.defaults, *filter(None, node.args.kw_defaults)]
+    names = {each.id for part in outside for each in ast.walk(part) if isinstance(each, ast.Name)}
+    return names | set(_globals_of(function.__code__))
+
+
+def _tree(function: FunctionType) -> ast.Module:
+    return ast.parse(textwrap.dedent(inspect.getsource(function)))
+
+
+def _submodules(name: str, value: object, function: FunctionType) -> list[str]:
+    """`urllib.parse.quote` needs more than `import urllib`."""
+    if not isinstance(value, ModuleType):
+        return []
+    chains = (ast.unparse(each) for each in ast.walk(_tree(function)) if isinstance(each, ast.Attribute))
+    inner = (value.__name__ + each.removeprefix(name) for each in chains if each.startswith(f"{name}."))
+    return sorted(each for each in inner if each in sys.modules)
 
 
 def _globals_of(code: CodeType) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import marshal
 import time
 
 from distlab.base.caller import Caller
@@ -15,7 +16,7 @@ from distlab.execution.collecting import checked_paths
 from distlab.execution.recorder import Recorder
 from distlab.history.observations import Observations, PackagedProbe
 from distlab.protocol.node_paths import RUN
-from distlab.protocol.probe_channel import describe_probe
+from distlab.protocol.probe_channel import MARSHAL_VERSION, SETTINGS_IN_SOURCE, describe_probe
 from distlab.protocol.requests import Begin, WriteText
 from distlab.scenario.model.scenario import Scenario
 
@@ -56,10 +57,12 @@ class RunContext:
     def _install(self, name: str, probe: PackagedProbe) -> str:
         if probe.source is None:
             return describe_probe(name, str(probe.module), probe.settings)
-        path = f"{RUN}/probes/{hashlib.sha256(probe.source.encode()).hexdigest()[:16]}.py"
+        settings = marshal.dumps(probe.settings, MARSHAL_VERSION)
+        source = f"{probe.source}\n{SETTINGS_IN_SOURCE} = __import__('marshal').loads({settings!r})\n"
+        path = f"{RUN}/probes/{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
         for node in self.cluster.plan.nodes:
-            self.connection.tell(node, WriteText(path=path, text=probe.source))
-        return describe_probe(name, path, probe.settings)
+            self.connection.tell(node, WriteText(path=path, text=source))
+        return describe_probe(name, path, {})
 
     def _begin(self) -> None:
         run, nodes = self.recorder.history.run, self.cluster.plan.nodes

@@ -12,6 +12,7 @@ from distlab.history.folder import RunFolder
 from distlab.history.roster import Actor, Process, Roster
 
 _MAX_OPEN_FILES = 100
+_MAX_MASKED_LINES = 500_000
 
 
 class Logs:
@@ -20,10 +21,15 @@ class Logs:
         self._roster = roster
         self._files: dict[Path, BinaryIO] = {}
         self._held: dict[str, Path] = {}
+        self._as_printed: dict[str, str] = {}
+        """The lines that are stored with a secret masked."""
         folder.logs.mkdir(exist_ok=True)
 
-    def write(self, process: Process, data: bytes) -> None:
+    def write(self, process: Process, data: bytes, as_printed: bytes) -> None:
         """A process that may yet join a group has its output held aside until its rank is known."""
+        if data != as_printed and len(self._as_printed) < _MAX_MASKED_LINES:
+            pairs = zip(*(_lines(each) for each in (data, as_printed)), strict=False)
+            self._as_printed |= {stored: printed for stored, printed in pairs if stored != printed}
         owner = next((each for each in process.lineage() if each.identity), process)
         if is_scripts_shell(process):
             path = self._folder.log_file(Actor(process.job, process.node, "launcher"))
@@ -65,6 +71,11 @@ class Logs:
             self._files.popitem()[1].close()
 
     def lines(self, actor: Actor) -> Iterator[str]:
+        """As they were printed, for reading values: a secret of digits may be part of any number."""
         if (path := self._folder.log_file(actor)).exists():
             with path.open(encoding="utf-8", errors="replace") as file:
-                yield from file
+                yield from (self._as_printed.get(line.rstrip("\n"), line) for line in file)
+
+
+def _lines(data: bytes) -> list[str]:
+    return [line.decode(errors="replace") for line in data.splitlines()]

@@ -157,7 +157,7 @@ class Recorder:
             detail = f"the jobs printed more than the limit of {MAX_OUTPUT_BYTES >> 30} GB"
             self.add(EvidenceLost(evidence=[Output.TAG], cause="limit", detail=detail))
         else:
-            self.logs.write(process, masked)
+            self.logs.write(process, masked, as_printed=data)
             for copy in self.on_bytes:
                 copy(process, data, output.is_error)
         shown = lines if masked is data else masked.decode(errors="replace").splitlines()

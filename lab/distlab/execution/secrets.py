@@ -24,7 +24,7 @@ SomeEvent = TypeVar("SomeEvent", bound=Event)
 _SHORTEST_SECRET = 6
 # Messages cut long text short, and may cut through a secret.
 _SHORTEST_BEGINNING = 10
-_FRACTION = re.compile(r"[-+]?\d{0,3}\.\d+([eE][-+]?\d+)?")
+_OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "localhost")
 # These hold the lab's own codes and names, or a library's, whatever a variable's value happens to be.
 _NOT_FREE_TEXT = """
     process parent job node nodes disk role how outcome kind check code cause evidence probe probes protocol error
@@ -39,11 +39,11 @@ class Secrets:
         values = {caller.variables.get(name, "") for job in scenario.jobs.values() for name in job.pass_env}
         pieces = {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST_SECRET}
         spelled = "\n".join(_texts_in(document_of(scenario) | {"project": ""})) if pieces else ""
-        # What the scenario spells out is stored with it, and checks could not follow paths or numbers with holes.
+        # What the scenario spells out is stored with it, and checks could not follow paths or addresses with holes.
         self._values = [
             each
             for each in pieces
-            if each not in spelled and not _FRACTION.fullmatch(each) and not (each[0] == "/" and os.path.exists(each))
+            if each not in spelled and each not in _OWN_ADDRESSES and not (each[0] == "/" and os.path.exists(each))
         ]
         self.longest = max((len(os.fsencode(value)) for value in self._values), default=0)
         self._run: RunStarted | None = None
@@ -56,7 +56,8 @@ class Secrets:
     def learn(self, run: RunStarted, checked_files: list[str]) -> None:
         """The run's own places stay whole, as do the files that checks name by pattern."""
         self._run, self._checked_files = run, checked_files
-        self._spare([run.project, run.home, *run.shared, *run.private, *run.libraries, *run.addresses.values()])
+        addresses = [*run.addresses.values(), *run.dead_addresses.values(), *_OWN_ADDRESSES]
+        self._spare([run.project, run.home, *run.shared, *run.private, *run.libraries, *addresses])
 
     def _spare(self, places: list[str]) -> None:
         self._spared = {place for place in places if any(value in place for value in self._values)}
@@ -82,8 +83,9 @@ class Secrets:
         if not self or isinstance(event, RunStarted):
             return event
         masked = event.copy()
-        for field in event.FIELDS.keys() - (_EVENT_CODES if event.TAG in KINDS else {"process"}):
-            setattr(masked, field, _masked(getattr(event, field), self._pattern))
+        is_built_in = event.TAG in KINDS
+        for field in event.FIELDS.keys() - (_EVENT_CODES if is_built_in else {"process"}):
+            setattr(masked, field, _masked(getattr(event, field), self._pattern, keys_too=not is_built_in))
         if isinstance(event, FileChanged | FileKept) and isinstance(masked, FileChanged | FileKept):
             if self._checks_of(masked.path) != self._checks_of(event.path):
                 masked.path = event.path
@@ -99,14 +101,17 @@ class Secrets:
             _mask_in_place(result, self._finder({*self._values, *(value[:length] for value, length in lengths)}))
 
 
-def _masked(value: Any, pattern: re.Pattern[str]) -> Any:
+def _masked(value: Any, pattern: re.Pattern[str], keys_too: bool = False) -> Any:
+    def inner(each: Any) -> Any:
+        return _masked(each, pattern, keys_too)
+
     if isinstance(value, str):
         return pattern.sub(lambda found: found[1] or "*" * len(found[0]), value)
     if isinstance(value, dict):
-        return {key: _masked(each, pattern) for key, each in value.items()}
+        return {inner(key) if keys_too else key: inner(each) for key, each in value.items()}
     if isinstance(value, BaseModel):
         _mask_in_place(value, pattern)
-    return [_masked(each, pattern) for each in value] if isinstance(value, list) else value
+    return list(map(inner, value)) if isinstance(value, list | tuple) else value
 
 
 def _mask_in_place(record: BaseModel, pattern: re.Pattern[str]) -> None:

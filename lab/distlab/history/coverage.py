@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterable
 from distlab.history import first_release
 from distlab.history.batch_scripts import is_python
 from distlab.history.history import History
-from distlab.history.roster import Actor
+from distlab.history.roster import Actor, Process
 from distlab.protocol import events
 from distlab.protocol.events import EvidenceLost, Probed
 from distlab.protocol.message import Message
 from distlab.protocol.reports import BulkData, Output
 
+_START_UP_S = 1.0
 FROM_THE_WATCHER = (
     events.Executed,
     events.FileChanged,
@@ -59,6 +60,14 @@ def ranks_without(history: History, probe: str) -> list[Actor]:
         roster.actor(rank.id)
         for job in history.of(events.JobStarted)
         for rank in history.ranks_of(job.job)
-        if is_python(rank) and rank.exit and rank.exit.status == 0 and rank not in with_probed_child
+        if is_python(rank) and _did_its_work(history, rank) and rank not in with_probed_child
         if not any(each in probed and each.role != "launcher" for each in rank.lineage())
     ]
+
+
+def _did_its_work(history: History, rank: Process) -> bool:
+    """It succeeded, or the lab stopped it after it had had time to load a probe."""
+    ending = history.ending(rank.job)
+    if ending is not None and ending.was_stopped and rank.ended >= ending.time > rank.started + _START_UP_S:
+        return True
+    return rank.exit is not None and rank.exit.status == 0

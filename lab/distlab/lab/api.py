@@ -67,8 +67,9 @@ class Lab:
 
     def run(
         self,
-        scenario: ScenarioSource = None,
+        source: ScenarioSource = None,
         *,
+        base: PathLike | None = None,
         runtime: str | None = None,
         seed: int | None = None,
         out: PathLike | None = None,
@@ -78,7 +79,7 @@ class Lab:
         watch: bool = True,
         **options: Any,
     ) -> Result:
-        """Runs what `load_scenario` makes of `scenario` and `options`. A fail is returned, and not raised.
+        """Runs what `load_scenario` makes of `source`, `base` and `options`. A fail is returned, and not raised.
 
         Raises ScenarioError before anything starts, and KeyboardInterrupt only once the cluster is gone.
         """
@@ -96,4 +97,4 @@ class Lab:
             at_once=at_once,
             watched=watch,
         )
-        return self._runner.run(_load(scenario, options, caller), how)
+        return self._runner.run(_load(source, options, caller, base), how)

@@ -43,7 +43,7 @@ def emit_data(name: str, data: bytes) -> None:
     """Adds bytes to this process's bulk data of that name, which is stored beside the history."""
     view = memoryview(data).cast("B")
     for start in range(0, len(view), _DATA_BYTES_PER_MESSAGE):
-        send(BulkData(name=name, payload=bytes(view[start : start + _DATA_BYTES_PER_MESSAGE])))
+        send(BulkData(name=str(name), payload=bytes(view[start : start + _DATA_BYTES_PER_MESSAGE])))
 
 
 def send(*messages: Message, fds: Sequence[int] = ()) -> None:

@@ -6,6 +6,9 @@ is lost, and the job goes on as if the lab were not there.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
+import _thread
+import itertools
 import sys
 
 from distlab.probe import channel
@@ -14,6 +17,7 @@ from distlab.protocol.events import EvidenceLost
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any, ParamSpec, TypeVar
 
     from distlab.protocol.message import Message
@@ -36,15 +40,16 @@ class Owner:
         self, action: Callable[Arguments, Value], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Value | None:
         """Calls `action`, whose patches are then this probe's. Returns None if it raises."""
-        global _owner
-        outer, _owner = _owner, self
+        outer, _running.owner = _running.owner, self
         try:
             return action(*args, **kwargs)
         except Exception as error:
+            if _is_from_a_signal_handler(error):
+                raise
             self._report(error)
             return None
         finally:
-            _owner = outer
+            _running.owner = outer
 
     def _report(self, error: Exception) -> None:
         if not self._has_failed:
@@ -59,12 +64,35 @@ class Owner:
             channel.emit(EvidenceLost(evidence=tags, cause="probe-failed", detail=detail, probe=self.probe))
 
 
-_owner = Owner("distlab")
+class _Running(_thread._local):
+    owner = Owner("distlab")
+
+
+_running = _Running()
+
+
+def _is_from_a_signal_handler(error: Exception) -> bool:
+    """The job's handlers run wherever the main thread happens to be, and what they raise is the job's."""
+    handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
+    codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
+    traceback = error.__traceback__
+    while traceback is not None:
+        if traceback.tb_frame.f_code in codes or _has_a_handlers_arguments(traceback.tb_frame):
+            return True
+        traceback = traceback.tb_next
+    return False
+
+
+def _has_a_handlers_arguments(frame: FrameType) -> bool:
+    """A number and the frame that it interrupted. This tells a handler that has put another in its place."""
+    values = [each for value in frame.f_locals.values() for each in (value if type(value) is tuple else [value])]
+    pairs = itertools.pairwise(values)
+    return frame.f_back is not None and any(type(number) is int and each is frame.f_back for number, each in pairs)
 
 
 def guarded(hook: Callable[Arguments, Value]) -> Callable[Arguments, Value | None]:
     """A hook that never raises, for a library to call."""
-    owner = _owner
+    owner = _running.owner
     return lambda *args, **kwargs: owner.run(hook, *args, **kwargs)
 
 
@@ -80,30 +108,52 @@ def when_imported(name: str, patch: Callable[[Any], object]) -> None:
 
 def before_call(holder: Any, name: str, hook: Callable[..., object]) -> None:
     """Has a function of a module or a class call `hook` first, with the same arguments."""
-    import functools
+    hook = guarded(hook)
 
-    original, hook = getattr(holder, name), guarded(hook)
-
-    @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         hook(*args, **kwargs)
         return original(*args, **kwargs)
 
-    setattr(holder, name, wrapper)
+    original = _function_of(holder, name)
+    _replace(holder, name, wrapper)
 
 
 def after_call(holder: Any, name: str, hook: Callable[..., object]) -> None:
     """Has a function of a module or a class call `hook` once it has returned, with its result and its arguments."""
-    import functools
+    hook = guarded(hook)
 
-    original, hook = getattr(holder, name), guarded(hook)
-
-    @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         hook(result, *args, **kwargs)
         return result
 
+    original = _function_of(holder, name)
+    _replace(holder, name, wrapper)
+
+
+def _as_defined(holder: Any, name: str) -> Any:
+    """A class's attribute before Python binds it. None for a module's or an object's."""
+    classes = holder.__mro__ if isinstance(holder, type) else ()
+    return next((vars(each)[name] for each in classes if name in vars(each)), None)
+
+
+def _function_of(holder: Any, name: str) -> Any:
+    defined = _as_defined(holder, name)
+    function = defined.__func__ if isinstance(defined, classmethod) else getattr(holder, name)
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"{name} is no function; for a class, name its `__init__`")
+    return function
+
+
+def _replace(holder: Any, name: str, wrapper: Any) -> None:
+    import functools
+
+    functools.update_wrapper(wrapper, _function_of(holder, name))
+    defined = _as_defined(holder, name)
+    if isinstance(defined, classmethod):
+        wrapper = classmethod(wrapper)
+    elif isinstance(defined, staticmethod) or (defined is not None and not hasattr(defined, "__get__")):
+        wrapper = staticmethod(wrapper)
     setattr(holder, name, wrapper)
 
 

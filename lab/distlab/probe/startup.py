@@ -10,12 +10,14 @@ from distlab.probe import channel, exceptions, reads
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
 from distlab.protocol import events
-from distlab.protocol.probe_channel import read_probe
+from distlab.protocol.probe_channel import SETTINGS_IN_SOURCE, read_probe
 from distlab.protocol.reports import Output
 from distlab.protocol.stacks import STACK_FD, STACK_FILE, STACK_SIGNAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from distlab.protocol.codes import Identity
 
 
@@ -49,6 +51,15 @@ def install() -> None:
 
 def _install_optional(owner: Owner, source: str, settings: dict[str, object]) -> None:
     """A probe is a module with `install`. One of the lab's own names the events that it supplies in `EVIDENCE`."""
+    try:
+        module = _load(source)
+        owner.evidence = getattr(module, "EVIDENCE", ())
+        module.install(**getattr(module, SETTINGS_IN_SOURCE, settings))
+    except SystemExit as error:
+        raise RuntimeError(f"it called exit({error.code!r})") from None
+
+
+def _load(source: str) -> Any:
     if source.startswith("/"):
         # Under a name of its own, so that it hides no module of the job's.
         name = f"distlab_probe_{os.path.basename(source).partition('.')[0]}"
@@ -56,11 +67,9 @@ def _install_optional(owner: Owner, source: str, settings: dict[str, object]) ->
         module.__file__ = source
         with open(source, "rb") as file:
             exec(compile(file.read(), source, "exec", dont_inherit=True), vars(module))
-    else:
-        __import__(source)
-        module = sys.modules[source]
-    owner.evidence = getattr(module, "EVIDENCE", ())
-    module.install(**settings)
+        return module
+    __import__(source)
+    return sys.modules[source]
 
 
 def _take_own_output() -> None:

@@ -239,8 +239,10 @@ class GpuWanted(ProcessEvent):
 
     call: str
     stack: Stack = []
-    stops: list[Stop] | None = None
-    """Where the job gives up if the answer is no. None if that is not known."""
+    stops: list[Stop] = []
+    """Where the job gives up if the answer is no."""
+    may_stop_elsewhere: bool = True
+    """The probe could not follow the answer to its end."""
 
 
 class NotSimulated(ProcessEvent):

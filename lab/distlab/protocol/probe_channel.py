@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 AGENT_SOCKET = "/.distlab/run/agent.sock"
 MARSHAL_VERSION = 4
 LARGEST_DATAGRAM = 1 << 16
+SETTINGS_IN_SOURCE = "_distlab_settings"
+"""A probe that is copied to the nodes holds its settings under this name, since a variable's size is limited."""
 
 
 class Fragment(Message):

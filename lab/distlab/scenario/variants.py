@@ -6,6 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
+from distlab.base.errors import ScenarioError
 from distlab.scenario.model.declarations import option_name
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.registry import installed_checks
@@ -36,12 +39,23 @@ def with_job(
 ) -> Scenario:
     """The scenario with another command or more variables for a job, by default the main one."""
     name = job or scenario.main_job
-    old = scenario.jobs[name]
-    changes: dict[str, Any] = {"command": command or old.command, "env": {**old.env, **(env or {})}}
+    old = _job(scenario, name)
+    try:
+        given = Job.model_validate({"command": command or old.command, "env": dict(env or {})})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ScenarioError(f"with_job: {problem['loc'][0]}: {problem['msg']}") from None
+    changes: dict[str, Any] = {"command": given.command, "env": old.env | given.env}
     if command and old.traits.task_launcher:
         # A batch script fixes its own shape, so the command stands for one of its tasks.
         changes |= {"launcher": old.traits.task_launcher, "options": {}}
     return scenario.model_copy(update={"jobs": scenario.jobs | {name: old.model_copy(update=changes)}})
+
+
+def _job(scenario: Scenario, name: str) -> Job:
+    if name not in scenario.jobs:
+        raise ScenarioError(f"there is no job named {name!r}; the jobs are {', '.join(scenario.jobs)}")
+    return scenario.jobs[name]
 
 
 def lead_job(scenario: Scenario) -> str | None:
@@ -51,6 +65,9 @@ def lead_job(scenario: Scenario) -> str | None:
 
 def reshaped(scenario: Scenario, ranks_per_node: Sequence[int]) -> Scenario:
     """The scenario on one node for each count. The lead job gets these counts, and others only shrink."""
+    counts = ranks_per_node if isinstance(ranks_per_node, Sequence) else ()
+    if not counts or not all(isinstance(count, int) and count > 0 for count in counts):
+        raise ScenarioError(f"reshaped: expected a count above 0 for each node, such as [2, 1], not {ranks_per_node!r}")
     lead = lead_job(scenario)
     jobs = {name: _reshape(scenario, name, ranks_per_node, name == lead) for name in scenario.jobs}
     return _fitted(alone(with_cluster(scenario, nodes=len(ranks_per_node)).model_copy(update={"jobs": jobs})))
@@ -114,7 +131,7 @@ def _among(trigger: Trigger | None, jobs: set[str]) -> Trigger | None:
 
 def _jobs_needed(scenario: Scenario, wanted: str) -> set[str]:
     """A job, the jobs that it waits for, and their servers. A server needs all its clients."""
-    if scenario.jobs[wanted].background:
+    if _job(scenario, wanted).background:
         return set(scenario.jobs)
     needed: set[str] = set()
     waiting = [wanted, *(name for name, job in scenario.jobs.items() if job.background)]

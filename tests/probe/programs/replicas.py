@@ -7,7 +7,7 @@ import os
 import torch
 import torch._dynamo
 import torch.distributed as dist
-from support.forked_ranks import capture_events, main, ranks
+from support.forked_ranks import capture_events, leave_group, main, ranks
 from torch import nn
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
@@ -65,7 +65,7 @@ def case_one_parameter_late_in_a_long_run(rank):
     if rank == 1:
         model.module[2].bias.data += 1
     train(model, optimizer, 1)
-    dist.destroy_process_group()
+    leave_group()
 
 
 @ranks(3)
@@ -116,7 +116,7 @@ def case_correct_several_models_optimizers_and_groups(rank):
         private = nn.Linear(2, 1)
         train(private, torch.optim.SGD(private.parameters(), lr=0.1), 2)
     dist.barrier()
-    dist.destroy_process_group()
+    leave_group()
     if rank == 0:
         train(second.module, optimizer, 1)
 

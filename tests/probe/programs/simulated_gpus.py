@@ -13,7 +13,7 @@ import torch._dynamo
 import torch.distributed as dist
 import torch.distributed.fsdp as fsdp
 from distlab.probe import gpus
-from support.forked_ranks import capture_events, main, ranks
+from support.forked_ranks import capture_events, leave_group, main, ranks
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -201,7 +201,7 @@ def case_collectives(rank):
     dist.all_gather_object(names, f"rank {rank}")
     assert names == ["rank 0", "rank 1"]
     dist.barrier()
-    dist.destroy_process_group()
+    leave_group()
 
 
 @ranks(2)

@@ -24,7 +24,7 @@ from distlab.protocol.requests import LinkRules
 
 _ALL_PROTOCOLS, _SOL_PACKET, _VNET_HEADER, _IGNORE_OUTGOING = 3, 263, 15, 23
 # With the 10-byte virtio header, frames keep their offloaded checksums and sizes of up to 64 KB.
-_ETHER_TYPE, _IP = 22, 24
+_DESTINATION, _ETHER_TYPE, _IP = 10, 22, 24
 _SYN, _ACK = 0x02, 0x10
 _QUEUE_BYTES = 8 << 20
 _QUEUE_S = 0.25
@@ -115,7 +115,9 @@ class _Forwarder:
         now, rules = time.monotonic(), self._rules
         leaves_at = now
         if frame[_ETHER_TYPE:_IP] == b"\x08\x00":
-            if self._is_blocked(frame, direction.is_inbound) or direction.random.random() * 100 < rules.get("loss", 0):
+            # A bridge sends multicast at moments of its own, which must not use up the seed's numbers.
+            draw = random.random if frame[_DESTINATION] & 1 else direction.random.random
+            if self._is_blocked(frame, direction.is_inbound) or draw() * 100 < rules.get("loss", 0):
                 return
             if direction.queued_bytes > _QUEUE_BYTES or direction.busy_until > now + _QUEUE_S:
                 return

@@ -9,8 +9,9 @@ from distlab.agent.process.table import NodeProcess
 from distlab.agent.process.tracer import Syscall
 from distlab.protocol.events import FileChanged
 
-# Following stops the thread at every call, so it lasts for only so many.
-_CALLS_FOLLOWED = 300
+# Following stops the thread at every call. So it ends after so many calls that leave the file alone, or so many in all.
+_IDLE_CALLS_FOLLOWED = 300
+_CALLS_FOLLOWED = 20_000
 
 
 class InPlaceWrites:
@@ -27,19 +28,20 @@ class InPlaceWrites:
         self._event = event
         self._held_locks = held_locks
         self._emit = emit
-        self._calls_left = _CALLS_FOLLOWED
+        self._calls = 0
+        self._last_call = _IDLE_CALLS_FOLLOWED
         self._has_written = False
         self._may_be_copied = False
 
     def __call__(self, call: Syscall | None, result: int) -> bool:
-        self._calls_left -= 1
+        self._calls += 1
         is_closed = call is not None and call.name == "close" and call.integer(0) == self._fd
         if call is not None and result >= 0:
             self._observe(call, result)
         is_settled = self._has_written and self._event.how == "append"
-        if call is not None and self._calls_left > 0 and not is_closed and not is_settled:
+        if call is not None and self._calls < self._last_call and not is_closed and not is_settled:
             return True
-        self._event.is_partly_seen = self._event.how == "update" and self._calls_left <= 0 and not is_closed
+        self._event.is_partly_seen = self._event.how == "update" and self._calls >= self._last_call and not is_closed
         if self._has_written or self._may_be_copied or not is_closed:
             self._emit(self._event)
         return False
@@ -71,6 +73,7 @@ class InPlaceWrites:
             return 0
 
     def _wrote(self, call: Syscall, start: int = 0, size: int = 0) -> None:
+        self._last_call = min(self._calls + _IDLE_CALLS_FOLLOWED, _CALLS_FOLLOWED)
         if not self._has_written:
             self._has_written = True
             self._event.locks = self._held_locks(call.process)

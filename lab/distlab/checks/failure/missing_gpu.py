@@ -47,7 +47,7 @@ _NEEDS_DEVICE_MEMORY = re.compile(
     r"|FlexAttention does not support backward on CPU"
 )
 _GPU = r"\b(?:gpus?|cuda|nccl|accelerators?)\b(?![_'\"=/]|[.:]\w)"
-# Words decide only where the probe could not say what the job does with the answer, as in runs of the first release.
+# Words decide only where the probe could not follow the answer to its end, as in runs of the first release.
 # The GPU itself must be what is lacking: "needs two GPUs", and not "needs two samples per GPU".
 _SOME = (
     r"(?:(?:an?|any|the|at least|more than|one|two|four|eight|\d+|on|with|for|enough|sufficient|multiple"
@@ -81,7 +81,7 @@ def gpu_gap(history: History, job: str, errors: list[str]) -> Reason | None:
     sign = _first_line(_NO_CUDA, errors)
     if wants:
         sign = sign or _gave_up(history, job, wants, errors) or _zero_count(history, job, wants, errors)
-        if unexplained := [want for want in wants if want.stops is None]:
+        if unexplained := [want for want in wants if want.may_stop_elsewhere]:
             sign = sign or _complaint(errors) or _failed_assertion(history, job, unexplained, errors)
         if any(want.call == "nvidia-smi" for want in wants) and not _of_job(history, job, Rendezvous):
             # A script that counts its GPUs this way gets 0, and its launcher fails before the ranks meet.
@@ -103,7 +103,7 @@ def _gave_up(history: History, job: str, wants: list[GpuWanted], errors: list[st
     places = [(file, line) for raised in failures for file, line, _ in raised.stack]
     last_words = "\n".join(errors[-6:])
     for want in wants:
-        for file, first, last, texts in want.stops or ():
+        for file, first, last, texts in want.stops:
             if failures or texts is None:
                 is_there = any(at == file and first <= line <= last for at, line in places)
             elif texts:

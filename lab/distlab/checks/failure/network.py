@@ -28,6 +28,13 @@ _NO_CONNECTION = re.compile(
     r"|Timed out (after|waiting) \d+|StatusCode\.(UNAVAILABLE|DEADLINE_EXCEEDED)|P2P\w*Error|DHTNode bootstrap failed"
     r"|\bdial (tcp|backoff)|failed to dial"
 )
+# What a job says when its own loop of tries runs out. It counts only straight after a try that did fail.
+_GAVE_UP = re.compile(
+    r"\b(could ?n[o']t|can ?not|can't|failed to|unable to) (connect|reach|download|resolve|fetch|contact)\b"
+    r"|\b(connection|download) (to \S+ |of \S+ )?failed\b",
+    re.IGNORECASE,
+)
+_GIVING_UP_S = 10.0
 _PROMPT_FAILURE_S = 1.0
 # Clients pause between their tries, and some once more before they give up.
 _RETRYING_S = 60.0
@@ -57,6 +64,8 @@ def _is_about(failed: FailedJob, failure: FailedProcess, event: Dialled | Lookup
     if (":" in place or "." in place) and failure.says(re.compile(rf"{re.escape(place)}\b")):
         return True
     if isinstance(event, LookupFailed) and failure.says(_NO_SUCH_NAME):
+        return True
+    if failure.time - event.time < _GIVING_UP_S and failure.says(_GAVE_UP):
         return True
     return (is_recent or is_inner) and is_network_error(failure)
 
@@ -158,7 +167,7 @@ def _earlier_attempts_listener(history: History, dial: Dialled) -> Listened | No
 
 
 def _on_loopback(listener: Listened) -> bool:
-    return ipaddress.ip_address(listener.address).is_loopback
+    return "*" not in listener.address and ipaddress.ip_address(listener.address).is_loopback
 
 
 def loopback_only(failed: FailedJob) -> Finding | None:

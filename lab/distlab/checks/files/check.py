@@ -69,7 +69,7 @@ def _judge_files(scenario: Scenario, history: History) -> Outcome:
         if not clashes and any(_is_undecided(on_disk, locks) for on_disk in by_disk.values()):
             text = (
                 f"several ranks wrote into {history.shorten(path)}, and the lab follows only a file's first "
-                "changes; it saw no clash among those"
+                "changes; it saw no clash among those. Use a lock or a file for each rank, or --skip files"
             )
             outcome.unknown.append(Reason("evidence-lost", text))
         if clashes:
@@ -136,8 +136,17 @@ def _clash(first: FileChange, second: FileChange, made: set[Actor], readers: set
     if "update" in (earlier.how, later.how):
         if later.how != "update":
             return bool(earlier.ranges) and later.how == "overwrite"
-        return any(start < end2 and start2 < end for start, end in earlier.ranges for start2, end2 in later.ranges)
+        return _overlap(earlier.ranges, later.ranges)
     return True
+
+
+def _overlap(one: list[list[int]], other: list[list[int]]) -> bool:
+    reached = [0, 0]
+    for start, end, side in sorted((*each, side) for side, ranges in enumerate((one, other)) for each in ranges):
+        if start < reached[1 - side]:
+            return True
+        reached[side] = max(reached[side], end)
+    return False
 
 
 def _conflict(history: History, job: str, path: str, clashes: list[FileChange]) -> Finding:

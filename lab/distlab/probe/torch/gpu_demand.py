@@ -119,12 +119,13 @@ def _report(call: str, question: str | None, caller: FrameType) -> None:
     # Where one watched function calls another, the outer one is what the job asked for.
     if all(file != __file__ for file, _, _ in stack):
         _reported.add(site)
-        emit(GpuWanted(call=call, stack=stack, stops=_stops(question, caller)))
+        stops, may_be_more = _stops(question, caller)
+        emit(GpuWanted(call=call, stack=stack, stops=stops, may_stop_elsewhere=may_be_more))
 
 
-def _stops(question: str | None, caller: FrameType) -> list[Stop] | None:
+def _stops(question: str | None, caller: FrameType) -> tuple[list[Stop], bool]:
     if question is None or not _is_the_jobs(caller):
-        return []  # torch and its frameworks have fixed words for their want of a GPU.
+        return [], False  # torch and its frameworks have fixed words for their want of a GPU.
     from distlab.probe.torch.gpu_stops import find_stops
 
     own, frame = 0, caller.f_back

@@ -10,29 +10,40 @@ from __future__ import annotations
 import ast
 import linecache
 import re
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
 
 from distlab.protocol.events import Stack, Stop
 
 _EXITS = ("exit", "_exit", "quit", "abort")
-_CONVERSIONS = ("bool", "int", "str", "device")
+_CONVERSIONS = ("bool", "int", "str", "device", "min", "len", "list", "range", "tuple")
+_ONLY_SAYS = ("print", "log", "debug", "info", "warn", "warning", "error", "critical", "write", "echo", "format")
+# Where the answer goes to choose a device, and decides nothing else.
+_PLACES = ("to", "cuda", "device", "device_type", "device_ids", "map_location", "pin_memory", "backend", "enabled")
 _DEVICES = ("cuda", "cpu", "gpu")
 _SHORTEST_TEXT = 4
 
 Scope = ast.AST
 
 
-def find_stops(question: str, jobs_frames: Stack) -> list[Stop] | None:
-    """`question` is the name of the function that the innermost frame called. None if there is no source to read."""
+class Stops(NamedTuple):
+    known: list[Stop]
+    may_be_more: bool
+    """The answer went where it is not followed, such as into a dict or another function."""
+
+
+def find_stops(question: str, jobs_frames: Stack) -> Stops:
+    """`question` is the name of the function that the innermost frame called."""
     trees = {file: tree for file, _, _ in jobs_frames if (tree := _parse(file))}
     if not jobs_frames or jobs_frames[-1][0] not in trees:
-        return None
+        return Stops([], may_be_more=True)
     file, line, _ = jobs_frames[-1]
     answer = _Answer(trees[file], line, question)
     while answer.spreads_in(list(trees.values())):
         pass
-    return [[file, *stop] for file, tree in trees.items() for stop in answer.stops_in(tree)]
+    known = [[file, *stop] for file, tree in trees.items() for stop in answer.stops_in(tree)]
+    return Stops(known, any(map(answer.escapes_in, trees.values())))
 
 
 @cache
@@ -60,31 +71,33 @@ class _Answer:
             if isinstance(statement, ast.If) and self._holds(statement.test, scopes):
                 for inner in (each for branch in _branches(statement) for each in branch):
                     if _is_constant(getattr(inner, "value", None)):
-                        self._take(inner, scopes[-1])
-            elif self._holds(getattr(statement, "value", None), scopes):
-                self._take(statement, scopes[-1])
+                        self._take(inner, scopes, lambda _: True)
+            elif isinstance(statement, ast.Assign | ast.AnnAssign | ast.Return):
+                self._take(statement, scopes, partial(self._holds, scopes=scopes))
         return len(self._variables) + len(self._attributes) + len(self._functions) > known
 
-    def _take(self, statement: ast.stmt, scope: Scope) -> None:
-        if isinstance(statement, ast.Return):
-            self._functions.add(getattr(scope, "name", ""))
+    def _take(self, statement: ast.stmt, scopes: tuple[Scope, ...], holds: Callable[[ast.expr | None], bool]) -> None:
+        value = getattr(statement, "value", None)
+        if isinstance(statement, ast.Return) and holds(value):
+            self._functions.add(getattr(scopes[-1], "name", ""))
         targets = [statement.target] if isinstance(statement, ast.AnnAssign) else getattr(statement, "targets", [])
-        for target in targets:
-            if isinstance(target, ast.Name):
-                self._variables.add((scope, target.id))
-            elif isinstance(target, ast.Attribute):
-                self._attributes.add(target.attr)
+        for target, part in (pair for each in targets for pair in _assignments(each, value)):
+            if isinstance(target, ast.Name) and holds(part):
+                self._variables.add((scopes[-1], target.id))
+            elif isinstance(target, ast.Attribute) and holds(part):
+                self._attributes.add(ast.unparse(target))
 
     def _holds(self, node: ast.AST | None, scopes: tuple[Scope, ...]) -> bool:
         match node:
             case ast.Call() if node in self._calls or _last_name(node.func) in self._functions:
                 return True
             case ast.Call() if _last_name(node.func) in _CONVERSIONS:
-                parts: list[ast.expr] = node.args[:1]
+                parts: list[ast.expr] = node.args if _last_name(node.func) == "min" else node.args[:1]
             case ast.Name():
                 return any((scope, node.id) in self._variables for scope in scopes)
             case ast.Attribute():
-                return node.attr in self._attributes or (node.attr == "type" and self._holds(node.value, scopes))
+                is_known = ast.unparse(node) in self._attributes
+                return is_known or (node.attr == "type" and self._holds(node.value, scopes))
             case ast.Compare():
                 parts = [node.left, *node.comparators]
                 if any(not text.startswith(_DEVICES) for part in parts for text in _texts(part, shortest=0)):
@@ -113,6 +126,47 @@ class _Answer:
                     elif isinstance(last, ast.Raise) or (isinstance(last, ast.Assert) and _is_constant(last.test)):
                         yield last.lineno, last.end_lineno, None
 
+    def escapes_in(self, tree: ast.Module) -> bool:
+        for statement, scopes in _statements(tree):
+            holds = partial(self._holds, scopes=scopes)
+            if isinstance(statement, ast.If) and holds(statement.test):
+                # Such as `die("needs a GPU")`, which may never return.
+                if any(_hands_on_a_text(branch[-1]) for branch in _branches(statement)):
+                    return True
+            if isinstance(statement, ast.Assign) and holds(statement.value):
+                if any(isinstance(target, ast.Subscript) for target in statement.targets):
+                    return True
+            expressions = (each for each in ast.iter_child_nodes(statement) if isinstance(each, ast.expr))
+            if any(holds(part) for each in expressions for node in ast.walk(each) for part in _handed_on(node)):
+                return True
+        return False
+
+
+def _handed_on(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Dict):
+        return node.values
+    if isinstance(node, ast.BinOp):
+        return [node.left, node.right]
+    if not isinstance(node, ast.Call) or ast.unparse(node.func).startswith("torch."):
+        return []
+    if _last_name(node.func) in (*_CONVERSIONS, *_ONLY_SAYS, *_PLACES):
+        return []
+    return [*node.args, *(each.value for each in node.keywords if each.arg not in _PLACES)]
+
+
+def _hands_on_a_text(statement: ast.stmt) -> bool:
+    call = statement.value if isinstance(statement, ast.Expr | ast.Return) else None
+    is_unknown = isinstance(call, ast.Call) and _last_name(call.func) not in _ONLY_SAYS and not _is_exit(statement)
+    return is_unknown and bool(_texts(statement))
+
+
+def _assignments(target: ast.expr, value: ast.expr | None) -> Iterator[tuple[ast.expr, ast.expr | None]]:
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+        for pair in zip(target.elts, value.elts, strict=True):
+            yield from _assignments(*pair)
+    else:
+        yield target, value
+
 
 def _statements(node: ast.AST, scopes: tuple[Scope, ...] = ()) -> Iterator[tuple[ast.stmt, tuple[Scope, ...]]]:
     if isinstance(node, ast.Module | ast.FunctionDef | ast.AsyncFunctionDef):
@@ -125,12 +179,13 @@ def _statements(node: ast.AST, scopes: tuple[Scope, ...] = ()) -> Iterator[tuple
 
 
 def _branches(choice: ast.If) -> Iterator[list[ast.stmt]]:
-    """With those of each `elif`, and of an `if` that is all that a branch holds."""
-    for branch in filter(None, (choice.body, choice.orelse)):
-        if len(branch) == 1 and isinstance(branch[0], ast.If):
-            yield from _branches(branch[0])
-        else:
-            yield branch
+    """Its own, and the `else` that ends its chain. What an `elif` does is decided by that one's test."""
+    yield choice.body
+    rest = choice.orelse
+    while len(rest) == 1 and isinstance(rest[0], ast.If):
+        rest = rest[0].orelse
+    if rest:
+        yield rest
 
 
 def _is_exit(statement: ast.stmt) -> bool:

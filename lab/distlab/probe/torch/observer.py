@@ -91,20 +91,7 @@ class Observer:
             return
         self.collectives.report()
         channel.emit(Finishing())
-        self.let_workers_rest()
-
-    def let_workers_rest(self) -> None:
-        """A gloo worker that frees its last tensor needs the GIL, and is late for it when nodes share cores.
-
-        It then aborts a Python that is shutting down (pytorch/pytorch#190489), or deadlocks with a thread that
-        holds the GIL as it frees the group.
-        """
-        quiet_looks = 0
-        for _ in range(200):
-            time.sleep(0.005)
-            quiet_looks = 0 if any(map(_is_running_gloo, os.listdir("/proc/self/task"))) else quiet_looks + 1
-            if quiet_looks == 3:
-                return
+        let_workers_rest()
 
     def _serve(self, requests: socket.socket) -> None:
         with contextlib.suppress(OSError):
@@ -207,6 +194,20 @@ def _read_task(tid: int | str) -> str:
             return file.read()
     except OSError:
         return ") X"
+
+
+def let_workers_rest() -> None:
+    """A gloo worker that frees its last tensor needs the GIL, and is late for it when nodes share cores.
+
+    It then aborts a Python that is shutting down (pytorch/pytorch#190489), or deadlocks with a thread that
+    holds the GIL as it frees the group.
+    """
+    quiet_looks = 0
+    for _ in range(200):
+        time.sleep(0.005)
+        quiet_looks = 0 if any(map(_is_running_gloo, os.listdir("/proc/self/task"))) else quiet_looks + 1
+        if quiet_looks == 3:
+            return
 
 
 def _task_state(tid: int | str) -> str:

@@ -115,8 +115,10 @@ def _around_new_group(original: Any) -> Any:
 def _around_destroy(original: Any) -> Any:
     @guarded
     def wind_down() -> None:
+        from distlab.probe.torch.observer import let_workers_rest
+
         _observer().collectives.report()
-        _observer().let_workers_rest()
+        let_workers_rest()
 
     def destroy_process_group(*args: Any, **kwargs: Any) -> Any:
         wind_down()
