@@ -12,7 +12,7 @@ CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/
 	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py tests/end_to_end/test_probes.py
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs lint test test-fast histories test-core test-gpu sweeps hunt-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-gpu sweeps hunt-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -20,6 +20,10 @@ install: $(VENV)/.has-all
 
 programs:
 	tests/install-programs
+
+# The tests build these when they first need them. Beside `lint`, it uses a core that would be idle.
+base-images: $(VENV)/.has-dev programs
+	PYTHONPATH=tests $(BIN)/python -m support.images
 
 # A scenario installs the extra that has its name, or else torch.
 scenario-%: $(VENV)/.has-$$(or $$(filter $$*,$(EXTRAS)),torch)
@@ -76,4 +80,4 @@ $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '.[$*]' \
 		|| $(BIN)/python -m pip install --quiet -c constraints.txt -e '.[$*]'
 	$(BIN)/python -m compileall -q lab
-	@touch $@
+	@touch $@ $(if $(filter all,$*),$(addprefix $(VENV)/.has-,$(EXTRAS)))

@@ -74,3 +74,8 @@ def python_image():
 def torch_image():
     """conda-forge's CPU build of torch is a fifth of the size of the one with CUDA."""
     return _image("torch", "python=3.11", "pip", "numpy", "pytorch=*=cpu_generic*")
+
+
+if __name__ == "__main__":
+    for build in (image_without_python, python_image, torch_image):
+        print(build())
