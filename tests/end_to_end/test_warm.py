@@ -36,7 +36,7 @@ dist.barrier()
 """
 
 
-@pytest.fixture(scope="module", params=["docker", "namespaces"])
+@pytest.fixture(scope="module", params=[pytest.param("docker", marks=pytest.mark.sweep), "namespaces"])
 def cold_and_warm_runs(request, shared_lab, tmp_path_factory):
     project = Project(shared_lab, tmp_path_factory.mktemp("guard"), request.param)
     project.write("scratch/keep", "")

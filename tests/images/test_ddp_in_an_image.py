@@ -17,19 +17,32 @@ def on_base(image):
     return f"CPU_BASE={image}"
 
 
-def test_as_on_a_mac_ddp_builds_its_own_image_and_passes(engine, tmp_path):
-    command = [sys.executable, Path(__file__).with_name("like_macos.py"), "run", "ddp", "--out", "run"]
-    env = os.environ | {"DISTLAB_BUILD_ARGS": on_base(torch_image()), "DISTLAB_RUNTIME": "auto"}
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+def run_as_on_a_mac(engine, folder, build_args, *options):
+    command = [sys.executable, Path(__file__).with_name("like_macos.py"), "run", "ddp", "--out", "run", *options]
+    env = os.environ | {"DISTLAB_BUILD_ARGS": build_args, "DISTLAB_RUNTIME": "auto"}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    result = json.loads((tmp_path / "run/result.json").read_text())
+    result = json.loads((folder / "run/result.json").read_text())
     verdicts = {check["name"]: check["verdict"] for check in result["checks"]}
-    assert (result["runtime"], verdicts["metrics"], verdicts["rank_zero_only"]) == ("docker", "pass", "pass")
-    assert (tmp_path / "run/files/node0/out/model.pt").exists()
+    assert (result["runtime"], verdicts["rank_zero_only"]) == ("docker", "pass")
+    assert (folder / "run/files/node0/out/model.pt").exists()
     assert sorted(engine.nodes()) == ["node0", "node1"] and engine.host_paths() == []
+    return verdicts
 
 
+def test_as_on_a_mac_a_bundled_scenario_builds_its_own_image(engine, tmp_path):
+    changes = ["--set", "checks={rank_zero_only: [out/model.pt]}", "--launcher", "env", "--independent"]
+    job = ["sh", "-c", '[ "$RANK" != 0 ] || (mkdir -p out && echo weights > out/model.pt)']
+    run_as_on_a_mac(engine, tmp_path, f"{on_base(python_image())} PACKAGES=pip", *changes, "--", *job)
+
+
+@pytest.mark.sweep
+def test_as_on_a_mac_ddp_builds_its_own_image_and_passes(engine, tmp_path):
+    assert run_as_on_a_mac(engine, tmp_path, on_base(torch_image()))["metrics"] == "pass"
+
+
+@pytest.mark.sweep
 def test_a_planted_bug_is_found(remote_project, engine, monkeypatch):
     project = remote_project
     shutil.copytree(bundled_folder("scenarios") / "ddp", project.path, dirs_exist_ok=True)

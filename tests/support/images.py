@@ -77,5 +77,5 @@ def torch_image():
 
 
 if __name__ == "__main__":
-    for build in (image_without_python, python_image, torch_image):
+    for build in (image_without_python, python_image):
         print(build())

@@ -27,6 +27,7 @@ def run_twice(job):
     return job.run({"jobs": jobs, "warm": warm})
 
 
+@pytest.mark.sweep
 def test_the_main_host_is_localhost(job):
     plant(job, "tracking.py", 'os.environ["MASTER_ADDR"]', '"localhost"')
     plant(job, "tracking.py", *GIVE_UP_SOON)

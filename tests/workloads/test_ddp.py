@@ -73,7 +73,12 @@ SURVIVED = [
 ]
 
 
-@pytest.mark.parametrize("conditions", SURVIVED, ids=lambda group: "+".join(each.split(":")[0] for each in group))
+@pytest.mark.parametrize(
+    "conditions",
+    # A skewed clock rules out a warm start.
+    [pytest.param(group, marks=[pytest.mark.sweep] * ("clock-skew" in group)) for group in SURVIVED],
+    ids=lambda group: "+".join(each.split(":")[0] for each in group),
+)
 def test_the_correct_job_survives_conditions_together(project, conditions):
     assert_survived(project.run("ddp", warm=True, conditions=conditions))
 

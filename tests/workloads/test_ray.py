@@ -57,6 +57,9 @@ def by_kind(run):
     return {finding.kind: finding for finding in run.result.findings}
 
 
+@pytest.mark.parametrize(
+    "project_on_each_runtime", ["namespaces", pytest.param("docker", marks=pytest.mark.sweep)], indirect=True
+)
 def test_findings_name_the_task_or_actor_and_its_node(project_on_each_runtime):
     project = project_on_each_runtime
     body = """
@@ -167,7 +170,8 @@ def test_rays_own_timed_tune_run_on_three_nodes(project):
     assert {each.node for each in run.events(Labelled) if "Tune trial" in each.label} == {"node0", "node1", "node2"}
 
 
-@pytest.mark.parametrize("gpus", ["none", pytest.param("simulated", marks=pytest.mark.sweep)])
+@pytest.mark.sweep
+@pytest.mark.parametrize("gpus", ["none", "simulated"])
 def test_ray_trains_workers_are_ranks_on_different_nodes(project, gpus):
     checks = {"rank_zero_only": ["report.json", "results/**/model.pt"], "metrics": [MEAN_LOSS], "replicas": True}
     run = run_driver(project, LEARNING, TRAIN, cluster={"gpus": gpus}, checks=checks).assert_clean()

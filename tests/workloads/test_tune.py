@@ -35,6 +35,7 @@ def test_a_script_that_calls_failed_trials_and_a_blown_budget_a_success(project)
     assert "on node1" in note.message and "--shared results" in note.message
 
 
+@pytest.mark.sweep
 def test_success_reported_with_every_trial_in_error(project):
     copy_scenario(project, "tune")
     plant(project, "scenario.yaml", "--trials 4", "--trials 1")

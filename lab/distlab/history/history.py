@@ -62,7 +62,7 @@ class History:
     def rank_nodes(self, job: str) -> dict[int, str]:
         """The node on which each rank of a job last ran."""
         actors = (self.roster.actor(process.id) for process in self.roster.principals(job))
-        return {actor.rank: actor.node for actor in actors if actor.rank is not None}
+        return dict(sorted({actor.rank: actor.node for actor in actors if actor.rank is not None}.items()))
 
     def rank_actors(self, job: str) -> dict[int, Actor]:
         """Each rank of a job, as it last ran. A driver speaks for rank 0, though a worker has that rank too."""
