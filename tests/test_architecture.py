@@ -72,3 +72,11 @@ def test_a_test_that_is_left_out_is_listed_and_fails_ci(pytester, monkeypatch, o
     session = pytester.runpytest_subprocess("-p", "support.tiers", "-n", "1", *options)
     session.stdout.fnmatch_lines(["*1 left out, for want of gdb and strace*", "*::test_it"])
     assert session.ret == status
+
+
+def test_collecting_the_tests_needs_none_of_the_workloads_libraries():
+    """`make test-fast` does not install them."""
+    heavy = "numpy|safetensors|torch|ray|aim|hivemind|lightning|transformers|tensorboard|wandb"
+    for file in (each for each in Path(__file__).parent.rglob("test_*.py") if "programs" not in each.parts):
+        for statement in map(ast.unparse, ast.parse(file.read_text()).body):
+            assert not re.match(rf"(import|from) ({heavy})\b", statement), file

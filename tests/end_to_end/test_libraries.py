@@ -3,9 +3,7 @@
 import json
 import os
 
-import numpy
 import pytest
-from safetensors.numpy import save_file
 
 TRAINER = """
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
@@ -22,6 +20,9 @@ print("trained on", arguments.device, "among", arguments.world_size)
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """A home folder whose Hugging Face cache holds one tiny model, laid out as the hub's client does."""
+    import numpy
+    from safetensors.numpy import save_file
+
     home = tmp_path_factory.mktemp("home")
     model, revision = home / ".cache/huggingface/hub/models--example--tiny", "0" * 40
     for folder in ("blobs", "refs", f"snapshots/{revision}"):
