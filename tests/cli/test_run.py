@@ -135,6 +135,7 @@ def test_a_reader_that_leaves_changes_neither_the_status_nor_the_junit_file(cli)
     assert ElementTree.parse(cli.path / "junit.xml").getroot().get("tests") == "1"
 
 
+@pytest.mark.needs("namespaces")
 def test_a_run_imports_nothing_that_it_does_not_use(cli):
     cli.job("barrier()")
     command = [sys.executable, "-X", "importtime", "-m", "distlab", "run"]

@@ -13,6 +13,8 @@ from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from support.jobs import PEERS, PLAIN
 
+pytestmark = pytest.mark.needs("namespaces")
+
 FLAGS = ["--launcher", "env", "--cold", "--runtime", "namespaces"]
 LOCAL_RANK_WRITES = "barrier()\nif LOCAL_RANK == 0: write('out/model.pt')\n"
 
