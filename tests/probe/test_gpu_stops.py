@@ -91,6 +91,10 @@ PROGRAMS = {
     "an argument": """
         require(torch.cuda.is_available(), "a GPU")  # asks, and is # lost
     """,
+    "under another name": """
+        from torch.cuda import is_available as has_cuda
+        assert has_cuda()  # asks, and is # lost
+    """,
     "a dict": """
         config["cuda"] = torch.cuda.is_available()  # asks, and is # lost
     """,

@@ -127,6 +127,8 @@ class _Answer:
                         yield last.lineno, last.end_lineno, None
 
     def escapes_in(self, tree: ast.Module) -> bool:
+        if not self._calls:
+            return True  # The job asked under another name, or the source is not what ran.
         for statement, scopes in _statements(tree):
             holds = partial(self._holds, scopes=scopes)
             if isinstance(statement, ast.If) and holds(statement.test):
