@@ -39,6 +39,7 @@ ReasonCode = Literal[
     "unstable",
     "variant-failed",
     "variant-missing",
+    "withheld",
 ]
 """Why a check is unknown. docs/findings.md explains each."""
 

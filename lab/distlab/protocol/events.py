@@ -339,11 +339,35 @@ class FileKept(Event):
 
 
 class NotMounted(Event):
-    """A failed process named a path that the caller has and the nodes were not given."""
+    """A failed process named a path that the caller has and the nodes were not given. Newer runs have `Withheld`."""
 
     path: str
     mount: str
     """The folder to pass to `--mount`."""
+
+
+class Missed(ProcessEvent):
+    """A process looked in vain for a program, or for a variable that the caller has."""
+
+    what: str
+    """Either "variable" or "program"."""
+    name: str
+    stack: Stack = []
+
+
+class LookedIn(ProcessEvent):
+    """Where a process that raised an exception, or added to its import path, looked for files and modules."""
+
+    cwd: str
+    import_path: list[str] = []
+
+
+class Withheld(ProcessEvent):
+    """A process failed for want of something that the caller has and the nodes were not given."""
+
+    thing: str
+    cure: str
+    code: ReasonCode = "withheld"
 
 
 # Ports and names.

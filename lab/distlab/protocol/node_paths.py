@@ -5,6 +5,8 @@ LIBRARY = "/.distlab/lib"
 PACKAGE = f"{LIBRARY}/distlab"
 RUN = "/.distlab/run"
 BIN = "/.distlab/bin"
+WITHHELD_NAMES = f"{RUN}/withheld"
+"""The names of the caller's variables that the node was not given."""
 
 
 def kit_command(python: str, module: str, library: str = LIBRARY) -> list[str]:
