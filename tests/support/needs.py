@@ -62,6 +62,7 @@ _NEEDS = {
         "root, debootstrap and micromamba, which make the base images",
         lambda: os.getuid() == 0 and _programs("debootstrap", "micromamba")(),
     ),
+    "root": ("root, which can give files to other users and groups", lambda: os.getuid() == 0),
     "compose": ("docker-compose 2 or later", _has_current_compose),
     "actionlint": ("actionlint", _programs("actionlint")),
     "chromium": ("chromium", lambda: program("chromium") or program("google-chrome")),
