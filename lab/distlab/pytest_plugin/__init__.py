@@ -50,7 +50,7 @@ def _is_run_folder(folder: Path) -> bool:
         return False
     from distlab.history.folder import RunFolder
 
-    return RunFolder(folder).exists
+    return RunFolder(folder).is_labs_own
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -66,6 +66,15 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     from distlab.pytest_plugin.scenario_files import ScenarioFile
 
     return ScenarioFile.from_parent(parent, path=file_path)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    # A fixture that a marked test uses may be set up for an earlier test.
+    if any(item.get_closest_marker("distlab") for item in session.items):
+        from distlab.pytest_plugin.marked.fixtures.watch import FixtureWatch
+
+        if not session.config.pluginmanager.has_plugin(FixtureWatch.NAME):
+            session.config.pluginmanager.register(FixtureWatch(), FixtureWatch.NAME)
 
 
 @pytest.fixture(scope="session")

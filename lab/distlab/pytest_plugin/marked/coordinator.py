@@ -13,7 +13,7 @@ from distlab.history.history import History
 from distlab.protocol.events import Event, Listened
 from distlab.protocol.reports import MarkedTestTunnel
 from distlab.protocol.requests import FindListeners, RunHelper
-from distlab.pytest_plugin.marked.messages import GO, Group, PackedCall, RankOutcome
+from distlab.pytest_plugin.marked.messages import GO, LEAVE, Group, PackedCall, RankOutcome
 
 # How long the other ranks get to reach their own end once one has failed or skipped.
 _GRACE_S = 1.0
@@ -69,6 +69,8 @@ class RankCoordinator:
             if received.endswith(b"\n"):
                 is_late = self._has_released or self._has_lost_rank()
                 outcome = self.outcomes[rank] = RankOutcome(**json.loads(received) | {"is_late": is_late})
+                received.clear()
+                # A second outcome is that of a teardown or a thread that failed.
                 self._lingering.append(tunnel)
                 if outcome.kind != "passed" and self._upset_at is None:
                     self._upset_at = self._live.context.recorder.now()
@@ -99,8 +101,10 @@ class RankCoordinator:
     def _let_ranks_leave(self) -> None:
         if self._lingering and not self._live.context.is_paused and self._is_no_use_waiting():
             self._has_released = True
+            has_passed = [each.kind for each in self.outcomes.values()] == ["passed"] * self._world
             while self._lingering:
-                self._lingering.pop().close()
+                tunnel = self._lingering.pop()
+                tunnel.send(GO if has_passed else LEAVE)
 
     def _has_lost_rank(self) -> bool:
         return any(rank.exit for rank in self.history.ranks_of(self._live.context.scenario.main_job))

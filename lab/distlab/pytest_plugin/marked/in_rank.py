@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import importlib
 import inspect
-import io
 import json
 import os
 import pickle
@@ -22,9 +21,10 @@ import pytest
 
 from distlab.probe import channel
 from distlab.protocol.reports import MarkedTestTunnel
+from distlab.pytest_plugin.marked.fixtures.again import Fixtures
 from distlab.pytest_plugin.marked.like_pytest import LikePytest, place_of
-from distlab.pytest_plugin.marked.messages import Group, PackedCall, RankOutcome
-from distlab.pytest_plugin.marked.parameters import listed_values
+from distlab.pytest_plugin.marked.messages import GO, Group, PackedCall, RankOutcome
+from distlab.pytest_plugin.marked.threads import Threads
 
 
 def main() -> None:
@@ -34,33 +34,46 @@ def main() -> None:
     tunnel.settimeout(None)
     incoming = tunnel.makefile("rb")
     call, group = pickle.load(incoming)
-    like_pytest, function, pid = LikePytest(call), None, os.getpid()
-    outcome, failure = RankOutcome("passed"), None
+    like_pytest, pid = LikePytest(call), os.getpid()
+    fixtures: Fixtures | None = None
+    threads = Threads(call)
+
+    def tell(outcome: RankOutcome) -> bytes:
+        """To leave at once would break the connections of ranks that are a moment behind, so the lab says when."""
+        fields = dataclasses.asdict(outcome) | {"failed_fixtures": fixtures.failed if fixtures else {}}
+        tunnel.sendall(json.dumps(fields).encode() + b"\n")
+        return incoming.read(1)
+
     try:
         _prepare(call, like_pytest)
-        function, arguments = _find_function(call)
+        fixtures = Fixtures(call, _holders(call), rank)
         if group:
             _join(group, (lambda: incoming.read(1)) if awaited else lambda: None)
-        _call(function, arguments, call)
+        _call(fixtures.function, fixtures.set_up(), call)
+        if os.getpid() != pid:
+            return
+        threads.raise_first()
+        threads.disown_daemons()
+        if tell(RankOutcome("passed")) == GO:
+            fixtures.tear_down()
+        threads.join()
     except pytest.xfail.Exception as error:
-        outcome = RankOutcome("xfailed", error.msg or "")
+        tell(RankOutcome("xfailed", error.msg or ""))
     except (pytest.skip.Exception, unittest.SkipTest) as error:
-        outcome = RankOutcome("skipped", str(error), place=place_of(error))
+        tell(RankOutcome("skipped", str(error), place=place_of(error)))
     except BaseException as error:
         if os.getpid() != pid:
             raise
-        outcome, failure = like_pytest.describe(error, function), error
-    if os.getpid() == pid:
-        tunnel.sendall(json.dumps(dataclasses.asdict(outcome)).encode() + b"\n")
-        # To leave now would break the connections of ranks that are a moment behind, so the lab says when.
-        incoming.read()
-    if failure:
+        tell(outcome := like_pytest.describe(error, fixtures and fixtures.function))
         # The lab must see the exception, and pytest shows it.
         sys.excepthook = lambda *_: None
-        raise SystemError(outcome.message) if isinstance(failure, SystemExit) else failure
-    dist = sys.modules.get("torch.distributed")
-    if dist and dist.is_initialized() and outcome.kind == "passed":
-        dist.destroy_process_group()
+        if isinstance(error, SystemExit):
+            raise SystemError(outcome.message) from None
+        raise
+    else:
+        dist = sys.modules.get("torch.distributed")
+        if dist and dist.is_initialized():
+            dist.destroy_process_group()
 
 
 def _prepare(call: PackedCall, like_pytest: LikePytest) -> None:
@@ -76,25 +89,11 @@ def _prepare(call: PackedCall, like_pytest: LikePytest) -> None:
     like_pytest.install()
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, holders: list[Any]) -> None:
-        super().__init__(io.BytesIO(data))
-        self._holders = holders
-
-    def persistent_load(self, index: int) -> Any:
-        return list(listed_values(self._holders))[index]
-
-
-def _find_function(call: PackedCall) -> tuple[Any, dict[str, Any]]:
+def _holders(call: PackedCall) -> list[Any]:
     holders: list[Any] = [importlib.import_module(call.module)]
     for name in [*call.classes, call.function]:
         holders.append(getattr(holders[-1], name))
-    arguments, attributes = _Unpickler(call.values, holders).load()
-    if not call.classes:
-        return holders[-1], arguments
-    instance = holders[-2]()
-    vars(instance).update(attributes)
-    return getattr(instance, call.function), arguments
+    return holders
 
 
 def _join(group: Group, wait_for_rank_zero: Callable[[], object]) -> None:

@@ -15,13 +15,14 @@ from distlab.base.errors import LabError, ScenarioError
 from distlab.base.words import name_ranks, one_of
 from distlab.history.folder import RunFolder
 from distlab.history.progress import Progress
-from distlab.history.result import Result
+from distlab.history.result import Note, Result
 from distlab.history.roster import Actor
 from distlab.lab.options import RunOptions
 from distlab.pytest_plugin import FAILURE
 from distlab.pytest_plugin.folders import as_typed, new_folder, runs_folder
 from distlab.pytest_plugin.marked import failures, packing
 from distlab.pytest_plugin.marked.coordinator import RankCoordinator
+from distlab.pytest_plugin.marked.fixtures.plan import Candidate, candidates_for
 from distlab.pytest_plugin.marked.messages import RankOutcome
 from distlab.pytest_plugin.reports import plain_traceback
 from distlab.pytest_plugin.runs import Runs
@@ -51,7 +52,8 @@ def run_on_every_rank(item: pytest.Function) -> None:
     joins = options.pop("process_group", True)
     try:
         scenario = _scenario(item, runs, options, joins)
-        call = packing.pack(item, Path(scenario.project))
+        fixtures = candidates_for(item)
+        call = packing.pack(item, Path(scenario.project), fixtures)
         filled = [folder for folder in map(Path, call.folders_to_make) if any(folder.iterdir())]
         coordinator = RankCoordinator(call, filled, joins, backend)
         # Outside the project, the run folder neither has to be hidden from the nodes nor outlives a pass.
@@ -67,11 +69,26 @@ def run_on_every_rank(item: pytest.Function) -> None:
                 before_jobs=coordinator.attach,
                 after_jobs=coordinator.take_back_folders,
             )
-            _Ending(item, runs, scenario, runs.run(scenario, how, item.nodeid), coordinator).conclude()
+            result = runs.run(scenario, how, item.nodeid)
+            _account_for(fixtures, item, result, coordinator)
+            _Ending(item, runs, scenario, result, coordinator).conclude()
     except (ScenarioError, LabError) as error:
         if FAILURE in item.stash:
             raise
         _fail(item, f"@pytest.mark.distlab: {error}")
+
+
+def _account_for(fixtures: list[Candidate], item: pytest.Item, result: Result, coordinator: RankCoordinator) -> None:
+    failed = {name: why for each in coordinator.outcomes.values() for name, why in each.failed_fixtures.items()}
+    for each in fixtures:
+        remark = each.remark
+        if why := failed.get(each.fixture.name):
+            remark = f"the fixture `{each.fixture.name}` ran only in pytest's process, since in a rank it raised {why}"
+        elif each.why_not is None and each.fixture.teardown_on != "none":
+            each.setup.excuse_teardown()
+        if remark:
+            result.notes.append(Note(kind="fixture", message=remark))
+            item.add_report_section("call", "distlab note", remark)
 
 
 def _fail(item: pytest.Item, text: str, summary: str | None = None) -> NoReturn:

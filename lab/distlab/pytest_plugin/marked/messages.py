@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 GO = b"g"
-"""The lab's word that rank 0 listens."""
+"""The lab's word that rank 0 listens, and later that the test has passed on every rank."""
+LEAVE = b"l"
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,34 @@ class Module:
 
 
 @dataclass(frozen=True)
+class Fixture:
+    """One that each rank runs again."""
+
+    name: str
+    xunit: str | None
+    """For `setup_method` and its like, the last word."""
+    module: str
+    file: str
+    attribute: str
+    is_method: bool
+    takes_request: bool
+    teardown_on: Literal["all", "first", "none"]
+    """The ranks that run its teardown."""
+
+
+@dataclass(frozen=True)
 class PackedCall:
+    nodeid: str
     module: str
     classes: list[str]
     function: str
+    fixtures: list[Fixture]
     values: bytes
-    """The pickled arguments and attributes of `self`. They can be loaded only once the modules can."""
+    """A series of pickles, which can be loaded only once the modules can.
+
+    For each fixture: its arguments with its parameter, and then a list of its value, if that can travel. At the end,
+    the test's arguments with the attributes of `self`.
+    """
     modules: dict[str, Module]
     import_path: list[str]
     cwd: str
@@ -59,5 +82,7 @@ class RankOutcome:
     """A serialised pytest report that holds the traceback."""
     place: tuple[str, int] | None = None
     """The file and the line of a skip."""
+    failed_fixtures: dict[str, str] = field(default_factory=dict)
+    """Those that could not run in the rank, with their errors."""
     is_late: bool = False
     """Set by the lab if another rank had left by then, which may be all that went wrong."""

@@ -18,8 +18,10 @@ from typing import Any
 import pytest
 
 from distlab.pytest_plugin import changed_variables
+from distlab.pytest_plugin.marked.fixtures.plan import Candidate
+from distlab.pytest_plugin.marked.fixtures.values import can_take_state
 from distlab.pytest_plugin.marked.like_pytest import compile_for_ranks
-from distlab.pytest_plugin.marked.messages import Module, PackedCall
+from distlab.pytest_plugin.marked.messages import Fixture, Module, PackedCall
 from distlab.pytest_plugin.marked.parameters import listed_values
 
 _PROTOCOL = 5
@@ -45,12 +47,25 @@ class _Pickler(pickle.Pickler):
         self._listed = {id(value): index for index, value in enumerate(listed)}
         self._prefix = f"{temporary}{os.sep}" if temporary else None
         self.folders: set[Path] = set()
+        self.of_fixtures: dict[int, int] = {}
+        """By their ids, the values that a rank gets by running a fixture."""
 
-    def persistent_id(self, value: Any) -> int | None:
+    def can_send(self, value: Any) -> bool:
+        trial = _Pickler(io.BytesIO(), None, ())
+        trial._listed, trial.of_fixtures = self._listed, self.of_fixtures
+        try:
+            trial.dump(value)
+        except Exception:
+            return False
+        return True
+
+    def persistent_id(self, value: Any) -> tuple[str, int] | None:
+        if id(value) in self.of_fixtures:
+            return "fixture", self.of_fixtures[id(value)]
         if self._prefix and isinstance(value, str | PurePath) and str(value).startswith(self._prefix):
             if os.path.isdir(folder := self._prefix + str(value).removeprefix(self._prefix).partition(os.sep)[0]):
                 self.folders.add(Path(folder))
-        return self._listed[id(value)] if id(value) in self._listed and not _can_be_pickled(value) else None
+        return ("listed", self._listed[id(value)]) if id(value) in self._listed and not _can_be_pickled(value) else None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _BOUND_TO_PYTEST):
@@ -73,8 +88,8 @@ def temporary_root(config: pytest.Config) -> Path | None:
     return factory.getbasetemp() if isinstance(factory, pytest.TempPathFactory) else None
 
 
-def pack(item: pytest.Function, project: Path) -> PackedCall:
-    """Fails the test if one of its values cannot travel."""
+def pack(item: pytest.Function, project: Path, candidates: list[Candidate]) -> PackedCall:
+    """Fails the test if one of its values cannot travel. A fixture whose arguments cannot gets a `why_not`."""
     arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
     attributes = getattr(item.instance, "__dict__", {})
     classes = [node for node in item.listchain() if isinstance(node, pytest.Class)]
@@ -83,16 +98,20 @@ def pack(item: pytest.Function, project: Path) -> PackedCall:
     pickler = _Pickler(values := io.BytesIO(), temporary_root(item.config), listed)
     for value in variables.values():
         pickler.persistent_id(value)
+    fixtures = _pack_fixtures(pickler, candidates)
     try:
         pickler.dump((arguments, attributes))
     except Exception as error:
         named = arguments | {f"self.{name}": value for name, value in attributes.items()}
-        raise pytest.fail.Exception(_why_it_cannot_travel(named, listed, error), pytrace=False) from None
+        stuck = {name: value for name, value in named.items() if not pickler.can_send(value)}
+        raise pytest.fail.Exception(_why_it_cannot_travel(stuck, listed, error), pytrace=False) from None
     conftests = _conftests(item)
     return PackedCall(
+        nodeid=item.nodeid,
         module=item.module.__name__,
         classes=[node.name for node in classes],
         function=item.originalname,
+        fixtures=fixtures,
         values=values.getvalue(),
         modules=_modules([*conftests, item.module]),
         import_path=[path for path in map(os.path.realpath, sys.path) if _is_source(path, project)],
@@ -103,6 +122,23 @@ def pack(item: pytest.Function, project: Path) -> PackedCall:
         pytest_arguments=_display_options(item.config),
         explainers=[each.__name__ for each in conftests if hasattr(each, "pytest_assertrepr_compare")],
     )
+
+
+def _pack_fixtures(pickler: _Pickler, candidates: list[Candidate]) -> list[Fixture]:
+    fixtures: list[Fixture] = []
+    for candidate in (each for each in candidates if each.why_not is None):
+        setup = candidate.setup
+        given = setup.arguments | {"request.param": setup.parameter}
+        if stuck := next((name for name, value in given.items() if not pickler.can_send(value)), None):
+            candidate.why_not = f"`{stuck}` cannot be sent to the ranks"
+            continue
+        can_travel = pickler.can_send(setup.value)
+        pickler.dump((setup.arguments, setup.parameter))
+        pickler.dump([setup.value] if can_travel else [])
+        if not can_travel or can_take_state(setup.value):
+            pickler.of_fixtures[id(setup.value)] = len(fixtures)
+        fixtures.append(candidate.fixture)
+    return fixtures
 
 
 def _why_it_cannot_travel(values: dict[str, Any], listed: list[Any], error: Exception) -> str:
