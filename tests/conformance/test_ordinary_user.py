@@ -19,7 +19,7 @@ from support.needs import require
 
 pytestmark = pytest.mark.needs()
 
-NOBODY = 54321
+NOBODY, COLLEAGUE, TEAM = 54321, 54322, 54323
 JOB = """
 tell(uid=os.getuid(), python=sys.executable, home=os.listdir(os.environ["HOME"]))
 os.rename("old", "renamed")
@@ -68,27 +68,28 @@ def home():
     remove_tree(folder)
 
 
+def run_as_user(home, project, runtime, *options):
+    env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": f"{home}/.python/lib"}
+    env |= {"DISTLAB_STATE_DIR": f"{home}/state", "DISTLAB_QUEUE": f"{home}/queue"}
+    groups = [TEAM, *([os.stat("/var/run/docker.sock").st_gid] if runtime == "docker" else [])]
+    command = [home / "venv/bin/python", "-m", "distlab", "run", "--runtime", runtime, "--launcher", "env"]
+    return subprocess.run(
+        [*command, *options, "--", "python", "job.py"],
+        cwd=project,
+        env=env,
+        capture_output=True,
+        text=True,
+        **{"user": NOBODY, "group": NOBODY, "extra_groups": groups} if os.getuid() == 0 else {},
+    )
+
+
 @pytest.mark.parametrize("start", ["--cold", "--warm"])
 @pytest.mark.parametrize("runtime", ["docker", "namespaces"])
 def test_a_planted_bug_is_found_with_its_line(home, runtime, start):
     require(runtime)
     out, python = home / f"{runtime}{start}", home / "venv/bin/python"
-    env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": f"{home}/.python/lib"}
-    env |= {"DISTLAB_STATE_DIR": f"{home}/state", "DISTLAB_QUEUE": f"{home}/queue"}
-    user = {
-        "user": NOBODY,
-        "group": NOBODY,
-        "extra_groups": [os.stat("/var/run/docker.sock").st_gid] if runtime == "docker" else [],
-    }
-    options = ["--runtime", runtime, start, "--launcher", "env", "--shared", "data", "--rank-zero-only", "*.pt"]
-    done = subprocess.run(
-        [python, "-m", "distlab", "run", *options, "--condition", "nat", "--out", out, "--", "python", "job.py"],
-        cwd=home / "project",
-        env=env,
-        capture_output=True,
-        text=True,
-        **user if os.getuid() == 0 else {},
-    )
+    options = [start, "--shared", "data", "--rank-zero-only", "*.pt", "--condition", "nat", "--out", out]
+    done = run_as_user(home, home / "project", runtime, *options)
     assert done.returncode == 1, done.stdout + done.stderr
     result = json.loads((out / "result.json").read_text())
     findings = [finding for check in result["checks"] for finding in check["findings"]]
@@ -98,3 +99,43 @@ def test_a_planted_bug_is_found_with_its_line(home, runtime, start):
     assert (facts["uid"], facts["python"]) == (os.getuid() or NOBODY, str(python))
     assert sorted(facts["home"]) == [".python", "project", "venv"]
     assert (home / "project/old/file").exists() and not list(home.glob("state/*/*"))
+
+
+def teams_project(folder, body, *files):
+    """As on a shared server. Only root can make one without a second group of its own."""
+    for name, text in {"peers.py": PEERS, "job.py": PLAIN + body, **dict.fromkeys(files, "old")}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    for path in [folder, *folder.rglob("*")]:
+        os.chown(path, COLLEAGUE if "theirs" in path.parts else NOBODY, TEAM)
+        path.chmod(0o2775 if path.is_dir() else 0o644 if path.name == "private" else 0o664)
+    return folder
+
+
+@pytest.mark.parametrize("runtime", [pytest.param("docker", marks=pytest.mark.sweep), "namespaces"])
+def test_a_project_of_a_secondary_group_can_be_written(home, runtime):
+    require(runtime, "root")
+    body = """
+write(f"out/deep/{RANK}")
+write("out/log", " and new", "a")
+os.replace("out/log", "theirs/log")
+os.remove("theirs/old")
+write(f"data/{RANK}")
+barrier()
+assert open("theirs/log").read() == "old and new" and not os.access("theirs/private", os.W_OK)
+assert sorted(os.listdir("data")) == ["0", "1", "set"] and not os.path.exists("out/hidden")
+"""
+    files = ("out/log", "out/hidden", "out/deep/old", "theirs/old", "theirs/private", "data/set")
+    project = teams_project(home / f"team-{runtime}", body, *files)
+    done = run_as_user(home, project, runtime, "--shared", "data", "--hide", "out/hidden")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (project / "out/log").read_text() == "old" and not list(home.glob("state/*/*"))
+
+
+@pytest.mark.sweep
+def test_a_file_of_a_secondary_group_that_is_too_large_to_copy_is_not_the_jobs_fault(home):
+    require("namespaces", "root")
+    project = teams_project(home / "team-large", "barrier(); write('model.pt')", "model.pt")
+    os.truncate(project / "model.pt", 3 << 30)
+    done = run_as_user(home, project, "namespaces")
+    assert done.returncode == 3 and "newgrp" in done.stdout, done.stdout + done.stderr

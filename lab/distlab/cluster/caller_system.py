@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,28 @@ def _link_chain(path: str) -> list[str]:
     return prefixes
 
 
-def caller_system(project: str, caller: Caller) -> System:
+def _parts(prefix: str, project: str, home: str) -> list[str]:
+    """Of an environment that was made in the project or the home folder itself, only these are read-only."""
+    if os.path.realpath(prefix) != project and not is_within(home, prefix):
+        return [prefix]
+    is_virtual = os.path.isfile(f"{prefix}/pyvenv.cfg")
+    names = ("pyvenv.cfg", "bin", "lib/python3*", "lib64/python3*") if is_virtual else ("bin", "lib", "lib64")
+    return [path for name in names for path in glob.glob(f"{glob.escape(prefix)}/{name}")]
+
+
+def _libraries(prefix: str, project: str) -> list[str]:
+    if os.path.realpath(prefix) == project:
+        return glob.glob(f"{glob.escape(prefix)}/lib*/python3*")
+    return [f"{prefix}/lib", f"{prefix}/bin"]
+
+
+def caller_system(project: str, caller: Caller, mounts: Iterable[str] = ()) -> System:
     if sys.platform != "linux":
         raise LabError("nodes can use the caller's own system only on Linux; give them an `image`")
     home = caller.home_in_nodes
     python = _describe(callers_python(caller), caller)
     executable, prefixes = python["executable"], [*python["prefixes"], *_link_chain(python["executable"])]
+    prefixes = [part for prefix in prefixes for part in _parts(prefix, project, home)]
     user_scripts = [f"{python['user_base']}/bin"] if python["user_base"] else []
     library_path = [each for each in caller.variables.get("LD_LIBRARY_PATH", "").split(":") if each.startswith("/")]
     # An editable install inside the project is the job's own code, and stays writable.
@@ -83,7 +100,8 @@ def caller_system(project: str, caller: Caller) -> System:
         is_private = path == project or any(is_within(own, path) for own in (home, "/tmp"))
         if os.path.exists(path) and not is_covered and not is_private:
             folders.append(path)
-    visible = [each for each in caller.variables.get("PATH", "").split(":") if any(is_within(each, f) for f in folders)]
+    seen = [*folders, project, *mounts]
+    visible = [each for each in caller.variables.get("PATH", "").split(":") if any(is_within(each, f) for f in seen)]
     variables = {name: caller.variables[name] for name in _INHERITED if name in caller.variables}
     variables["PATH"] = ":".join(dict.fromkeys([os.path.dirname(executable), *visible, *_SYSTEM_PATH]))
     if python_path := _python_path(caller):
@@ -93,6 +111,6 @@ def caller_system(project: str, caller: Caller) -> System:
         read_only=tuple((os.path.realpath(path), path) for path in folders),
         links=tuple(links),
         import_path=tuple(path for path in python["path"] if os.path.isdir(path)),
-        libraries=tuple(dict.fromkeys(f"{prefix}/{lib}" for prefix in python["prefixes"] for lib in ("lib", "bin"))),
+        libraries=tuple(dict.fromkeys(path for prefix in python["prefixes"] for path in _libraries(prefix, project))),
         variables=tuple(variables.items()),
     )

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from distlab.base.caller import Caller
+from distlab.base.interrupts import uninterrupted
 from distlab.base.paths import is_within
 from distlab.cluster.connection import Connection
 from distlab.cluster.copying import copy_entry, copy_folder
@@ -30,23 +28,6 @@ class Blueprint:
     """Single files of the caller's that every node gets a copy of."""
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not leave half a cluster behind."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    previous = {each: signal.signal(each, lambda n, _: caught.append(n)) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        if caught:
-            signal.raise_signal(caught[0])
-
-
 class LiveCluster:
     def __init__(self, runtime: Runtime, blueprint: Blueprint, caller: Caller) -> None:
         """Raises LabError if the runtime cannot make the nodes, and then leaves nothing behind."""
@@ -55,8 +36,9 @@ class LiveCluster:
         self.plan = plan = blueprint.plan
         self._undo = contextlib.ExitStack()
         try:
-            scratch = Scratch(caller, outside_of=[disk.seed for disk in plan.disks if disk.seed])
-            self._undo.callback(scratch.remove)
+            with uninterrupted():
+                scratch = Scratch(caller, outside_of=[disk.seed for disk in plan.disks if disk.seed])
+                self._undo.callback(scratch.remove)
             nodes = runtime.start(plan, scratch)
             self._undo.callback(nodes.remove)
             self.addresses = nodes.addresses
@@ -98,5 +80,5 @@ class LiveCluster:
         return all(reply.is_as_new for reply in self.connection.ask_all(self.plan.nodes, Reset()).values())
 
     def close(self) -> None:
-        with _uninterrupted():
+        with uninterrupted():
             self._undo.close()

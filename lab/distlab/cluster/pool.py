@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
+from distlab.base.paths import absolute
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.cluster import Blueprint, LiveCluster
 from distlab.cluster.disks import mounted_files, plan_disks
@@ -121,7 +122,8 @@ class ClusterPool:
 def _callers_system(scenario: Scenario, caller: Caller) -> System:
     if sys.platform != "linux":
         raise NeedsImage("nodes can use the caller's own system only on Linux; give them an `image`")
-    return caller_system(scenario.project, caller)
+    mounts = [absolute(each, scenario.project, caller.home_in_nodes) for each in scenario.cluster.mounts]
+    return caller_system(scenario.project, caller, mounts)
 
 
 def _blueprint(

@@ -14,7 +14,7 @@ from distlab.history.folder import RunFolder
 
 _MAX_ENTRIES, _MAX_ENTRIES_PER_FOLDER, _MAX_SOURCES, _MAX_SOURCE_BYTES = 5000, 500, 1000, 1 << 18
 _SOURCES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg", ".sbatch", ".slurm")
-_PASSED_OVER = {".git", "__pycache__", "node_modules"}
+_PASSED_OVER = {".git", "__pycache__", "node_modules", "site-packages"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def scan_project(project: str) -> ProjectScan:
             continue
         if folder != project and _is_run_folder(folder, set(entries)):
             run_folders.append(folder)
-        elif "pyvenv.cfg" not in entries and "conda-meta" not in entries:
+        elif folder == project or ("pyvenv.cfg" not in entries and "conda-meta" not in entries):
             budget -= len(entries)
             for name, entry in sorted(entries.items()):
                 if entry.is_dir(follow_symlinks=False) and name not in _PASSED_OVER:
@@ -51,4 +51,4 @@ def scan_project(project: str) -> ProjectScan:
 
 
 def _is_run_folder(folder: str, names: set[str]) -> bool:
-    return os.path.basename(folder) == ".distlab" or ("scenario.yaml" in names and RunFolder(Path(folder)).exists)
+    return os.path.basename(folder) == ".distlab" or ("scenario.yaml" in names and RunFolder(Path(folder)).is_labs_own)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +20,16 @@ from distlab.history.roster import Actor
 from distlab.protocol.events import Event, LabTrouble, RunEnded
 
 FORMAT = 1
+_FIRST_EVENT = re.compile(rb'\W*event":"(run-started|run-ended|remark|lab-trouble)","time":')
+_RESULT = re.compile(rb'\W*format": \d+,\s*"verdict": ')
+
+
+def _head(file: Path) -> bytes:
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                return opened.read(100)
+    return b""
 
 
 class RunFolder:
@@ -42,6 +55,16 @@ class RunFolder:
             return True
         return os.path.isfile(self.history_file)
 
+    @property
+    def is_labs_own(self) -> bool:
+        """Whether its files also hold what the lab writes. A user's folder may have files of the same names."""
+        if not self.exists:
+            return False
+        histories = [self.history_file, *itertools.islice(self.cells.glob("*/history.jsonl"), 1)]
+        is_starting = os.path.isdir(self.logs) and os.path.isfile(self.history_file) and not _head(self.history_file)
+        has_events = any(_FIRST_EVENT.match(_head(each)) for each in histories)
+        return is_starting or has_events or _RESULT.match(_head(self.result_file)) is not None
+
     @classmethod
     def create(cls, path: Path) -> RunFolder:
         """Makes a run folder at a path that is new or empty, and never overwrites anything."""
@@ -60,8 +83,11 @@ class RunFolder:
 
     def write_result(self, result: Result) -> None:
         draft = self.result_file.with_suffix(".tmp")
-        draft.write_text(json.dumps(result.model_dump(mode="json"), indent=2) + "\n", encoding="utf-8")
-        draft.replace(self.result_file)
+        try:
+            draft.write_text(json.dumps(result.model_dump(mode="json"), indent=2) + "\n", encoding="utf-8")
+            draft.replace(self.result_file)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def read_result(self) -> Result:
         try:

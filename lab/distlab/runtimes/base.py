@@ -140,7 +140,13 @@ class Runtime(ABC):
 
 
 def is_environment(path: str) -> bool:
-    """Whether a folder is a virtual or conda environment, which is large and of no use in an image."""
+    """Whether a folder is a virtual or conda environment, which is large and of no use in an image.
+
+    Of one that is the project itself, it is the folder of its packages.
+    """
+    folder, name = os.path.split(path)
+    if name.startswith("python3") and os.path.basename(folder) == "lib":
+        path = os.path.dirname(folder)
     return os.path.isfile(f"{path}/pyvenv.cfg") or os.path.isdir(f"{path}/conda-meta")
 
 

@@ -51,14 +51,21 @@ class Scratch:
         root_lock = self._lock
         try:
             self.path.mkdir()
+            # A folder that belongs to another group hands that down, and a user namespace knows only the caller's own.
+            with contextlib.suppress(OSError):
+                os.chown(self.path, -1, os.getgid())
             self._lock = os.open(self.path, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         finally:
             os.close(root_lock)
 
+    def top_layer(self, name: str) -> Path:
+        """What is put here covers the caller's folder in the overlay of that name."""
+        return self.path / f"{name}.mask"
+
     def lower_layers(self, name: str, seed: str, hidden: Iterable[str]) -> str:
         """An overlay's `lowerdir` for the caller's folder less some paths. Raises OSError if it cannot hide."""
-        link, mask = self.path / f"{name}.seed", self.path / f"{name}.mask"
+        link, mask = self.path / f"{name}.seed", self.top_layer(name)
         link.symlink_to(seed)
         mask.mkdir()
         for relative in hidden:

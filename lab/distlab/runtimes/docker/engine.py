@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,13 +18,14 @@ from docker.utils import kwargs_from_env
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
+from distlab.base.interrupts import uninterrupted
 from distlab.runtimes.docker.remote_engine import EngineProxy
 from distlab.runtimes.scratch import Scratch, is_alive
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 ENGINE_ERRORS = (DockerException, OSError)
-_WORKERS, _PATIENCE_S = 16, 120
+_WORKERS, _PATIENCE_S, _REMOVAL_S = 16, 120, 60
 _RUN_LABEL, _OWNER_LABEL, _SCRATCH_LABEL = "distlab.run", "distlab.owner", "distlab.scratch"
 
 
@@ -72,9 +74,12 @@ def in_parallel(action: Callable[[Item], Value], items: Iterable[Item]) -> list[
     """Returns or raises only when no call is under way, so that what follows can clean up after them all."""
     pool = ThreadPoolExecutor(_WORKERS)
     try:
-        return list(pool.map(action, items))
+        with uninterrupted():
+            results = pool.map(action, items)
+        return list(results)
     finally:
-        pool.shutdown(cancel_futures=True)
+        with uninterrupted():
+            pool.shutdown(cancel_futures=True)
 
 
 def _owner() -> str:
@@ -100,12 +105,18 @@ def _remove_labelled(api: Any, label: str, is_chosen: Callable[[dict[str, str]],
         return [each for each in found or [] if is_chosen(each["Labels"])]
 
     def remove_container(container: dict[str, Any]) -> str:
-        try:
-            api.remove_container(container["Id"], v=True, force=True)
-        except APIError:
-            # The engine is removing it already, because its agent has exited.
-            with contextlib.suppress(NotFound):
-                api.wait(container["Id"], timeout=60, condition="removed")
+        deadline = time.monotonic() + _REMOVAL_S
+        while True:
+            try:
+                api.remove_container(container["Id"], v=True, force=True)
+                break
+            except NotFound:
+                break
+            except APIError:
+                # The engine is removing it already, because its agent has exited, or is still starting it.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
         return f"container {container['Names'][0].lstrip('/')}"
 
     def remove_volume(volume: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from distlab.runtimes.base import (
     node_addresses,
 )
 from distlab.runtimes.namespaces.advice import explain_failure, require_kernel_room
+from distlab.runtimes.namespaces.foreign_files import copy_foreign
 from distlab.runtimes.scratch import Scratch
 from distlab.runtimes.sockets import SocketStream
 
@@ -90,6 +92,7 @@ class NamespacesRuntime(Runtime):
 
 def _describe(plan: ClusterPlan, addresses: dict[str, str], scratch: Scratch, unseeded: list[Disk]) -> dict[str, Any]:
     mounts: list[dict[str, Any]] = [{"source": str(PACKAGE_FOLDER), "path": PACKAGE}]
+    places = [*(disk.path for disk in plan.disks), *(path for _, path in plan.system.read_only)]
     for index, mount in enumerate(mount_order(plan)):
         if not isinstance(mount, Disk):
             mounts.append({"source": mount[0], "path": mount[1]})
@@ -98,6 +101,8 @@ def _describe(plan: ClusterPlan, addresses: dict[str, str], scratch: Scratch, un
         if mount.seed:
             try:
                 disk["lower"] = scratch.lower_layers(f"disk{index}", mount.seed, mount.hidden)
+                covered = [os.path.relpath(path, mount.path) for path in places]
+                copy_foreign(mount.seed, scratch.top_layer(f"disk{index}"), {*mount.hidden, *covered})
             except OSError:
                 unseeded.append(mount)
         mounts.append(disk)
