@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from distlab.base.caller import Caller
 from distlab.cluster.node_settings import user_name
 from distlab.protocol.node_paths import BIN, LIBRARY
@@ -15,9 +17,19 @@ _FIXED = {
     "PYTHONBREAKPOINT": "distlab.probe.debugger.attach",
     # All nodes share this machine's cores, and thread pools that spin would starve each other.
     "OMP_NUM_THREADS": "1",
+    # Folders that are on one disk for the caller are mounts of their own in a node.
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
     "HF_HUB_OFFLINE": "1",
     "WANDB_MODE": "offline",
 }
+# The caller's values describe the caller's own shell or allocation, and would be wrong for a rank.
+_NEVER_PASSED = re.compile(r"(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)$|(MASTER|SLURM|OMPI|PMIX?|DISTLAB)_|_$")
+
+
+def withheld_variables(caller: Caller, system: System) -> set[str]:
+    """The names of the caller's variables that a job gets only through `pass_env`."""
+    names = caller.variables.keys() - base_environment(system, caller.home_in_nodes).keys()
+    return {name for name in names if name.isascii() and name.isidentifier() and not _NEVER_PASSED.match(name)}
 
 
 def base_environment(system: System, home: str) -> dict[str, str]:

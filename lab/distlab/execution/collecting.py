@@ -1,25 +1,23 @@
-"""Once the jobs have ended: what they wrote, what they read, and what they lacked."""
+"""Once the jobs have ended: what they wrote and what they read."""
 
 from __future__ import annotations
 
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from distlab.base.paths import compile_pattern, is_within, shorten
+from distlab.base.paths import compile_pattern, shorten
 from distlab.cluster.cluster import LiveCluster
 from distlab.execution.recorder import Recorder
-from distlab.history.failed_processes import failed_processes
 from distlab.history.folder import RunFolder
 from distlab.history.observations import Observations
-from distlab.protocol.events import FileChanged, FileKept, NotMounted, Remark, RunStarted
+from distlab.protocol.events import FileChanged, FileKept, Remark, RunStarted
 from distlab.protocol.message import Message
 from distlab.protocol.reports import FilePiece
 from distlab.protocol.requests import SendFiles, SendReads
 from distlab.scenario.model.scenario import Scenario
 
 LARGEST_STORED_FILE = 100_000_000
-_NAMED_PATH = re.compile(r"""(?<![\w.])/[^\s'":,;()\[\]]+""")
 
 
 def _under(folders: list[str]) -> list[str]:
@@ -103,36 +101,3 @@ def collect_reads(cluster: LiveCluster, recorder: Recorder) -> None:
     if paths:
         folders = {os.path.dirname(path) for path in paths}
         cluster.connection.ask_all(cluster.plan.nodes, SendReads(paths=list(paths | folders)))
-
-
-def note_unmounted_paths(cluster: LiveCluster, recorder: Recorder) -> None:
-    """Looks on this machine for the paths that failed processes named, which a check may not do."""
-    history, plan, home = recorder.history, cluster.plan, cluster.blueprint.home
-    given = [disk.seed for disk in plan.disks if disk.seed] + [path for _, path in plan.system.read_only]
-    given += [
-        "/proc",
-        "/sys",
-        "/dev",
-        "/etc",
-        "/.distlab",
-        *cluster.blueprint.files,
-        *dict(plan.system.links),
-    ]
-    named: set[str] = set()
-    for job in {process.job for process in history.roster.processes.values()}:
-        for failure in failed_processes(history, job):
-            if failure.raised and failure.raised.filename:
-                named.add(history.absolute(failure.raised.filename))
-            elif failure.lacks_a_file:
-                named.update(
-                    os.path.normpath(path) for line in failure.errors[-3:] for path in _NAMED_PATH.findall(line)
-                )
-    for path in sorted(named):
-        real = os.path.realpath(path)
-        holders = {str(parent) for each in [*given, home] for parent in PurePosixPath(each).parents} | {
-            home,
-            "/tmp",
-        }
-        if os.path.exists(real) and real not in holders and not any(is_within(real, each) for each in given):
-            mount = real if os.path.isdir(real) or os.path.dirname(real) in holders else os.path.dirname(real)
-            recorder.add(NotMounted(path=path, mount="~" + mount[len(home) :] if is_within(mount, home) else mount))

@@ -20,6 +20,18 @@ class _Format(logging.Formatter):
         )
 
 
+class _LogFile(logging.FileHandler):
+    """The run itself says so if its folder's disk is full."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
+
+
 def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Format())
@@ -40,7 +52,7 @@ def debug_log_in(folder: RunFolder) -> Iterator[None]:
     import platform
     from importlib.metadata import version
 
-    with contextlib.closing(logging.FileHandler(folder.debug_log, encoding="utf-8")) as handler:
+    with contextlib.closing(_LogFile(folder.debug_log, encoding="utf-8")) as handler:
         handler.setFormatter(_Format())
         _log.addHandler(handler)
         _log.debug("distlab %s, Python %s, %s", version("distlab"), sys.version.split()[0], platform.platform())

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import os
 import secrets
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from datetime import datetime
 from pathlib import Path
 
 from distlab.base.caller import Caller
+from distlab.base.errors import LabError
 from distlab.cluster.disks import require_mounts
 from distlab.cluster.pool import ClusterPool
 from distlab.execution.live_run import LiveRun
@@ -25,7 +28,7 @@ from distlab.lab.batch import Batch, PlannedRun, combine, plan_runs
 from distlab.lab.capacity import memory_limit, rank_limit
 from distlab.lab.debug_log import debug_log_in
 from distlab.lab.options import Interrupted, RunOptions
-from distlab.lab.single_run import SingleRun
+from distlab.lab.single_run import SingleRun, mark_as_unstored
 from distlab.runtimes.registry import candidates
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.matrix import cells, select_cell
@@ -66,8 +69,7 @@ class Runner:
     def run_planned(self, scenario: Scenario, planned: list[PlannedRun], options: RunOptions) -> Result:
         """Runs exactly these, with their own seeds, and stores them as runs of `scenario`."""
         _require_usable(planned, options)
-        folder = RunFolder.create(options.caller.path(options.out or new_run_path(options.caller)))
-        with _marked_as_in_use(folder), debug_log_in(folder):
+        with _new_folder(options) as folder, _marked_as_in_use(folder), debug_log_in(folder):
             if len(planned) > 1 or scenario.matrix:
                 return self._run_batch(scenario, planned, options, folder)
             options = dataclasses.replace(options, seed=planned[0].seed)
@@ -104,8 +106,11 @@ class Runner:
         result.folder, result.interrupted = str(folder.path), was_interrupted or result.interrupted
         if options.at_once:
             result.seconds = round(time.monotonic() - began, 3)
-        folder.write_result(result)
-        write_matrix_report(folder, result)
+        try:
+            folder.write_result(result)
+            write_matrix_report(folder, result)
+        except OSError as error:
+            mark_as_unstored(result, error)
         if result.interrupted:
             raise Interrupted(result)
         return result
@@ -131,6 +136,33 @@ def _require_usable(planned: list[PlannedRun], options: RunOptions) -> None:
     rank_limit(options.caller)
     for each in planned:
         require_mounts(each.scenario, options.caller.home_in_nodes)
+
+
+@contextlib.contextmanager
+def _new_folder(options: RunOptions) -> Iterator[RunFolder]:
+    """A run that ends before it has recorded anything leaves the place as it was, to be named again."""
+    path = options.caller.path(options.out or new_run_path(options.caller))
+    was_there, was_empty = os.path.exists(path), not any(path.glob("*"))
+    try:
+        yield RunFolder.create(path)
+    except BaseException as error:
+        histories = [*path.glob("history.jsonl"), *path.glob("cells/*/history.jsonl")] if was_empty else []
+        if was_empty and not isinstance(error, Interrupted) and not any(each.stat().st_size for each in histories):
+            _clear(path, keeps_folder=was_there)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise LabError(f"the run folder {path} could not be written: {error.strerror}") from None
+        raise
+
+
+def _clear(path: Path, keeps_folder: bool) -> None:
+    folder = RunFolder(path)
+    with contextlib.suppress(OSError):
+        for own in (folder.logs, folder.cells):
+            shutil.rmtree(own, ignore_errors=True)
+        for own in (folder.scenario_file, folder.history_file, folder.debug_log):
+            own.unlink(missing_ok=True)
+        if not keeps_folder:
+            path.rmdir()
 
 
 @contextlib.contextmanager

@@ -20,29 +20,42 @@ from distlab.checks.judging import judge
 from distlab.checks.planning import ActiveCheck, active_checks, plan_observations, wanted_variants
 from distlab.cluster.cluster import LiveCluster
 from distlab.cluster.conditions import ConditionEffects
+from distlab.cluster.environment import withheld_variables
 from distlab.cluster.gpus import Gpus
 from distlab.cluster.node_settings import dead_addresses
 from distlab.cluster.pool import ClusterPool
 from distlab.cluster.project_scan import scan_project
-from distlab.execution.collecting import checked_paths, collect_files, collect_reads, note_unmounted_paths
+from distlab.execution.collecting import checked_paths, collect_files, collect_reads
 from distlab.execution.context import RunContext
 from distlab.execution.live_run import LiveRun
 from distlab.execution.recorder import Recorder
 from distlab.execution.secrets import Secrets
 from distlab.history.coverage import recordable
+from distlab.history.failed_processes import failed_processes
 from distlab.history.folder import RunFolder
 from distlab.history.progress import Progress
-from distlab.history.result import Result, worst
+from distlab.history.result import CheckResult, Result, worst
 from distlab.history.runs import Run, Runs
 from distlab.lab.admission import require_room
 from distlab.lab.options import Interrupted, RunOptions
 from distlab.protocol.codes import ReasonCode
 from distlab.protocol.events import LabTrouble, Remark, RunStarted, VariantRun
-from distlab.protocol.requests import RunHelper
+from distlab.protocol.node_paths import WITHHELD_NAMES
+from distlab.protocol.requests import RunHelper, WriteText
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.model.scenario import Scenario
 
 _log = logging.getLogger(__name__)
+
+
+def mark_as_unstored(result: Result, error: OSError) -> None:
+    """A run whose record is not whole is no pass."""
+    if not any(each.name == "run" for each in result.checks):
+        result.checks.append(CheckResult(name="run", verdict="unknown"))
+    run = result.check("run")
+    run.verdict, result.verdict = worst([run.verdict, "unknown"]), worst([result.verdict, "unknown"])
+    run.reason = run.reason or f"the run folder could not be written: {error.strerror}"
+    run.reason_codes = run.reason_codes or ["lab-error"]
 
 
 class SingleRun:
@@ -67,6 +80,7 @@ class SingleRun:
         self._top_folder = top
         self._variant = variant
         self._observations, self._troubles = plan_observations(scenario)
+        folder.scenario_file.write_text(dump_scenario(scenario), encoding="utf-8")
         self._recorder = Recorder(folder, Secrets(scenario, options.caller), options.progress)
         self._runs = Runs(Run(scenario, self._recorder.history, folder.path))
 
@@ -86,7 +100,6 @@ class SingleRun:
 
     def _run_and_store(self, cell: str | None, holding: contextlib.ExitStack) -> Result:
         folder, was_interrupted = self._folder, False
-        folder.scenario_file.write_text(dump_scenario(self._scenario), encoding="utf-8")
         try:
             self._perform(holding if self._options.hold else None)
             for active in () if self._variant else active_checks(self._scenario):
@@ -98,8 +111,12 @@ class SingleRun:
             self._note_trouble("lab-error", str(error))
         except OSError as error:
             self._note_trouble("lab-error", f"the lab could not go on: {error}")
-        except Exception:
-            self._note_trouble("crashed", f"the lab crashed; please report this.\n{traceback.format_exc()}")
+        except Exception as error:
+            # Python wraps what is raised while it makes a class, as it does during an import.
+            if was_interrupted := isinstance(error.__cause__, KeyboardInterrupt):
+                self._note_trouble("interrupted", "the run was interrupted")
+            else:
+                self._note_trouble("crashed", f"the lab crashed; please report this.\n{traceback.format_exc()}")
         try:
             self._recorder.close()
         except OSError as error:
@@ -128,10 +145,7 @@ class SingleRun:
                 history = self._folder.read_history() if self._recorder.secrets else self._recorder.history
                 write_report(self._folder, self._scenario, history, result)
         except OSError as error:
-            run = result.check("run")
-            run.verdict, result.verdict = worst([run.verdict, "unknown"]), worst([result.verdict, "unknown"])
-            run.reason = run.reason or f"the run folder could not be written: {error.strerror}"
-            run.reason_codes = run.reason_codes or ["lab-error"]
+            mark_as_unstored(result, error)
 
     def _perform(self, holding: contextlib.ExitStack | None) -> None:
         """The cluster is gone afterwards, unless `holding` takes that over."""
@@ -187,6 +201,9 @@ class SingleRun:
             recorder.add(event)
         if gpus.remark:
             recorder.add(Remark(kind="gpus", message=gpus.remark))
+        names = "\n".join(sorted(withheld_variables(options.caller, cluster.plan.system)))
+        for node in cluster.plan.nodes:
+            cluster.connection.tell(node, WriteText(path=WITHHELD_NAMES, text=names))
         return LiveRun(RunContext(scenario, self._observations, options.caller, cluster, effects, gpus, recorder))
 
     def _describe(self, cluster: LiveCluster, gpus: Gpus, fingerprint: str) -> RunStarted:
@@ -217,7 +234,11 @@ class SingleRun:
         collect_files(
             checked_paths(scenario, self._observations, recorder.history.run), cluster, recorder, self._folder
         )
-        note_unmounted_paths(cluster, recorder)
+        failed = [failed_processes(recorder.history, job) for job in scenario.jobs]
+        if any(failed):
+            from distlab.execution.withheld.noting import note_withheld
+
+            note_withheld(context, failed)
         if not (reads := self._observations.reads):
             return
         from distlab.readers.gather import gather_readings

@@ -10,11 +10,12 @@ from distlab.checks.failure.batch_scripts import slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.missing_gpu import gpu_gap
 from distlab.checks.failure.network import is_inside, is_to_blame
+from distlab.checks.naming_ranks import at
 from distlab.history.coverage import losses
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Reason
-from distlab.protocol.events import Dialled, FaultFired, LookupFailed, NotMounted, NotSimulated, Remark
+from distlab.protocol.events import Dialled, FaultFired, LookupFailed, NotMounted, NotSimulated, Remark, Withheld
 
 _OFFLINE_HUB = re.compile(
     r"OfflineModeIsEnabled|LocalEntryNotFoundError|HF_HUB_OFFLINE|outgoing traffic has been disabled"
@@ -57,6 +58,11 @@ def _lacked(failed: FailedJob, first: FailedProcess) -> Reason | None:
             "once, and pass --mount ~/.cache/huggingface"
         )
         return Reason("no-internet", text)
+    for lack in history.of(Withheld):
+        if lack.process == first.process.id:
+            source = history.source(first.raised.stack) if first.raised else None
+            text = f"{first.actor} wanted {lack.thing}{at(source)}, which you have and the nodes lack; {lack.cure}"
+            return Reason(lack.code, text)
     missing = next(filter(None, map(_NO_MODULE.search, first.errors)), None)
     if missing and first.actor.role == "launcher":
         text = f"the launcher needs {missing[1]}, which the nodes' Python lacks; `pip install 'distlab[{missing[1]}]'`"
