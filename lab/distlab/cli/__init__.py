@@ -2,8 +2,11 @@
 
 import gc
 
+from distlab.cli import interrupts
+
 
 def main() -> None:
+    interrupts.exit_at_once()
     # Imports make many objects and no garbage, and collecting at the usual rate, or on the way out, only costs time.
     gc.set_threshold(100_000)
     from distlab.cli.app import main

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import importlib
 import inspect
-import io
-import os
-import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -15,6 +13,8 @@ from typing import Annotated, Any
 import typer
 
 from distlab.base.errors import LabError, ScenarioError
+from distlab.cli import interrupts
+from distlab.cli.streams import Streams
 
 # Each is a function in the module of this package that has its name.
 COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "init", "list", "schema", "doctor", "clean")
@@ -52,6 +52,7 @@ def build_app(only: str | None = None) -> typer.Typer:
 def _with_debug_option(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_debug(debug: bool = False, **given: Any) -> None:
+        interrupts.raise_from_now()
         if debug:
             from distlab.lab.debug_log import log_to_stderr
 
@@ -74,35 +75,49 @@ def _print_version(is_wanted: bool) -> None:
         raise typer.Exit
 
 
-def _interrupt(*_: object) -> None:
-    raise KeyboardInterrupt
-
-
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+    streams = Streams()
+    try:
+        try:
+            status = _run_command()
+            lost = streams.finish()
+        finally:
+            interrupts.ignore()
+    except KeyboardInterrupt:
+        sys.exit(interrupts.STATUS)
+    if lost:
+        _complain(f"the output could not be written: {lost.strerror}")
+    sys.exit(status or (3 if lost else 0))
+
+
+def _run_command() -> int | str | None:
     arguments, command = sys.argv[1:], []
     if "--" in arguments and arguments[0] in _TAKING_A_COMMAND:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
     try:
+        app = build_app(arguments[0] if arguments else None)
         # The user's COMMAND travels as the context's `obj`, so that no word of it is read as an option.
-        build_app(arguments[0] if arguments else None)(arguments, prog_name="distlab", obj=command)
+        app(arguments, prog_name="distlab", obj=command)
+    except SystemExit as request:
+        return request.code
     except (ScenarioError, LabError) as error:
-        from distlab.report.text import for_log
-
-        print("\n".join(for_log(line, "utf-8") for line in f"distlab: {error}".splitlines()), file=sys.stderr)
-        sys.exit(2 if isinstance(error, ScenarioError) else 3)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(3)
-    except Exception:
+        _complain(str(error))
+        return 2 if isinstance(error, ScenarioError) else 3
+    except BaseException as error:
+        # A library may have turned Ctrl-C into an error of its own.
+        if interrupts.has_come or isinstance(error, KeyboardInterrupt):
+            return interrupts.STATUS
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _complain(f"{error.filename or 'a file'} could not be written: {error.strerror}")
+        else:
+            sys.excepthook(*sys.exc_info())
         # Status 1 would say that the job failed.
-        sys.excepthook(*sys.exc_info())
-        sys.exit(3)
+        return 3
+    return 0
+
+
+def _complain(text: str) -> None:
+    from distlab.report.text import for_log
+
+    print("\n".join(for_log(line, "utf-8") for line in f"distlab: {text}".splitlines()), file=sys.stderr)

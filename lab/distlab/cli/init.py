@@ -15,6 +15,7 @@ import typer
 from distlab.base.errors import ScenarioError
 from distlab.base.paths import shorten
 from distlab.base.words import one_of
+from distlab.cli.commas import question_paths
 from distlab.cli.options import Request, takes_scenario
 from distlab.cli.publishing import say
 from distlab.scenario.loading.loader import load_scenario
@@ -72,6 +73,7 @@ def init_command(
     script = next((path for name in _USUAL_SCRIPTS for path in sorted(file.parent.glob(name))), None)
     guess = ["python", script.relative_to(file.parent).as_posix() if script else "train.py"]
     scenario = _load(dataclasses.replace(request, command=request.command or guess), file.parent)
+    question_paths(request.options, scenario.project)
     try:
         with file.open("w" if force else "x", encoding="utf-8") as written:
             written.write("".join(f"{line}\n" for line in _lines(scenario, file.parent)))

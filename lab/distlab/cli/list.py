@@ -21,6 +21,7 @@ from distlab.lab.stored import StoredRun
 from distlab.report.text import clip, for_log
 from distlab.scenario.loading.bundled import bundled_scenarios
 
+_PASSED_OVER = (".", "node_modules", "site-packages")
 _MOST_FOLDERS, _MOST_ENTRIES = 2000, 500
 _GALLERY = "gallery/"
 Row = tuple[str, str]
@@ -79,10 +80,10 @@ def _scenario_files() -> Iterator[Path]:
     folders = [Path()]
     for folder in itertools.islice(folders, _MOST_FOLDERS):
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
-            if RunFolder(folder).exists or (folder / "pyvenv.cfg").exists():
+            if RunFolder(folder).exists or (folder.name and (folder / "pyvenv.cfg").exists()):
                 continue
             for entry in sorted(itertools.islice(listing, _MOST_ENTRIES), key=lambda entry: entry.name):
-                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith((".", "node_modules")):
+                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(_PASSED_OVER):
                     folders.append(folder / entry.name)
                 elif f".{entry.name}".endswith(".scenario.yaml") and entry.is_file():
                     yield folder / entry.name

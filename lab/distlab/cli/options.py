@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from distlab.base.words import one_of
-from distlab.cli import completion
+from distlab.cli import commas, completion
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model.registry import LAUNCHERS
@@ -99,7 +99,9 @@ class Request:
     def load(self) -> Scenario:
         """With neither a scenario nor a command, it is the current folder's scenario.yaml."""
         source = "." if self.source is None and not self.command and Path("scenario.yaml").is_file() else self.source
-        return load_scenario(source, Overrides.from_options(command=self.command or None, **self.options))
+        scenario = load_scenario(source, Overrides.from_options(command=self.command or None, **self.options))
+        commas.question_paths(self.options, scenario.project)
+        return scenario
 
 
 def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
@@ -138,6 +140,7 @@ def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_scenario(context: typer.Context, source: str | None, **given: Any) -> None:
         options = {name: value for name in _OPTIONS if (value := given.pop(name)) not in (None, [])}
+        commas.question_names(options)
         request = Request(source, options, context.obj or [])
         command(**given, **({"request": request} if "request" in wanted else {"scenario": request.load()}))
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,18 +17,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 
-@contextlib.contextmanager
-def _reader_may_leave() -> Iterator[None]:
-    """Under `| head`, the exit status must still be the verdict's, and the JUnit file must still be written."""
-    try:
-        yield
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def say(text: str) -> None:
-    with _reader_may_leave():
-        print(for_log(text), flush=True)
+    print(for_log(text), flush=True)
 
 
 def warn(text: str) -> None:
@@ -43,8 +31,7 @@ def exit_status(result: Result) -> int:
 
 def show_verdict(result: Result, console: Console | None) -> None:
     brief = result.model_copy(update={"folder": result.folder and shown(result.folder)})
-    with _reader_may_leave():
-        print_verdict(brief, console, reproduce=reproducer(result))
+    print_verdict(brief, console, reproduce=reproducer(result))
 
 
 def reproducer(result: Result) -> str | None:
@@ -72,8 +59,7 @@ def tell_ci(result: Result, name: str, project: str, junit: Path | None, *, gith
     if is_github:
         workspace = Path(os.environ.get("GITHUB_WORKSPACE") or ".")
         for command in annotations(result, Path(project), workspace):
-            with _reader_may_leave():
-                print(command, flush=True)
+            print(command, flush=True)
     if summary:
         try:
             with open(summary, "a", encoding="utf-8") as file:
