@@ -9,6 +9,9 @@ Change = Literal["overwrite", "create", "append", "update", "rename", "move", "r
 """An overwrite is a truncating open, a create is exclusive, and an update is in place.
 A rename is onto the path, and a move is away from it."""
 DialOutcome = Literal["connected", "refused", "no-answer", "no-route"]
+Sighting = Literal["exit", "logged", "call", "lookup"]
+"""An exception was being handled as the process quit, had its traceback formatted,
+or came out of a call of a process group or the look-up of a name."""
 GpuMode = Literal["none", "simulated", "real"]
 LossCause = Literal["limit", "overflow", "unsendable", "malformed", "probe-failed", "unavailable"]
 

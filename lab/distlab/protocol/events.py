@@ -14,13 +14,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from distlab.protocol.codes import Change, DialOutcome, Ending, GpuMode, LossCause, ReasonCode, Role
+    from distlab.protocol.codes import Change, DialOutcome, Ending, GpuMode, LossCause, ReasonCode, Role, Sighting
 
 Frame = list["Any"]
 Stack = list[Frame]
 Stop = list["Any"]
 """A `raise`, an `assert` or an exit, as `[file, first line, last line, texts]`.
 An exit leaves no stack, and is known by the texts that it prints. For the other two they are None."""
+Lines = list["Any"]
+"""`[file, first line, last line]`."""
 
 
 class Event(Message):
@@ -209,6 +211,29 @@ class Raised(ProcessEvent):
     filename: str | None = None
     fatal: bool = True
     """False if the process lives on, as after an exception in a thread or in a Ray task."""
+    raised_in: list[str | None] = []
+    """For it and each of its causes: the file whose `raise` or `assert` made it, or None if native code did."""
+    decided_by: list[Lines] | None = None
+    """If the job's own statement made it: the lines that decide whether that is reached. None if they are unknown."""
+    thread: str | None = None
+    """The name of the thread that it ended."""
+    is_daemon: bool = False
+
+
+class Caught(Raised):
+    """An exception that was seen on its way, and need not have ended anything. Floods of them are thinned out."""
+
+    how: Sighting
+    fatal: bool = False
+
+
+class Quitting(ProcessEvent):
+    """A process called `sys.exit` or the like, with a status that is not 0."""
+
+    status: int
+    message: str = ""
+    stack: Stack = []
+    decided_by: list[Lines] | None = None
 
 
 class Finishing(ProcessEvent):

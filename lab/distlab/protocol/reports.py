@@ -36,6 +36,10 @@ class Output(FromProcess):
     """A line that has not ended yet, and will be sent again when it has."""
 
 
+FOR_COORDINATOR = "coordinator:"
+"""Begins the token of a wait that a framework's coordinator ends, once every rank has come to the same one."""
+
+
 class Waiting(FromProcess):
     token: str | None
     """Stays the same for as long as the process waits in one call and no data moves. None if it does not wait."""

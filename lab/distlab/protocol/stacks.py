@@ -10,7 +10,12 @@ STACK_SIGNAL = 57
 _LIBRARY_MARKS = ("/lib/python3", "/lib64/python3", "-packages/", "<frozen ", "/.distlab/", "/distlab/probe/")
 
 
+def is_library(file: str) -> bool:
+    """As far as a node can tell. The lab knows more folders of libraries."""
+    return any(part in file for part in _LIBRARY_MARKS)
+
+
 def trim_stack(stack: Stack) -> Stack:
     """The innermost frames, and the innermost ones that are not a library's. Histories hold many stacks."""
-    own = [at for at, frame in enumerate(stack) if not any(part in frame[0] for part in _LIBRARY_MARKS)]
+    own = [at for at, frame in enumerate(stack) if not is_library(frame[0])]
     return [frame for at, frame in enumerate(stack) if at in own[-4:] or at >= len(stack) - 3]
