@@ -6,7 +6,7 @@ import faulthandler
 import os
 import sys
 
-from distlab.probe import channel, exceptions, reads
+from distlab.probe import caught, channel, exceptions, reads
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
 from distlab.protocol import events
@@ -34,6 +34,7 @@ def install() -> None:
         Owner("stacks"): _offer_stacks,
         Owner("output", Output): _take_own_output,
         Owner("exceptions", events.Raised): exceptions.install,
+        Owner("caught", events.Caught, events.Quitting): caught.install,
         Owner("reads", events.FileRead, events.Raised): reads.install,
         Owner("process-group", events.Joining, events.Joined, events.Collective): process_group.install,
         Owner("debugger"): _route_breakpoints,

@@ -225,6 +225,8 @@ class Caught(Raised):
 
     how: Sighting
     fatal: bool = False
+    waited_s: float = 0.0
+    """For a call: how long it had waited."""
 
 
 class Quitting(ProcessEvent):
@@ -307,6 +309,14 @@ class Joined(ProcessEvent):
     rank: int
     world: int
     backend: str = ""
+
+
+class GroupFormed(ProcessEvent):
+    """A group was made, the default one included. Its first member says so."""
+
+    group: str
+    """Its name, as collectives give it."""
+    ranks: list[int]
 
 
 class Collective(ProcessEvent):
