@@ -214,3 +214,42 @@ def test_train_workers_that_wait_for_each_other(project):
     """
     finding = run_driver(project, body, TRAIN, hang_after=5).only("hang", ranks=[0, 1])
     assert f"recv at {project.line_of('dist.recv')}" in finding.message
+
+
+WAITS_IN_TRAIN = {
+    "a barrier and a recv": ("dist.barrier() if rank else dist.recv(torch.zeros(1), 1)", "recv"),
+    "a barrier and a report": ("dist.barrier() if rank else ray.train.report({})", "ray.train.report"),
+    "a barrier and a return": ("rank or dist.barrier()", "barrier"),
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("is_v2", ["0", "1"])
+@pytest.mark.parametrize("waits", WAITS_IN_TRAIN)
+def test_a_wait_in_either_version_of_train_is_a_hang(project, waits, is_v2):
+    line, call = WAITS_IN_TRAIN[waits]
+    body = f"""
+        def loop():
+            rank = dist.get_rank()
+            ray.train.report({{}})
+            {line}
+
+        fit(loop)
+    """
+    run = run_driver(project, body, TRAIN, job={"env": {"RAY_TRAIN_V2_ENABLED": is_v2}}, hang_after=5)
+    assert f"rank 0 waits in {call} at {project.line_of(line)}" in run.only("hang", ranks=[0, 1]).message
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("is_v2", ["0", "1"])
+def test_a_train_worker_that_reports_or_returns_late_is_no_hang(project, is_v2):
+    body = """
+        def loop():
+            for _ in range(2):
+                time.sleep(4 * dist.get_rank())
+                ray.train.report({})
+            time.sleep(4 * dist.get_rank())
+
+        fit(loop)
+    """
+    run_driver(project, body, TRAIN, job={"env": {"RAY_TRAIN_V2_ENABLED": is_v2}}, hang_after=2).assert_passed()

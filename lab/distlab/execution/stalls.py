@@ -1,10 +1,11 @@
-"""Tells when every live rank of a job has stayed in one `torch.distributed` call for too long."""
+"""Tells when every live rank of a job has waited for its peers, in one call, for too long."""
 
 from __future__ import annotations
 
 from distlab.history.batch_scripts import is_slurms, only_waits_for_steps
 from distlab.history.history import History
 from distlab.history.roster import Process
+from distlab.protocol.reports import FOR_COORDINATOR
 
 
 class StallWatch:
@@ -34,12 +35,18 @@ class StallWatch:
         waiting = [self._history.roster.processes[each] for each in self._waits]
         waiting = [process for process in waiting if process.job == job and not process.exit]
         needed = self._who_must_wait(job, roots, waiting) if waiting else []
-        if not needed or not all(process in waiting for process in needed):
+        if not needed or not all(process in waiting for process in needed) or self._have_all_met(needed):
             self._all_waiting_since.pop(job, None)
             return 0
         since = self._all_waiting_since.setdefault(job, now)
         spans = [self._waits[process.id] for process in needed]
         return min(last for _, _, last in spans) - max(since, *(first for _, first, _ in spans))
+
+    def _have_all_met(self, ranks: list[Process]) -> bool:
+        """Then they wait only for their coordinator, which may be slow and cannot be asked."""
+        tokens = [self._waits[each.id][0] for each in ranks]
+        calls = {token.rpartition("#")[0] for token in tokens}
+        return len(calls) == 1 and all(token.startswith(FOR_COORDINATOR) for token in tokens)
 
     def _who_must_wait(self, job: str, roots: list[Process], waiting: list[Process]) -> list[Process]:
         history, roster = self._history, self._history.roster

@@ -5,85 +5,145 @@ from __future__ import annotations
 import re
 import signal
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Literal
 
-from distlab.history.batch_scripts import is_handled, is_script, is_started_by
+from distlab.history import error_messages, hidden_failures
+from distlab.history.batch_scripts import is_handled, is_python, is_script, is_started_by
 from distlab.history.coverage import losses, was_recorded
+from distlab.history.error_messages import BROKEN_PIPE, CONNECTION_LOST, LOST_PEER, NO_SUCH_FILE, PORT_TAKEN
 from distlab.history.history import History
 from distlab.history.roster import Actor, Process
-from distlab.protocol.events import ConnectionBroke, Dialled, FaultFired, Listened, Raised
+from distlab.protocol.events import (
+    Caught,
+    ConnectionBroke,
+    Dialled,
+    FaultFired,
+    Lines,
+    Listened,
+    Quitting,
+    Raised,
+    Stack,
+)
 
-# What gloo, NCCL and torch's stores say when a peer has gone.
-_LOST_PEER = re.compile(
-    r"Connection closed by (remote )?peer|Connection was likely closed"
-    r"|DistNetworkError|DistStoreError|Rendezvous(Connection|Timeout|Closed)Error|failed to recv, got 0 bytes"
-    r"|Timed out waiting \d+ms|Application timeout caused pair closure|connectFullMesh failed|Socket Timeout"
-    r"|pair\.cc:\d+\] (Read|Write|writev|connect|Connection|Socket)|failed to pass monitoredBarrier"
-    r"|ncclRemoteError|remote process exited|Watchdog caught collective operation timeout",
-    re.IGNORECASE,
-)
-# The system says these of any pipe or socket, so only the history can tell whether a peer was at the other end.
-_BROKEN_PIPE = re.compile(r"Broken pipe|BrokenPipeError")
-_CONNECTION_LOST = re.compile(
-    r"Connection (reset by (remote )?peer|refused)|Connection(Reset|Refused|Aborted)Error|RemoteDisconnected",
-    re.IGNORECASE,
-)
-# torch raises the same DistNetworkError for a lost peer and for a port that it cannot bind.
-_PORT_TAKEN = re.compile(r"EADDRINUSE|address already in use", re.IGNORECASE)
-_NO_SUCH_FILE = re.compile(
-    r"no such file|FileNotFound|not found|n[o']t (be )?(find|found|exist|open|load)|unable to (open|find)|missing",
-    re.IGNORECASE,
-)
 _CHILD_FAILURE_S = 10
 _CHILD_FAILED = "CalledProcessError"
+_CLEANING_UP_S = 5
+_LAST_LINES = 6
 
 
 Cause = Literal["own", "fault", "lost-peer", "secondary"]
-"""A failure is secondary if it comes from a launcher's signal, or is that of a parent which follows its child."""
+"""A failure is secondary if it comes from a launcher's signal, or only passes on that of a child or of another rank."""
 
 
 @dataclass(frozen=True)
 class FailedProcess:
+    history: History = field(repr=False, compare=False)
     process: Process
     actor: Actor
     time: float
     cause: Cause
     raised: Raised | None
     fault: FaultFired | None = None
+    quitting: Quitting | None = None
+    """If it raised nothing: the call by which it exited."""
+    caught: Caught | None = None
+    """If it raised nothing: the exception that it had just caught."""
+    is_behind_a_shell: bool = False
+    """The rank's shell did not pass its status on."""
+
+    @property
+    def exception(self) -> Raised | None:
+        return self.raised or self.caught
+
+    @property
+    def stack(self) -> Stack:
+        event = self.exception or self.quitting
+        return event.stack if event else []
 
     @property
     def errors(self) -> list[str]:
         """Its exception with those behind it or, if it had none, its last lines."""
+        return self._with_output(error_messages.chain_of(self.exception) if self.exception else [])
+
+    def _with_output(self, chain: list[str]) -> list[str]:
         output = self.process.exit.last_output if self.process.exit else []
         if self.raised is None:
-            return output
+            return [*output, *chain]
         # This exception says only that a child failed. What the child printed says why.
         printed = takewhile(lambda line: "Traceback" not in line, output if self.raised.type == _CHILD_FAILED else [])
-        return [f"{self.raised.type}: {self.raised.message}", *self.raised.causes, *list(printed)[-3:]]
+        return [*chain, *list(printed)[-3:]]
+
+    @property
+    def last_errors(self) -> list[str]:
+        return self.errors if self.raised else self.errors[-_LAST_LINES:]
+
+    @property
+    def library_errors(self) -> list[str]:
+        """The last errors, less what the job wrote into its own exceptions or gave to `sys.exit`."""
+        chain = error_messages.without_own_words(self.history, self.exception) if self.exception else []
+        if self.raised:
+            return self._with_output(chain)
+        if self.caught:
+            return chain
+        own = self.quitting.message.splitlines() if self.quitting and self._has_quit_itself else []
+        return [line for line in self.last_errors if line not in own]
+
+    @property
+    def _has_quit_itself(self) -> bool:
+        return bool(self.quitting and self.quitting.stack and self.history.is_user_code(self.quitting.stack[-1][0]))
+
+    @property
+    def is_own_choice(self) -> bool:
+        """Whether it stopped at a `raise`, an `assert` or an exit of the job's, whose words then say nothing."""
+        return error_messages.is_jobs_own(self.history, self.raised) if self.raised else self._has_quit_itself
+
+    @property
+    def deciding_lines(self) -> list[Lines] | None:
+        """The lines that made it stop by its own choice. None if they are unknown."""
+        stop = self.raised or self.quitting
+        return stop.decided_by if stop and self.is_own_choice else None
+
+    def was_decided_at(self, stack: Stack) -> bool:
+        """Whether it stopped on the outcome of the call that had this stack."""
+        lines = self.deciding_lines or []
+        return any(file == at and first <= line <= last for file, first, last in lines for at, line, _ in stack)
 
     @property
     def lacks_a_file(self) -> bool:
-        return self.says(_NO_SUCH_FILE)
+        """Whether a path in its errors may be one that it did not find."""
+        return self.says(NO_SUCH_FILE) or self.is_own_choice
+
+    @property
+    def is_of_the_network(self) -> bool:
+        return any(map(self.says, (error_messages.NO_SUCH_NAME, error_messages.NO_ROUTE, error_messages.NO_CONNECTION)))
 
     def says(self, pattern: re.Pattern[str]) -> bool:
-        return any(map(pattern.search, self.errors if self.raised else self.errors[-6:]))
+        """Whether the system or a library said this."""
+        return any(map(pattern.search, self.library_errors))
 
-    def describe(self, history: History) -> str:
+    def describe(self) -> str:
         """What happened to it, as the rest of a sentence that starts with its name."""
         if self.fault:
             return f"was killed by the fault `{self.fault.kind}` on {self.fault.target}"
+        if isinstance(self.raised, Caught):
+            return f"went on after it caught {describe_exception(self.history, self.raised)}"
         if self.raised:
-            source = history.source(self.raised.stack)
-            line = next((each.strip() for each in self.raised.message.splitlines() if each.strip()), "")
-            return f"raised {self.raised.type}{f' at {source}' if source else ''}{f': {line[:300]}' if line else ''}"
+            thread = f"lost its thread {self.raised.thread}, which " if self.raised.thread else ""
+            return f"{thread}raised {describe_exception(self.history, self.raised)}"
         status = (self.process.exit and self.process.exit.status) or 0
         if status < 0:
-            return (
-                f"was killed by {next((each.name for each in signal.Signals if each == -status), f'signal {-status}')}"
-            )
-        return f"exited with status {status}{' from the batch script' * is_script(self.process)}"
+            name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+            return f"was killed by {name}"
+        ending = f"exited with status {status}{' from the batch script' * is_script(self.process)}"
+        return f"{ending} after it caught {describe_exception(self.history, self.caught)}" if self.caught else ending
+
+
+def describe_exception(history: History, raised: Raised) -> str:
+    source = history.source(raised.stack)
+    line = next((each.strip() for each in raised.message.splitlines() if each.strip()), "")
+    return f"{raised.type}{f' at {source}' if source else ''}{f': {line[:300]}' if line else ''}"
 
 
 def failed_processes(history: History, job: str, causes_only: bool = False) -> list[FailedProcess]:
@@ -95,16 +155,48 @@ def failed_processes(history: History, job: str, causes_only: bool = False) -> l
     }
     # A driver outlives the attempts of its workers.
     has_pool = any(each.role == "worker" for each in principals)
-    failed = []
+    current = []
     for process in principals:
         actor = roster.actor(process.id)
         is_current = has_pool or process.role in ("starter", "launcher") or actor.attempt == last[actor.launch]
-        if is_current and not process.is_pooled and (history.has_failed(process) or history.was_killed(process)):
-            failed.append(process)
+        if is_current and not process.is_pooled:
+            current.append(process)
+    failed = [each for each in current if history.has_failed(each) or history.was_killed(each)]
     failed = [each for each in failed if not is_handled(history, each)]
-    found = sorted((_examine(history, process, failed) for process in failed), key=lambda each: each.time)
+    found = [_examine(history, process, failed) for process in failed]
+    found = sorted(found + _hidden(history, job, current, found), key=lambda each: each.time)
     found = [_in_the_worker(history, each) for each in found] if has_pool else found
     return [each for each in found if each.cause != "secondary"] if causes_only else found
+
+
+def _hidden(history: History, job: str, principals: list[Process], shown: list[FailedProcess]) -> list[FailedProcess]:
+    """The failures of those ranks that show none of their own."""
+    programs = hidden_failures.programs_of_shells(history, job)
+    ranks = [each for each in principals if each.role != "launcher"]
+    failed, found = [each.process for each in shown], []
+    for shell in (each for each in ranks if not any(each in other.lineage() for other in failed)):
+        if program := hidden_failures.crash_behind(history, programs.get(shell, [])):
+            found.append(replace(_examine(history, program, failed), is_behind_a_shell=True))
+    at_work = {*ranks, *(program for shell in ranks for program in programs.get(shell, []))}
+    has_own = {each.actor for each in shown + found if each.cause in ("own", "fault")}
+    for thread in hidden_failures.dead_threads(history, job):
+        failure = _by_exception(history, thread)
+        if failure.process in at_work and failure.actor not in has_own and hidden_failures.was_needed(history, thread):
+            # A thread that talks to a service may end when that does, or for want of the internet.
+            if failure.cause == "own" and not (failure.is_of_the_network and not thread.is_daemon):
+                has_own.add(failure.actor)
+                found.append(failure)
+    has_any = {each.actor for each in shown + found if each.cause != "secondary"}
+    for process, loss in hidden_failures.swallowed_losses(history, job).items():
+        if process in at_work and process not in failed and history.actor(loss) not in has_any:
+            found.append(_by_exception(history, loss))
+    return found
+
+
+def _by_exception(history: History, raised: Raised) -> FailedProcess:
+    process = history.roster.processes[raised.process]
+    failure = FailedProcess(history, process, history.actor(raised), raised.time, "own", raised)
+    return replace(failure, cause=_cause_by_its_errors(history, failure))
 
 
 def _in_the_worker(history: History, driver: FailedProcess) -> FailedProcess:
@@ -114,23 +206,25 @@ def _in_the_worker(history: History, driver: FailedProcess) -> FailedProcess:
         process = history.roster.processes[event.process]
         is_quoted = event.time <= driver.time and event.type in text and event.message[:200] in text
         if is_quoted and process.job == driver.actor.job and process.is_pooled:
-            worker = FailedProcess(process, history.actor(event), event.time, "own", event)
-            originals.append(replace(worker, cause=_cause_by_its_errors(history, worker)))
+            originals.append(_by_exception(history, event))
     # Earlier ones were retried or handled.
     return max(originals, key=lambda each: (each.cause == "own", each.time), default=driver)
 
 
 def _cause_by_its_errors(history: History, failure: FailedProcess) -> Cause:
-    if failure.says(_PORT_TAKEN):
+    if (ranks := error_messages.ranks_at_fault(failure.library_errors)) is not None:
+        return "own" if failure.actor.rank in ranks else "secondary"
+    # torch raises the same DistNetworkError for a lost peer and for a port that it cannot bind.
+    if failure.says(PORT_TAKEN):
         return "own"
-    if failure.says(_LOST_PEER):
+    if failure.says(LOST_PEER):
         return "lost-peer"
-    if failure.says(_BROKEN_PIPE) and was_recorded(history, ConnectionBroke):
+    if failure.says(BROKEN_PIPE) and was_recorded(history, ConnectionBroke):
         if any(history.actor(each) == failure.actor for each in history.of(ConnectionBroke)):
             return "lost-peer" if _had_own_connection(history, failure.actor) else "own"
-    elif failure.says(_BROKEN_PIPE) and _had_own_connection(history, failure.actor):
+    elif failure.says(BROKEN_PIPE) and _had_own_connection(history, failure.actor):
         return "lost-peer"
-    return "lost-peer" if failure.says(_CONNECTION_LOST) and _had_own_connection(history, failure.actor) else "own"
+    return "lost-peer" if failure.says(CONNECTION_LOST) and _had_own_connection(history, failure.actor) else "own"
 
 
 def _had_own_connection(history: History, actor: Actor) -> bool:
@@ -151,19 +245,38 @@ def _had_own_connection(history: History, actor: Actor) -> bool:
 def _examine(history: History, process: Process, failed: list[Process]) -> FailedProcess:
     actor, exit_ = history.roster.actor(process.id), process.exit
     if fault := history.was_killed(process):
-        return FailedProcess(process, actor, fault.time, "fault" if actor.role == "rank" else "secondary", None, fault)
+        cause: Cause = "fault" if actor.role == "rank" else "secondary"
+        return FailedProcess(history, process, actor, fault.time, cause, None, fault)
     raised = process.raised or _childs_exception(history, process, actor)
-    failure = FailedProcess(process, actor, raised.time if raised else process.ended, "own", raised)
+    failure = FailedProcess(history, process, actor, raised.time if raised else process.ended, "own", raised)
+    failure = failure if raised else _with_its_exit(history, failure)
     below = [other for other in failed if other is not process and process in other.lineage()]
     below += [other for other in failed if is_started_by(history, other, process)]
     sender = history.roster.processes.get((exit_ and exit_.signalled_by) or "")
     is_only_a_signal = raised is None or raised.type in ("KeyboardInterrupt", "SignalException")
     is_signalled = is_only_a_signal and sender is not None and process not in sender.lineage()
     if is_signalled or (below and not (process.joining and process.raised)):
-        cause: Cause = "secondary"
-    else:
-        cause = _cause_by_its_errors(history, failure)
-    return FailedProcess(process, actor, failure.time, cause, raised)
+        return replace(failure, cause="secondary")
+    return replace(failure, cause=_cause_by_its_errors(history, failure))
+
+
+def _with_its_exit(history: History, failure: FailedProcess) -> FailedProcess:
+    """Adds the call by which a process or its child exited, and the exception that it had caught just before."""
+    process = failure.process
+    status = (process.exit and process.exit.status) or 0
+
+    def is_its(event: Caught | Quitting) -> bool:
+        other = history.roster.processes[event.process]
+        is_its_program = not is_python(process) and process in other.lineage() and history.actor(event) == failure.actor
+        return other is process or (is_its_program and other.exit is not None and other.exit.status == status)
+
+    if status <= 0:
+        return failure
+    quitting = next((each for each in history.of(Quitting)[::-1] if each.status == status and is_its(each)), None)
+    time = quitting.time if quitting else failure.time
+    recent = [each for each in history.of(Caught) if 0 <= time - each.time < _CLEANING_UP_S and is_its(each)]
+    recent = [x for x in recent if x.how != "lookup" and (x.how == "call" or history.user_frame(x.stack))]
+    return replace(failure, time=time, quitting=quitting, caught=recent[-1] if recent else None)
 
 
 def _childs_exception(history: History, process: Process, actor: Actor) -> Raised | None:

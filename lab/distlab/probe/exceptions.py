@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
 from distlab.probe import channel
 from distlab.probe.patching import guarded, when_imported
-from distlab.protocol.events import Raised
+from distlab.protocol.events import Lines, Raised, Stack
+from distlab.protocol.stacks import is_library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,7 +15,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LONGEST_MESSAGE = 6000
+# The number of the instruction differs between Pythons. It is the last of any `raise`.
+_RAISE = compile("raise error", "", "exec").co_code[-2]
 after_report: list[Callable[[], None]] = []
+dead_threads: set[int] = set()
+"""The ids of the processes in which an exception has ended a thread. A fork inherits the set."""
 
 
 def install() -> None:
@@ -22,10 +29,10 @@ def install() -> None:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {_message_of(error)}"
+    return f"{type(error).__name__}: {message_of(error)}"
 
 
-def _message_of(error: BaseException) -> str:
+def message_of(error: object) -> str:
     try:
         text = str(error)
     except Exception:
@@ -34,31 +41,61 @@ def _message_of(error: BaseException) -> str:
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]}\n...\n{text[-half:]}"
 
 
-def report(error: BaseException, fatal: bool = True) -> None:
-    chain = [error]
-    while len(chain) < 6 and (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    filename = next((each.filename for each in chain if isinstance(each, OSError) and each.filename), None)
-    channel.emit(
-        Raised(
-            type=type(error).__name__,
-            message=_message_of(error),
-            stack=channel.traceback_stack(error.__traceback__),
-            causes=[describe(cause) for cause in chain[1:]],
-            filename=None if filename is None else str(filename),
-            fatal=fatal,
-        )
-    )
+def report(error: BaseException, fatal: bool = True, thread: Any = None) -> None:
+    name, is_daemon = (str(thread.name), bool(thread.daemon)) if thread else (None, False)
+    channel.emit(Raised(fatal=fatal, thread=name, is_daemon=is_daemon, **fields_of(error)))
     for callback in after_report:
         callback()
 
 
-def _reporting(function: Any, tell: Callable[[Exception], None]) -> Any:
+def fields_of(error: BaseException) -> dict[str, Any]:
+    chain = [error]
+    while len(chain) < 6 and (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    filename = next((each.filename for each in chain if isinstance(each, OSError) and each.filename), None)
+    stack, raised_in = channel.traceback_stack(error.__traceback__), [_raised_in(each) for each in chain]
+    return {
+        "type": type(error).__name__,
+        "message": message_of(error),
+        "stack": stack,
+        "causes": [describe(cause) for cause in chain[1:]],
+        "filename": None if filename is None else str(filename),
+        "raised_in": raised_in,
+        "decided_by": deciding_lines(stack) if raised_in[0] else None,
+    }
+
+
+def _raised_in(error: BaseException) -> str | None:
+    """What native code raises has the job's frame innermost too, but there it is at a call."""
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    if traceback is None:
+        return None
+    code = traceback.tb_frame.f_code
+    return code.co_filename if code.co_code[traceback.tb_lasti] == _RAISE else None
+
+
+def deciding_lines(stack: Stack) -> list[Lines] | None:
+    if not stack or is_library(stack[-1][0]):
+        return None
+    try:
+        from distlab.probe import statements
+
+        return statements.deciding_lines(stack)
+    except Exception:
+        # The job may have hidden `ast` behind a module of its own, or Python may be shutting down.
+        return None
+
+
+def _reporting(function: Any, tell: Callable[[BaseException], None]) -> Any:
     def report_failure(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except Exception as error:
-            tell(error)
+        except BaseException as error:
+            # torch's CheckpointException is no Exception.
+            if not isinstance(error, SystemExit | KeyboardInterrupt):
+                tell(error)
             raise
 
     return report_failure
@@ -85,7 +122,8 @@ def _watch_threads(threading: Any) -> None:
 
     def on_thread_failure(failure: Any) -> None:
         if isinstance(failure.exc_value, Exception):
-            tell(failure.exc_value, fatal=False)
+            dead_threads.add(os.getpid())
+            tell(failure.exc_value, fatal=False, thread=failure.thread)
         previous(failure)
 
     threading.excepthook = on_thread_failure

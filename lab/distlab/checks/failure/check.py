@@ -7,13 +7,16 @@ from collections.abc import Callable
 from distlab.base.words import counted, name_ranks
 from distlab.checks.base import Check, Outcome
 from distlab.checks.failure.batch_scripts import abandoned_steps
-from distlab.checks.failure.divergence import first_divergence
+from distlab.checks.failure.broken_calls import mismatched_call, timed_out_call
+from distlab.checks.failure.earlier_errors import earlier_errors, survived_errors
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.lab_limits import lab_limit, outside_contacts
+from distlab.checks.failure.misses import miss_notes, with_misses
 from distlab.checks.failure.missing_files import missing_on_node
 from distlab.checks.failure.missing_gpu import gpu_hint, idle_for_want_of_gpu
-from distlab.checks.failure.network import loopback_only, rendezvous_mismatch, unreachable
-from distlab.checks.failure.ranks import hang, left_early, rank_failed, timeout
+from distlab.checks.failure.network import has_connected, loopback_only, rendezvous_mismatch, unreachable
+from distlab.checks.failure.ranks import left_early, rank_failed
+from distlab.checks.failure.stuck import hang, timeout
 from distlab.checks.failure.taken_ports import port_taken
 from distlab.checks.failure.world import world_mismatch
 from distlab.checks.files.private_disks import MISSING_ON_NODE
@@ -24,6 +27,7 @@ from distlab.history.result import Finding, Note, Reason
 from distlab.history.runs import Runs
 from distlab.protocol.events import (
     Bound,
+    Caught,
     Dialled,
     FaultFired,
     FileChanged,
@@ -46,6 +50,8 @@ _EXPLANATIONS: tuple[Callable[[FailedJob], Finding | None], ...] = (
     rendezvous_mismatch,
     unreachable,
     missing_on_node,
+    mismatched_call,
+    timed_out_call,
     left_early,
     rank_failed,
     hang,
@@ -101,6 +107,7 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
         elif ending.how != "skipped":
             outcome.unknown += _why_untested(scenario, history, job)
             outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
+            outcome.notes += miss_notes(history, job) + survived_errors(history, job)
             verb = {"finished": "finished", "until": "ran until it was stopped"}.get(ending.how, "served")
             done.append(f"{job} {verb}, with {_extent(history, job)}")
         outcome.notes += _restart_notes(history, job)
@@ -120,8 +127,11 @@ def _extent(history: History, job: str) -> str:
 def _explain(failed: FailedJob) -> Finding:
     history = failed.history
     finding = next(filter(None, (explain(failed) for explain in _EXPLANATIONS)), None) or timeout(failed)
-    if finding.kind in ("hang", "left-early", "rank-failed") and (divergence := first_divergence(history, failed.job)):
-        finding.evidence.append(divergence)
+    if finding.kind in ("hang", "left-early", "rank-failed", "timeout"):
+        if failed.divergence and finding.kind != "timeout" and not any("first differ" in x for x in finding.evidence):
+            finding.evidence.append(failed.divergence.describe(history))
+        finding.evidence += earlier_errors(failed, finding)
+        finding = with_misses(failed, finding)
     if lost := losses(history, [Bound, Dialled, FileChanged, FileRead]):
         finding.evidence.append(f"the lab may have missed the cause: {lost[0].detail}")
     if finding.kind == "rank-failed" and failed.first and (hint := gpu_hint(history, failed.job, failed.first.errors)):
@@ -133,13 +143,14 @@ def _explain(failed: FailedJob) -> Finding:
     ]
     effects: dict[str, list[int]] = {}
     for failure in failed.failures:
-        is_the_finding = finding.kind == "rank-failed" and failure is failed.first
+        is_the_finding = failure is failed.first and failure.describe() in finding.message
         is_only_a_parent = failure.cause == "secondary" and failure.process.role == "starter"
         if failure.actor.rank is not None and not is_the_finding and not is_only_a_parent:
-            what = failure.describe(history)
+            what = failure.describe()
             if failure.cause == "lost-peer" and failure.raised and failure is not failed.first:
                 # Each victim's message names its own socket, and would bury the cause under near copies.
-                what = f"lost a peer and raised {failure.raised.type}{at(history.source(failure.raised.stack))}"
+                verb = "caught" if isinstance(failure.raised, Caught) else "raised"
+                what = f"lost a peer and {verb} {failure.raised.type}{at(history.source(failure.raised.stack))}"
             effects.setdefault(what, []).append(failure.actor.rank)
     finding.consequences = [f"{name_ranks(ranks)} {what}" for what, ranks in effects.items()][:_MAX_CONSEQUENCES]
     return finding
@@ -162,9 +173,7 @@ def _why_untested(scenario: Scenario, history: History, job: str) -> list[Reason
             )
         ]
     planned = sum(map(len, history.planned_ranks(job).values()))
-    connections = [each for each in history.of(Dialled) if each.outcome == "connected"] + history.of(Joined)
-    has_connected = any((actor := history.actor(each)).job == job and actor.role != "launcher" for each in connections)
-    if planned < 2 or settings.independent or has_connected:
+    if planned < 2 or settings.independent or has_connected(history, job):
         return []
     if not history.run.watched:
         return [
@@ -177,8 +186,9 @@ def _why_untested(scenario: Scenario, history: History, job: str) -> list[Reason
     return [
         Reason(
             "never-connected",
-            f"the {planned} ranks of {job} never connected to anything, so nothing distributed was tested. Check that "
-            "the script sets itself up from the launcher's variables, or say `independent: true` if it is meant to",
+            f"the {planned} ranks of {job} never connected to each other or to a server, so nothing distributed was "
+            "tested. Check that the script sets itself up from the launcher's variables, or say "
+            "`independent: true` if it is meant to",
         )
     ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from distlab.checks.failure.divergence import Divergence, first_divergence
 from distlab.checks.naming_ranks import nodes_of, ranks_of
 from distlab.history.failed_processes import FailedProcess, failed_processes
 from distlab.history.history import History
@@ -68,6 +69,21 @@ class FailedJob:
             if self.history.roster.processes[event.process].job == self.job:
                 by_process.setdefault(event.process, event)
         return list(by_process.values())
+
+    @cached_property
+    def divergence(self) -> Divergence | None:
+        return first_divergence(self.history, self.job)
+
+    @cached_property
+    def ranks(self) -> dict[int, Actor]:
+        """Those of the last attempt of the launch in which the job failed or got stuck."""
+        roster = self.history.roster
+        stuck = max((roster.actor(each.process).launch for each in self.snapshots), default=0)
+        launch = self.first.actor.launch if self.first else stuck
+        # A driver has rank 0 too, and comes before its workers.
+        actors = [roster.actor(each.id) for each in roster.principals(self.job) if each.role != "starter"]
+        now = (launch, roster.last_attempt(self.job, launch))
+        return {each.rank: each for each in actors if each.rank is not None and (each.launch, each.attempt) == now}
 
     def troubled_since(self, event: ProcessEvent) -> float | None:
         """When the rank behind an event failed or was found stuck, if it is one that needs explaining."""

@@ -10,6 +10,7 @@ from distlab.base.paths import is_within
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.files.private_disks import private_writes, sharing_fix
 from distlab.checks.naming_ranks import at
+from distlab.history.error_messages import NO_SUCH_FILE
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
@@ -59,23 +60,27 @@ def _elsewhere(writes: dict[str, list[FileChanged]], node: str, wanted: str) -> 
 
 
 def _wanted_by(history: History, failure: FailedProcess, writes: dict[str, list[FileChanged]]) -> Iterator[Want]:
-    actor, raised = failure.actor, failure.raised
-    source = history.source(raised.stack) if raised else None
-    named = [history.absolute(raised.filename)] if raised and raised.filename else []
+    actor, raised = failure.actor, failure.exception
+    source = history.source(failure.stack)
+    reads = [each for each in history.of(FileRead) if each.time <= failure.time and history.actor(each) == actor]
+    is_lacking = failure.says(NO_SUCH_FILE)
+    named = [history.absolute(raised.filename)] if raised and raised.filename and is_lacking else []
     if failure.lacks_a_file and not named:
         words = re.findall(r"""[^\s'"`:,;()\[\]]*[./][^\s'"`:,;()\[\]]+""", "\n".join(failure.errors[-6:]))
-        named = [history.absolute(word.rstrip(".")) for word in words]
-    if not failure.lacks_a_file:
-        named = []
+        missed = {each.path for each in reads if not each.found}
+        # The job's own message may name a path for any reason, so it counts only if the rank did look for it.
+        named = [each for word in words if (each := history.absolute(word.rstrip("."))) in missed or is_lacking]
     looked_at: dict[str, float] = {}
-    if raised is None or raised.type in _FROM_AN_EMPTY_LISTING or (failure.lacks_a_file and not raised.filename):
-        # Python's shutdown lies between a `sys.exit` and the exit that is seen.
-        window_s = _JUST_BEFORE_S if raised else _BEFORE_WAITING_S
-        for read in history.of(FileRead):
-            is_recent = 0 <= failure.time - read.time < window_s and failure.cause == "own"
-            is_listing = read.found and read.path not in writes and (raised is None or raised.type != "RuntimeError")
-            if is_recent and history.actor(read) == actor and (is_listing or not read.found):
-                looked_at[read.path] = read.time
+    may_follow = raised is None or raised.type in _FROM_AN_EMPTY_LISTING or (is_lacking and not raised.filename)
+    # Python's shutdown lies between a `raise SystemExit` and the exit that is seen.
+    window_s = _JUST_BEFORE_S if raised else _BEFORE_WAITING_S
+    for read in reads if failure.cause == "own" else ():
+        is_listing = read.found and read.path not in writes
+        is_recent = failure.time - read.time < window_s and not (
+            is_listing and raised and raised.type == "RuntimeError"
+        )
+        if (is_listing or not read.found) and ((may_follow and is_recent) or failure.was_decided_at(read.stack)):
+            looked_at[read.path] = read.time
     for wanted in [*named, *looked_at]:
         is_too_wide = is_within(history.run.project, wanted) or wanted in ("/tmp", history.run.home)
         # If the error does not name it, a look is to blame only for what a shared disk would have shown by then.

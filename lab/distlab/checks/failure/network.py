@@ -9,26 +9,14 @@ from collections import defaultdict
 from distlab.base.words import name_ranks
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.naming_ranks import at, minority_ranks, ranks_of
+from distlab.history.error_messages import NO_SUCH_NAME
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
-from distlab.protocol.events import Blocked, Dialled, Listened, LookupFailed, Rendezvous
+from distlab.protocol.events import Blocked, Caught, Dialled, Joined, Listened, LookupFailed, Rendezvous, Stack
 
-# The fixed words of the system and of libraries. A job's own words say nothing: "the network's output is NaN".
-_NO_SUCH_NAME = re.compile(
-    r"gaierror|\[Errno -[235]\]|Name or service not known|Temporary failure in name resolution|NameResolutionError"
-    r"|No address associated with hostname|Could not resolve host|unable to resolve host|gai error"
-    r"|DNS resolution failed|Unable to find address for|no such host|\bdns error"
-)
-_NO_ROUTE = re.compile(r"Network is unreachable|No route to host|\[Errno 1(01|13)\]", re.IGNORECASE)
-_NO_CONNECTION = re.compile(
-    r"\b\w*Connect(ion)?\w*(Error|Timeout|Failure)\b|\b(URLError|MaxRetryError|TimeoutError|socket\.timeout)\b"
-    r"|Connection (refused|timed out|reset by peer|closed by peer)|[Ff]ailed to connect|Couldn't connect to server"
-    r"|Dist(Network|Store)Error|Rendezvous\w+Error|Socket Timeout|socket has timed out|connectFullMesh|pair\.cc:\d+\]"
-    r"|Timed out (after|waiting) \d+|StatusCode\.(UNAVAILABLE|DEADLINE_EXCEEDED)|P2P\w*Error|DHTNode bootstrap failed"
-    r"|\bdial (tcp|backoff)|failed to dial"
-)
-# What a job says when its own loop of tries runs out. It counts only straight after a try that did fail.
+# What a job says when its own loop of tries runs out. It counts only straight after a try that did fail, and only if
+# the line of that try is unknown: it was another program's, or the run is an older one.
 _GAVE_UP = re.compile(
     r"\b(could ?n[o']t|can ?not|can't|failed to|unable to) (connect|reach|download|resolve|fetch|contact)\b"
     r"|\b(connection|download) (to \S+ |of \S+ )?failed\b",
@@ -50,10 +38,6 @@ _FIXES = {
 }
 
 
-def is_network_error(failure: FailedProcess) -> bool:
-    return any(map(failure.says, (_NO_SUCH_NAME, _NO_ROUTE, _NO_CONNECTION)))
-
-
 def _is_about(failed: FailedJob, failure: FailedProcess, event: Dialled | LookupFailed) -> bool:
     """Whether a failure's error is that of this look-up or dial, and not merely later than it."""
     host = event.name if isinstance(event, LookupFailed) else event.address
@@ -61,13 +45,24 @@ def _is_about(failed: FailedJob, failure: FailedProcess, event: Dialled | Lookup
     place = f":{event.port}" if isinstance(event, Dialled) and is_inner else host
     is_recent = failure.time - event.time < _RETRYING_S
     # A node's bare name is in many messages, and a name such as "data" in many more.
-    if (":" in place or "." in place) and failure.says(re.compile(rf"{re.escape(place)}\b")):
+    if (":" in place or "." in place) and re.search(rf"{re.escape(place)}\b", "\n".join(failure.last_errors)):
         return True
-    if isinstance(event, LookupFailed) and failure.says(_NO_SUCH_NAME):
+    if isinstance(event, LookupFailed) and failure.says(NO_SUCH_NAME):
         return True
-    if failure.time - event.time < _GIVING_UP_S and failure.says(_GAVE_UP):
+    if (is_recent or is_inner) and failure.is_of_the_network:
         return True
-    return (is_recent or is_inner) and is_network_error(failure)
+    stack = _stack_of(failed.history, event)
+    if failure.deciding_lines is not None and failed.history.user_frame(stack):
+        return is_recent and failure.was_decided_at(stack)
+    return failure.time - event.time < _GIVING_UP_S and any(map(_GAVE_UP.search, failure.last_errors))
+
+
+def _stack_of(history: History, event: Dialled | LookupFailed) -> Stack:
+    if isinstance(event, Dialled):
+        return event.stack
+    errors = [each for each in history.of(Caught) if each.how == "lookup" and each.process == event.process]
+    nearest = min(errors, key=lambda each: abs(each.time - event.time), default=None)
+    return nearest.stack if nearest else []
 
 
 def is_loopback(address: str) -> bool:
@@ -82,6 +77,22 @@ def is_inside(history: History, address: str) -> bool:
     return is_loopback(address) or address in run.addresses.values() or address in run.dead_addresses.values()
 
 
+def has_connected(history: History, job: str) -> bool:
+    """Whether a rank reached a peer or a server. A helper of its own, or of its node's ranks alone, is neither."""
+    if any((actor := history.actor(each)).job == job and actor.role != "launcher" for each in history.of(Joined)):
+        return True
+    has_one_node = sum(map(bool, history.planned_ranks(job).values())) == 1
+    for dial in history.of(Dialled):
+        dialler = history.actor(dial)
+        if dial.outcome == "connected" and dialler.job == job and dialler.role != "launcher":
+            if _target_node(history, dial) != dial.node:
+                return True
+            hosts = [history.actor(each) for each in _listeners(history, dial) if each.node == dial.node]
+            if any(each.job != job or each.role != "rank" or (has_one_node and each != dialler) for each in hosts):
+                return True
+    return False
+
+
 def is_to_blame(failed: FailedJob, event: Dialled | LookupFailed) -> bool:
     """Whether a failed dial or look-up can be why its rank failed or got stuck."""
     since = failed.troubled_since(event)
@@ -90,7 +101,8 @@ def is_to_blame(failed: FailedJob, event: Dialled | LookupFailed) -> bool:
     failure = next((each for each in failed.suspects if each.time == since), None)
     if failure is None:
         return since - event.time < failed.scenario.hang_after + 10 or failed.ending.how == "timeout"
-    is_silent = failure.raised is None and since - event.time < _PROMPT_FAILURE_S
+    is_silent = failure.exception is None and since - event.time < _PROMPT_FAILURE_S
+    is_silent &= failure.deciding_lines is None or not failed.history.user_frame(_stack_of(failed.history, event))
     return failure.fault is None and (_is_about(failed, failure, event) or is_silent)
 
 
@@ -119,7 +131,7 @@ def _failed_dials(failed: FailedJob) -> list[Dialled]:
 def _was_awaited(failed: FailedJob, dial: Dialled) -> bool:
     """Whether the first rank to fail gave up waiting, on that port, for a peer that was still trying."""
     history, first = failed.history, failed.first
-    if first is None or first.cause != "own" or not first.raised or not is_network_error(first):
+    if first is None or first.cause != "own" or not first.raised or not first.is_of_the_network:
         return False
     is_trying = history.roster.processes[dial.process].ended > first.time and history.actor(dial) != first.actor
     return is_trying and any(
@@ -215,7 +227,7 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
     last = {event.process: event for event in history.of(Rendezvous) if failed.troubled_since(event) is not None}
     waiting = [event for event in last.values() if not history.roster.processes[event.process].joined]
     waiting = [event for event in waiting if history.actor(event).role == "rank"] or waiting
-    if failed.first and failed.first.cause == "own" and not is_network_error(failed.first):
+    if failed.first and failed.first.cause == "own" and not failed.first.is_of_the_network:
         return None
     places: dict[tuple[str, int], list[Rendezvous]] = defaultdict(list)
     for event in waiting:

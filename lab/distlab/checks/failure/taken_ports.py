@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 
 from distlab.checks.failure.failed_job import FailedJob
+from distlab.checks.failure.world import launched_twice
 from distlab.checks.naming_ranks import at
 from distlab.history.result import Finding
-from distlab.protocol.events import Bound, Dialled, Listened
+from distlab.protocol.events import Bound, Dialled, Listened, Rendezvous
 
-_IN_USE = r"already in use|EADDRINUSE|Errno 98|in use|\bbind|\b{port}\b"
+# Each library has its own words for this. They count only after a bind that did fail.
+_IN_USE = r"EADDRINUSE|Errno 98|in use|\bbind|\b{port}\b"
 _PROMPT_EXIT_S = 2
 _HOLDERS = {
     "busy-ports": "the condition busy-ports holds it",
@@ -41,10 +43,31 @@ def port_taken(failed: FailedJob) -> Finding | None:
         evidence = [f"{history.actor(probe)} had found it free{at(history.source(probe.stack))}, and let it go"]
         fix = "bind port 0 and keep that socket open, then tell the peers which port it got"
         return failed.finding("port-race", message, binders, evidence=evidence, fix=fix, **details)
-    fix = "give each job and each rank of a node its own port, for example through MASTER_PORT"
+    return failed.finding("port-in-use", message, binders, fix=_fix(failed, bind), **details)
+
+
+def _fix(failed: FailedJob, bind: Bound) -> str:
+    history, binder = failed.history, failed.history.actor(bind)
     if bind.holder == "TIME_WAIT":
-        fix = "set SO_REUSEADDR before binding, in any test of the port too"
-    return failed.finding("port-in-use", message, binders, fix=fix, **details)
+        return "set SO_REUSEADDR before binding, in any test of the port too"
+    is_the_masters = binder.role == "launcher" or any(
+        (each.process, each.port) == (bind.process, bind.port) for each in history.of(Rendezvous)
+    )
+    how = ", for example through MASTER_PORT" * is_the_masters
+    if bind.holder not in history.roster.processes:
+        return f"let the port be chosen from outside{how}, or bind port 0 and tell the peers which one it got"
+    holder = history.roster.actor(bind.holder)
+    if holder.job != binder.job:
+        return f"give each job its own port{how}"
+    if binder.role == "launcher" and (fix := launched_twice(history, history.roster.processes[bind.process])):
+        return fix
+    if (holder.launch, holder.attempt) != (binder.launch, binder.attempt):
+        return f"end the process that still holds it before this one starts, or give each its own port{how}"
+    if holder == binder and bind.holder == bind.process:
+        return "close the first socket before the second is bound, or keep using the first"
+    if is_the_masters:
+        return "only rank 0 may host the store: give each process its own global rank, and all of them the same port"
+    return "let one rank of each node serve it, or give each its own port, for example by adding LOCAL_RANK"
 
 
 def _has_served(failed: FailedJob, earlier: Bound, bind: Bound) -> bool:
@@ -68,8 +91,10 @@ def _was_fatal(failed: FailedJob, bind: Bound) -> bool:
     for failure in failed.failures:
         if failure.actor == actor and failure.time >= bind.time and failure.cause != "fault":
             is_prompt = failure.raised is None and failure.time - bind.time < _PROMPT_EXIT_S and not has_recovered
+            is_prompt &= failure.deciding_lines is None or not history.user_frame(bind.stack)
             is_first_enough = failure in failed.suspects or failed.first is None or failed.first.cause != "own"
             names_it = failure.says(blamed) and not (has_recovered and not failure.says(re.compile("in use")))
+            names_it |= failure.was_decided_at(bind.stack) and not has_recovered
             if (names_it or (is_prompt and failure.cause == "own")) and (is_first_enough or names_it):
                 return True
     if has_recovered or actor.job != failed.job or (failed.first and failed.first.cause in ("own", "fault")):

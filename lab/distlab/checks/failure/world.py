@@ -6,9 +6,11 @@ from collections import defaultdict
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.history.batch_scripts import launch_of
 from distlab.history.history import History
 from distlab.history.result import Finding
-from distlab.protocol.events import Joining
+from distlab.history.roster import Process
+from distlab.protocol.events import Joined, Joining
 from distlab.scenario.model.scenario import Scenario
 
 
@@ -17,6 +19,7 @@ def world_mismatch(scenario: Scenario, history: History, job: str) -> Finding | 
     joins = [event for event in history.of(Joining) if roster.processes[event.process].job == job]
     # Each of Ray's training runs has a group of its own, and several can be alive at once.
     joins = [each for each in joins if not any(p.role == "worker" for p in roster.processes[each.process].lineage())]
+    joins = [each for each in joins if not _is_an_aside(history, each)]
     claims: dict[tuple[int, int, int], dict[str, Joining]] = defaultdict(dict)
     for join in joins:
         actor = history.actor(join)
@@ -46,7 +49,37 @@ def world_mismatch(scenario: Scenario, history: History, job: str) -> Finding | 
         nodes=nodes_of(actors),
         source=source,
         time=first.time,
-        fix="take the global rank and the world size from the launcher, and count every node's ranks",
+        fix=launched_twice(history, roster.processes[first.process])
+        or "take the global rank and the world size from the launcher, and count every node's ranks",
+    )
+
+
+def launched_twice(history: History, process: Process) -> str | None:
+    """The fix, if several ranks of a node each started what was meant to start all the ranks of that node."""
+    starters = [each for each in process.lineage() if each.identity]
+    tasks = [each for each in history.roster.principals(process.job) if each.node == process.node]
+    if launch := launch_of(history, process):
+        launchers = [each for each in tasks if each.role == "launcher" and launch_of(history, each) == launch]
+        return "start one launcher on each node, as with srun --ntasks-per-node=1" if len(launchers) > 1 else None
+    roots = [each for each in tasks if each.identity and not any(x.identity for x in each.lineage()[1:])]
+    is_nested = sum(each.role == "launcher" for each in starters) + (len(roots) > 1) > 1
+    has_spawned = any(
+        sum(each.parent is rank and bool(each.joining) for each in tasks) > 1
+        for rank in starters
+        if rank.role == "rank" and rank is not process
+    )
+    if is_nested or has_spawned:
+        return "the command starts its own ranks, so pass --launcher per-node, which runs it once on each node"
+    return None
+
+
+def _is_an_aside(history: History, join: Joining) -> bool:
+    """A group of one for some work alone, such as a final test, beside the group that all the ranks did form."""
+    return join.world == 1 and any(
+        other.world > 1
+        and history.actor(other).job == history.actor(join).job
+        and (other.process == join.process or (other.node == join.node and other.time < join.time))
+        for other in history.of(Joined)
     )
 
 

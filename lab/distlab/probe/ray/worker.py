@@ -37,6 +37,9 @@ def _install_details() -> None:
     when_imported("ray._private.worker", lambda module: before_call(module, "_changeproctitle", _label_by_title))
     when_imported("ray.exceptions", _watch_task_errors)
     when_imported("ray.air._internal.util", _watch_trial_thread)
+    when_imported("ray.train._internal.session", _watch_first_train)
+    when_imported("ray.train.v2._internal.execution.context", _watch_reports)
+    when_imported("ray.train.v2._internal.execution.collective_impl", _watch_train_collectives)
     when_imported("ray.tune.trainable.trainable", _watch_trials)
     if "DISTLAB_RAY_DASHBOARD" not in os.environ:
         when_imported("ray.train.v2._internal.state.util", _do_without_dashboard)
@@ -110,25 +113,72 @@ def _watch_train_worker(module: Any) -> None:
 
 
 def _watch_train_thread(module: Any) -> None:
+    run, followed = module.ThreadRunner.run, _follower()
+    module.ThreadRunner.run = lambda runner, target: run(runner, followed(target))
+
+
+def _watch_first_train(module: Any) -> None:
+    """Train's first version. Tune runs a function's trial in such a session too, but gives it no rank."""
+    followed = _follower(reports_errors=False)
+
+    def on_start(session: Any) -> None:
+        if session.world_rank is not None:
+            _set_label("Ray Train worker", is_lasting=True)
+            session.training_thread._target = followed(session.training_thread._target)
+
+    before_call(module._TrainSession, "start", on_start)
+    _mark_wait(module._TrainSession, "_report_training_result", "ray.train.report")
+
+
+def _follower(reports_errors: bool = True) -> Callable[[Callable[[], Any]], Callable[[], Any]]:
     """Train joins the group in one thread, and runs the training function in another."""
     import functools
 
-    run, report = module.ThreadRunner.run, guarded(_report)
+    report = guarded(_report)
     follow = guarded(lambda: process_group._observer().follow_this_thread())
+    note_return = guarded(lambda: process_group._observer().note_return())
 
-    def run_watched(runner: Any, target: Callable[[], Any]) -> Any:
+    def followed(target: Callable[[], Any]) -> Callable[[], Any]:
         @functools.wraps(target)
         def watched() -> Any:
             follow()
             try:
-                return target()
+                result = target()
             except Exception as error:
-                report(error)
+                if reports_errors:
+                    report(error)
                 raise
+            note_return()
+            return result
 
-        return run(runner, watched)
+        return watched
 
-    module.ThreadRunner.run = run_watched
+    return followed
+
+
+def _watch_reports(module: Any) -> None:
+    _mark_wait(module.TrainContext, "_sync_checkpoint_dir_name_across_ranks", "ray.train.report")
+
+
+def _watch_train_collectives(module: Any) -> None:
+    for name in ("barrier", "broadcast_from_rank_zero"):
+        _mark_wait(module, name, f"Ray Train's {name}")
+
+
+def _mark_wait(holder: Any, name: str, call: str) -> None:
+    """A function that returns only once every rank has called it."""
+    import functools
+
+    original = getattr(holder, name)
+
+    @functools.wraps(original)
+    def wait(*args: Any, **kwargs: Any) -> Any:
+        if (observer := process_group.observer_if_started()) is None:
+            return original(*args, **kwargs)
+        with observer.waiting_in(call):
+            return original(*args, **kwargs)
+
+    setattr(holder, name, wait)
 
 
 def _do_without_dashboard(module: Any) -> None:

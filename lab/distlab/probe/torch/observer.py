@@ -22,19 +22,12 @@ from types import FrameType
 from distlab.probe import channel, exceptions
 from distlab.probe.patching import guarded
 from distlab.probe.torch.collectives import Collectives
+from distlab.probe.torch.threads import Threads, read_task, task_state
+from distlab.probe.torch.waits import BACKWARD, FUTURE, distributed_calls, patience_s, seconds_if_short
 from distlab.protocol.events import Finishing, Snapshot
 from distlab.protocol.probe_channel import POLL, SNAPSHOT, ObserverStarted, SnapshotDone
-from distlab.protocol.reports import Waiting
+from distlab.protocol.reports import FOR_COORDINATOR, Waiting
 
-_WAITING_FILES = (
-    "/torch/distributed/",
-    "/torch/nn/parallel/distributed.py",
-    "/torch/futures/",
-    "/torch/_ops.py",
-    "/distlab/probe/torch/process_group.py",
-    "/distlab/probe/gpus/",
-)
-_BACKWARD = "_engine_run_backward"
 _RENDEZVOUS = {"init_process_group", "open_store", "next_rendezvous", "new_group"}
 _WRAPPERS = {
     "wrapper",
@@ -45,7 +38,13 @@ _WRAPPERS = {
     "__call__",
     "decorate_context",
 }
-_PLAIN_NAMES = {"open_store": "TCPStore", "store_wait": "a store's wait", "__init__": "DDP's constructor"}
+_PLAIN_NAMES = {
+    "open_store": "TCPStore",
+    "store_wait": "a store's wait",
+    "__init__": "DDP's constructor",
+    FUTURE: "a future",
+}
+_RETURNED = "Ray Train, having left its training function"
 _BYTES_ACKED_OFFSET = 120
 
 
@@ -55,8 +54,12 @@ class Observer:
         self.store_waits_ended = 0
         self._pid = os.getpid()
         self._payload_sockets: set[tuple[int, str]] = set()
-        self._thread = (_thread.get_ident(), _thread.get_native_id())
+        self._threads = Threads()
+        self._short_timeout_s = 0.0
+        self._framework_wait: tuple[str, int] | None = None
+        self._framework_waits = 0
         self._last_place: object = None
+        self._place_since = 0.0
         self._has_joined = False
         self._has_read_recorder = False
         self._libc = ctypes.CDLL(None)
@@ -72,8 +75,26 @@ class Observer:
         atexit.register(guarded(self._on_shutdown))
 
     def follow_this_thread(self) -> None:
-        self._thread = (_thread.get_ident(), _thread.get_native_id())
-        self._has_joined = True
+        self._threads.follow_this_one()
+        self._has_joined, self._framework_wait = True, None
+
+    def note_timeout(self, timeout: object) -> None:
+        """A group was made with it."""
+        self._short_timeout_s = max(self._short_timeout_s, seconds_if_short(timeout))
+
+    def note_return(self) -> None:
+        """The training function has returned, and its process lives on until the other ranks' have."""
+        self._framework_wait = (_RETURNED, 0)
+
+    @contextlib.contextmanager
+    def waiting_in(self, call: str) -> Iterator[None]:
+        """A framework's own wait for all ranks, which does not go through `torch.distributed`."""
+        self._framework_waits += 1
+        self._framework_wait = (call, self._framework_waits)
+        try:
+            yield
+        finally:
+            self._framework_wait = None
 
     @contextlib.contextmanager
     def learning_payload_sockets(self) -> Iterator[None]:
@@ -104,39 +125,53 @@ class Observer:
                     self._report_snapshot()
                 channel.send(SnapshotDone())
 
-    def _frame(self) -> FrameType | None:
-        return sys._current_frames().get(self._thread[0])
-
     def _report_wait(self) -> None:
-        calls = _distributed_calls(self._frame())
-        token: object = None
-        if calls and any(frame.f_code.co_name in _RENDEZVOUS for frame in calls):
-            # A rendezvous polls, so it moves bytes and changes lines while it gets nowhere.
-            token = ("rendezvous", _place(calls[-1].f_back))
-        elif calls and (_task_state(self._thread[1]) != "R" or _is_on_a_gpu()):
-            place = (_place(calls[0]), _place(calls[-1].f_back), self.store_waits_ended, self._bytes_moved())
-            is_backward = calls[0].f_code.co_name == _BACKWARD
-            if place != self._last_place:
-                self._last_place, self._has_read_recorder = place, False
-            elif not self._has_read_recorder:
-                self._has_read_recorder = True
-                self.collectives.report()
-            is_own_code = is_backward and self._has_read_recorder and not self.collectives.unfinished
-            token = None if is_own_code else ("collective", place)
-        channel.send(Waiting(token=None if token is None else repr(token)))
+        channel.send(Waiting(token=self._token()))
         if self._has_joined:
             self.collectives.report_if_due()
 
+    def _token(self) -> str | None:
+        frames = sys._current_frames()
+        if wait := self._framework_wait:
+            return "{}{}#{}".format(FOR_COORDINATOR, *wait)
+        thread = self._threads.waiter(frames)
+        token = self._call_token(thread.native_id, frames[thread.ident]) if thread else None
+        if thread is None and self._threads.waits_for_a_dead_one(frames):
+            token = "dead thread"
+        return None if token is None or self._threads.has_one_at_work(frames, thread) else repr(token)
+
+    def _call_token(self, native_id: int, frame: FrameType) -> object:
+        calls = distributed_calls(frame)
+        # A rendezvous polls, so it moves bytes and changes lines while it gets nowhere.
+        is_rendezvous = any(each.f_code.co_name in _RENDEZVOUS for each in calls)
+        if not calls or (not is_rendezvous and task_state(native_id) == "R" and not _is_on_a_gpu()):
+            return None
+        place: tuple[object, ...] = (_place(calls[-1].f_back),)
+        if not is_rendezvous:
+            place += (_place(calls[0]), self.store_waits_ended, self._bytes_moved())
+        if place != self._last_place:
+            self._last_place, self._place_since, self._has_read_recorder = place, time.monotonic(), False
+        elif not self._has_read_recorder and not is_rendezvous:
+            self._has_read_recorder = True
+            self.collectives.report()
+        if time.monotonic() - self._place_since < patience_s(calls, self._short_timeout_s):
+            return None
+        is_own_code = _may_be_own_code(calls) and self._has_read_recorder and not self.collectives.unfinished
+        return None if is_own_code else place
+
     def _report_snapshot(self) -> None:
-        frame = self._frame()
-        if frame is None:
+        frames = sys._current_frames()
+        ident = (self._threads.waiter(frames) or self._threads.followed).ident
+        frame = frames.get(ident)
+        call = self._framework_wait[0] if self._framework_wait else self._name_call(distributed_calls(frame))
+        if frame is None and call is None:
             return
-        handled = sys._current_exceptions().get(self._thread[0])
+        handled = sys._current_exceptions().get(ident)
         error = handled[1] if isinstance(handled, tuple) else handled
         channel.emit(
             Snapshot(
-                stack=channel.stack_of(frame),
-                call=self._name_call(_distributed_calls(frame)),
+                stack=channel.stack_of(frame) if frame and call != _RETURNED else [],
+                call=call,
                 handling=exceptions.describe(error) if error else None,
                 handling_stack=channel.traceback_stack(error.__traceback__) if error else [],
             )
@@ -144,14 +179,15 @@ class Observer:
 
     def _name_call(self, calls: list[FrameType]) -> str | None:
         names = [frame.f_code.co_name for frame in calls if frame.f_code.co_name not in _WRAPPERS]
-        if not names:
+        unfinished = self.collectives.unfinished
+        if not names or (_may_be_own_code(calls) and not unfinished):
             return None
         if "next_rendezvous" in names or "launch_agent" in names:
             return "torchrun's rendezvous"
-        if names[0] == _BACKWARD:
-            return f"backward's {self.collectives.unfinished}" if self.collectives.unfinished else None
-        if names == ["wait"] and self.collectives.unfinished:
-            return self.collectives.unfinished
+        if names[0] == BACKWARD:
+            return f"backward's {unfinished}"
+        if names in (["wait"], [FUTURE], [FUTURE, "wait"]) and unfinished:
+            return unfinished
         return "DDP's forward" if names[-1] == "forward" else _PLAIN_NAMES.get(names[-1], names[-1])
 
     def _bytes_moved(self) -> int:
@@ -164,19 +200,9 @@ class Observer:
         return total
 
 
-def _distributed_calls(frame: FrameType | None) -> list[FrameType]:
-    """The innermost frames, for as long as they are `torch.distributed`'s. None of them if it is not there."""
-    if frame is not None and frame.f_code.co_name == _BACKWARD:
-        return [frame]
-    calls: list[FrameType] = []
-    # torchrun's rendezvous sleeps through `threading`.
-    while frame is not None and frame.f_code.co_filename.endswith("/threading.py"):
-        frame = frame.f_back
-    while frame is not None and any(part in frame.f_code.co_filename for part in _WAITING_FILES):
-        if frame.f_code.co_name != "<module>":
-            calls.append(frame)
-        frame = frame.f_back
-    return calls
+def _may_be_own_code(calls: list[FrameType]) -> bool:
+    """A backward pass or a future waits for peers only if a collective is under way."""
+    return [each.f_code.co_name for each in calls] in ([BACKWARD], [FUTURE])
 
 
 def _place(frame: FrameType | None) -> tuple[int, int]:
@@ -186,14 +212,6 @@ def _place(frame: FrameType | None) -> tuple[int, int]:
 def _is_on_a_gpu() -> bool:
     """A rank that waits for NCCL spins."""
     return os.path.exists("/dev/nvidiactl")
-
-
-def _read_task(tid: int | str) -> str:
-    try:
-        with open(f"/proc/self/task/{tid}/stat") as file:
-            return file.read()
-    except OSError:
-        return ") X"
 
 
 def let_workers_rest() -> None:
@@ -210,12 +228,8 @@ def let_workers_rest() -> None:
             return
 
 
-def _task_state(tid: int | str) -> str:
-    return _read_task(tid).rpartition(") ")[2][:1]
-
-
 def _is_running_gloo(tid: str) -> bool:
-    return "gloo_runloop" in _read_task(tid) and _task_state(tid) == "R"
+    return "gloo_runloop" in read_task(tid) and task_state(tid) == "R"
 
 
 def _open_sockets() -> set[tuple[int, str]]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
-from distlab.probe import channel
+from distlab.probe import caught, channel
 from distlab.probe.channel import current_stack
 from distlab.probe.patching import guarded, when_imported
-from distlab.protocol.events import Joined, Joining, Rendezvous, Stack
+from distlab.protocol.events import GroupFormed, Joined, Joining, Rendezvous, Stack
 from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
@@ -33,10 +34,15 @@ def _observer() -> Observer:
     return _observers[os.getpid()]
 
 
+def observer_if_started() -> Observer | None:
+    return _observers.get(os.getpid())
+
+
 def _patch(c10d: Any) -> None:
     import functools
 
-    native = sys.modules["torch"]._C._distributed_c10d
+    torch = sys.modules["torch"]
+    native = torch._C._distributed_c10d
     package = sys.modules["torch.distributed"]
 
     def wrap(owner: Any, name: str, around: Any) -> None:
@@ -54,6 +60,11 @@ def _patch(c10d: Any) -> None:
     for name in ("get", "wait"):
         wrap(native.Store, name, _around_store_wait)
     wrap(native.Work, "wait", _around_work_wait)
+    wrap(torch._C.Future, "wait", _around_future_wait)
+    # These wait for their peers in C++, with no `Work` that Python sees.
+    wrap(c10d, "monitored_barrier", _around_native_wait)
+    wrap(package, "_broadcast_coalesced", _around_native_wait)
+    when_imported("torch.autograd", lambda autograd: wrap(autograd, "_engine_run_backward", _around_native_wait))
 
 
 def _number(given: Any, variable: str) -> int | None:
@@ -101,15 +112,26 @@ def _say_joining(rank: int, world: int) -> None:
 
 
 def _around_new_group(original: Any) -> Any:
-    observer_if_any = guarded(_observer)
+    observer_if_any, report = guarded(_observer), guarded(_report_group)
 
     def new_group(*args: Any, **kwargs: Any) -> Any:
         if (observer := observer_if_any()) is None:
             return original(*args, **kwargs)
+        observer.note_timeout(kwargs.get("timeout"))
         with observer.learning_payload_sockets():
-            return original(*args, **kwargs)
+            result = original(*args, **kwargs)
+        report(args, kwargs)
+        return result
 
     return new_group
+
+
+def _report_group(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    names = ("group_size", "group_rank", "global_ranks_in_group", "backend", "store", "group_name")
+    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    if given.get("group_rank") == 0 and "group_name" in given:
+        ranks = given.get("global_ranks_in_group") or range(given["group_size"])
+        channel.emit(GroupFormed(group=str(given["group_name"]), ranks=[int(rank) for rank in ranks]))
 
 
 def _around_destroy(original: Any) -> Any:
@@ -143,7 +165,7 @@ def _around_store(original: Any) -> Any:
     return open_store
 
 
-# These two exist to put a frame on the stack. A wait in C++ would look like the caller's own code running.
+# These exist to put a frame on the stack. A wait in C++ would look like the caller's own code running.
 
 
 def _around_store_wait(original: Any) -> Any:
@@ -151,14 +173,41 @@ def _around_store_wait(original: Any) -> Any:
         try:
             return original(*args, **kwargs)
         finally:
-            if observer := _observers.get(os.getpid()):
+            if observer := observer_if_started():
                 observer.store_waits_ended += 1
 
     return store_wait
 
 
 def _around_work_wait(original: Any) -> Any:
+    tell = guarded(_report_failed_call)
+
     def wait(*args: Any, **kwargs: Any) -> Any:
-        return original(*args, **kwargs)
+        began = time.monotonic()
+        try:
+            return original(*args, **kwargs)
+        except RuntimeError as error:
+            tell(error, time.monotonic() - began)
+            raise
 
     return wait
+
+
+def _around_future_wait(original: Any) -> Any:
+    return _named("future_wait", _around_work_wait(original))
+
+
+def _around_native_wait(original: Any) -> Any:
+    return _named("wrapper", _around_work_wait(original))
+
+
+def _named(name: str, function: Any) -> Any:
+    """The observer tells calls apart by the names of their frames."""
+    function.__code__ = function.__code__.replace(co_name=name)
+    return function
+
+
+def _report_failed_call(error: RuntimeError, waited_s: float) -> None:
+    """The job may swallow it, and exit with 0."""
+    if observer_if_started():
+        caught.report(error, "call", waited_s)
