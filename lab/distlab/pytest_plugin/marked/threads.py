@@ -17,7 +17,10 @@ class Threads:
         self._errors: list[BaseException] = []
         self._has_returned = False
         actions = [each[0] for each in call.warning_filters if each[2].endswith("UnhandledThreadExceptionWarning")]
-        if actions[-1:] != ["ignore"]:
+        if actions[-1:] == ["ignore"]:
+            # The lab's probe must not hear of it either.
+            threading.excepthook = threading.__excepthook__
+        else:
             self._previous, threading.excepthook = threading.excepthook, self._on_failure
 
     def _on_failure(self, failure: threading.ExceptHookArgs) -> None:
