@@ -67,6 +67,8 @@ WANTS_THE_VARIABLE = {
     ".listed": "lacking = [x for x in ('HOME', 'DATA_DIR') if x not in os.environ]\nassert not lacking",
     ".gathered": "lacking = []\nfor x in ('HOME', 'DATA_DIR'):\n    os.getenv(x) or lacking.append(x)\n"
     "sys.exit(f'set {lacking}')",
+    ".printed": "try:\n    int(os.getenv('DATA_DIR'))\nexcept Exception:\n    __import__('traceback').print_exc()\n"
+    "    sys.exit(1)",
     ".reraised": "try:\n    os.environ['DATA_DIR']\nexcept KeyError:\n    raise RuntimeError('no data') from None",
     ".caught": "try:\n    os.environ['DATA_DIR']\nexcept KeyError:\n    sys.exit('no data')",
     ".child": "subprocess.run([sys.executable, '-c', 'import os; os.environ[\"DATA_DIR\"]'], check=True)",

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from distlab.base.paths import absolute
+from distlab.history.error_messages import chain_of
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.roster import Process
@@ -28,9 +29,13 @@ class Failure:
         self.process = failed.process
         self.actor = failed.actor
         self.time = failed.time
-        self.raised = failed.raised
+        self.raised = failed.exception
+        """What ended it, or what it had caught just before it exited, as under Hydra."""
+        self.has_exited = failed.raised is None
         self.status = failed.process.exit.status if failed.process.exit else None
-        self.lines = failed.errors if failed.raised else _last_words(failed.errors, self.status)
+        output = failed.process.exit.last_output if failed.process.exit else []
+        caught = chain_of(failed.caught) if failed.caught else []
+        self.lines = [*caught, *_last_words(output, self.status)] if self.has_exited else failed.errors
         self.text = "\n".join(self.lines)
         self.lacks_a_file = failed.lacks_a_file
 

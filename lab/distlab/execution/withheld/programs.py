@@ -37,7 +37,9 @@ def _wanted_programs(failure: Failure) -> Iterator[str]:
     raised = failure.raised
     if raised and raised.filename and any(frame[2] in ("_execute_child", "_execvpe") for frame in raised.stack):
         yield raised.filename
-    if f"exit status {_NOT_FOUND_STATUS}" in failure.text or (not raised and failure.status == _NOT_FOUND_STATUS):
+    if f"exit status {_NOT_FOUND_STATUS}" in failure.text or (
+        failure.has_exited and failure.status == _NOT_FOUND_STATUS
+    ):
         yield from (found[1] for line in failure.lines if (found := _NO_PROGRAM.search(line)))
         yield from re.findall(r"Command '\W*([\w.+-]+)", failure.text)
     misses = failure.misses("program")
@@ -84,7 +86,7 @@ def _failed_with_git(failure: Failure) -> bool:
     gits = [each for each in failure.family if _is_failed_git(each) and each.started <= failure.time]
     if not gits:
         return False
-    if failure.raised is None and failure.status in _GIT_STATUSES:
+    if failure.has_exited and failure.status in _GIT_STATUSES:
         return True
     if re.search(r"^(GitCommandError|CalledProcessError): .*\bgit\b|fatal: not a git repository", failure.text, re.M):
         # git's complaint may be the last thing printed before an exit that has another cause.

@@ -161,8 +161,9 @@ class Code:
     @cached_property
     def stops(self) -> list[ast.AST]:
         """The `raise`, `assert` or exit at which the job gave up, if it did so itself."""
-        if self.failure.raised:
-            return [each for each in self.failing if isinstance(each, ast.Raise | ast.Assert)]
+        raising = [each for each in self.failing if isinstance(each, ast.Raise | ast.Assert)]
+        if raising or not self.failure.has_exited:
+            return [*raising]
         exits = [each for each in self.nodes if isinstance(each, ast.Call) and called(each) in _EXITS]
         # An exit leaves no stack. It is known by what is printed with it, or by being the only one with its status.
         said = [each for each in exits if any(text in self.failure.text for text in self._texts_near(each))]
