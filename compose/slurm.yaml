@@ -22,6 +22,7 @@ services:
       LANG: C.UTF-8
       PYTHONUNBUFFERED: '1'
       OMP_NUM_THREADS: '1'
+      GIT_DISCOVERY_ACROSS_FILESYSTEM: '1'
       HF_HUB_OFFLINE: '1'
       WANDB_MODE: offline
       HOME: /root
