@@ -68,3 +68,65 @@ def test_a_partition_that_never_heals_is_named_in_the_hang(project):
     faults = [{"partition": [["node0"], ["node1"]], "when": {"output": "joined"}}]
     run = project.torch_job(body, hang_after=2, set={"faults": faults})
     assert "partition" in repr(run) and run.kinds in (["hang"], ["unreachable"])
+
+
+THREADS = """
+import concurrent.futures, queue, threading
+from datetime import timedelta
+dist.init_process_group("gloo")
+store = dist.distributed_c10d._get_default_store()
+"""
+
+
+def test_waits_in_a_future_and_in_a_thread_are_a_hang_whatever_idle_threads_there_are(project):
+    body = """
+def beat():
+    while True:
+        time.sleep(0.2)
+def prefetch(batches=queue.Queue(1)):
+    for batch in range(9):
+        batches.put(batch)
+def receive():
+    dist.recv(torch.ones(1), 0)
+for target in (beat, prefetch):
+    threading.Thread(target=target, daemon=True).start()
+if RANK == 0:
+    dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
+else:
+    concurrent.futures.ThreadPoolExecutor().submit(receive).result()
+"""
+    message = project.torch_job(THREADS + body, hang_after=HANG_AFTER).only("hang", [0, 1]).message
+    future, thread = project.line_of("get_future"), project.line_of("dist.recv")
+    assert message == f"rank 0 waits in all_reduce at {future}; rank 1 waits in recv at {thread}"
+
+
+WAITS_THAT_END = {
+    "the job's own timeout": """
+try:
+    store.wait(["optional"], timedelta(seconds=1.5))
+except dist.DistError:
+    pass
+""",
+    "a thread at work": """
+def download():
+    time.sleep(1.5)
+    store.set("ready", "1")
+store.wait(["ready"]) if RANK else threading.Thread(target=download, daemon=True).start()
+""",
+}
+
+
+@pytest.mark.parametrize("what", WAITS_THAT_END)
+def test_a_wait_that_something_will_end_is_no_hang(project, what):
+    project.torch_job(f"{THREADS}{WAITS_THAT_END[what]}dist.barrier()", hang_after=0.6).assert_clean()
+
+
+def test_a_rank_that_waits_for_its_dead_thread_is_the_cause(project):
+    body = """
+batches = queue.Queue()
+threading.Thread(target=lambda: batches.put(1 / (1 - RANK)), daemon=True).start()
+batches.get()
+dist.barrier()
+"""
+    finding = project.torch_job(THREADS + body, hang_after=HANG_AFTER).only("rank-failed", [1])
+    assert "ZeroDivisionError" in finding.message and finding.source == project.line_of("1 - RANK")

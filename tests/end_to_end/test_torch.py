@@ -109,7 +109,7 @@ def test_tensors_of_different_shapes_are_quoted_with_their_lines(project):
         nodes=3,
         hang_after=3,
     )
-    evidence = " ".join(run.only(run.kinds[0]).evidence)
+    evidence = " ".join(run.only(run.kinds[0], [2]).evidence)
     assert f"rank 2 called all_reduce(float[300]) at {project.line_of('300')}" in evidence
     assert f"ranks 0, 1 called all_reduce(float[9]) at {project.line_of('ones(9)')}" in evidence
 
@@ -167,3 +167,55 @@ def test_a_failure_is_for_want_of_a_gpu_by_what_decided_it_and_not_by_its_words(
     assert (run.verdict, run.result.check("run").reason_codes) == (verdict, ["no-gpu"] * (verdict == "unknown")), repr(
         run
     )
+
+
+def test_a_lost_peer_that_was_swallowed_is_blamed_on_the_rank_that_left(project):
+    run = project.torch_job(f"""
+        {JOIN}
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        for _ in range(4 - RANK):
+            try:
+                model(torch.ones(2)).backward()
+            except RuntimeError:
+                print("out of memory; skipping the batch")
+    """)
+    assert project.line_of("backward") in run.only("left-early", [1]).consequences[0]
+
+
+def test_a_timeout_that_the_job_plans_for_and_a_later_group_of_one_are_no_finding(project):
+    project.torch_job(f"""
+        from datetime import timedelta
+        {JOIN}
+        spare = dist.new_group([0, 1])
+        try:
+            RANK or dist.irecv(torch.ones(1), 1, group=spare).wait(timedelta(seconds=0.1))
+        except RuntimeError:
+            print("no news")
+        dist.barrier()
+        dist.destroy_process_group()
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    """).assert_clean()
+
+
+def test_the_rank_that_never_came_is_blamed_for_the_groups_timeout(project):
+    body = f"""
+        from datetime import timedelta
+        {JOIN}
+        pair = dist.new_group([1, 2], timeout=timedelta(seconds=10))
+        if RANK == 1:
+            dist.barrier(pair, async_op=True).wait(timedelta(seconds=0.1))
+        time.sleep(600)
+    """
+    finding = project.torch_job(body, nodes=3, hang_after=2).only("rank-failed", [2])
+    assert finding.source == project.line_of("dist.barrier") and "longer timeout" in finding.fix
+
+
+def test_a_sharded_load_fails_on_every_rank_and_one_lacked_the_file(project):
+    run = project.torch_job(f"""
+        import torch.distributed.checkpoint as checkpoint
+        {JOIN}
+        state = {{"weight": torch.ones(4)}}
+        checkpoint.save(state, checkpoint_id="out/sharded")
+        checkpoint.load(state, checkpoint_id="out/sharded")
+    """)
+    assert run.only("missing-on-node", [1]).path == "out/sharded/.metadata"

@@ -216,9 +216,14 @@ def test_train_workers_that_wait_for_each_other(project):
     assert f"recv at {project.line_of('dist.recv')}" in finding.message
 
 
+def train_version(is_v2):
+    """The first version takes a CPU for its trainer."""
+    return {"env": {"RAY_TRAIN_V2_ENABLED": is_v2}, "ranks_per_node": 1 if is_v2 == "1" else [2, 1]}
+
+
 WAITS_IN_TRAIN = {
     "a barrier and a recv": ("dist.barrier() if rank else dist.recv(torch.zeros(1), 1)", "recv"),
-    "a barrier and a report": ("dist.barrier() if rank else ray.train.report({})", "ray.train.report"),
+    "a barrier and a report": ("dist.barrier() if rank else [ray.train.report({}) for _ in range(3)]", "ray.train.report"),
     "a barrier and a return": ("rank or dist.barrier()", "barrier"),
 }
 
@@ -236,7 +241,7 @@ def test_a_wait_in_either_version_of_train_is_a_hang(project, waits, is_v2):
 
         fit(loop)
     """
-    run = run_driver(project, body, TRAIN, job={"env": {"RAY_TRAIN_V2_ENABLED": is_v2}}, hang_after=5)
+    run = run_driver(project, body, TRAIN, job=train_version(is_v2), hang_after=5)
     assert f"rank 0 waits in {call} at {project.line_of(line)}" in run.only("hang", ranks=[0, 1]).message
 
 
@@ -252,4 +257,4 @@ def test_a_train_worker_that_reports_or_returns_late_is_no_hang(project, is_v2):
 
         fit(loop)
     """
-    run_driver(project, body, TRAIN, job={"env": {"RAY_TRAIN_V2_ENABLED": is_v2}}, hang_after=2).assert_passed()
+    run_driver(project, body, TRAIN, job=train_version(is_v2), hang_after=2).assert_passed()

@@ -1,0 +1,57 @@
+import textwrap
+
+import pytest
+from distlab.probe import statements
+
+
+def place(tmp_path, source):
+    """The file, and the line that is marked `here`."""
+    lines = textwrap.dedent(source).strip().splitlines()
+    (file := tmp_path / "job.py").write_text("\n".join(lines))
+    return str(file), next(number for number, line in enumerate(lines, 1) if "here" in line), lines
+
+
+@pytest.mark.parametrize(
+    ("source", "decides"),
+    [
+        ("if not fetch(): raise here", True),
+        ("assert fetch(), here", True),
+        ("data = fetch()\nif data is None:\n  raise here", True),
+        ("try:\n  fetch()\nexcept OSError:\n  ok = False\nif not ok:\n  raise here", True),
+        ("try:\n  fetch()\nexcept OSError:\n  raise here", True),
+        ("def f():\n  for _ in tries:\n    try: return fetch()\n    except OSError: pass\n  raise here", True),
+        ("for _ in tries:\n  if fetch(): break\nelse:\n  raise here", True),
+        ("while not fetch():\n  if is_late:\n    raise here", True),
+        ("try:\n  fetch()\nexcept OSError:\n  pass\nif loss > 9:\n  raise here", False),
+        ("model = fetch()\nloss = model(batch)\nif loss > 9:\n  raise here", False),
+        ("try:\n  fetch()\n  loss = step()\n  if loss > 9:\n    raise here\nfinally:\n  pass", False),
+    ],
+)
+def test_what_decides_that_a_raise_is_reached(tmp_path, source, decides):
+    file, line, lines = place(tmp_path, source)
+    fetch = next(number for number, text in enumerate(lines, 1) if "fetch" in text)
+    spans = statements.deciding_lines([[file, line, "f"]])
+    assert any(first <= fetch <= last for _, first, last in spans) == decides
+
+
+def test_a_helper_that_always_stops_is_decided_by_its_caller(tmp_path):
+    file, line, _ = place(tmp_path, "def die():\n  raise here\nif not fetch():\n  die()")
+    assert statements.deciding_lines([[file, 4, "<module>"], [file, line, "die"]]) == [[file, 3, 3]]
+
+
+def test_nothing_is_known_of_code_without_a_file():
+    assert statements.deciding_lines([["<string>", 1, "<module>"]]) is None
+
+
+@pytest.mark.parametrize(
+    ("head", "is_open"),
+    [
+        ("while True", True),
+        ("while not stop.is_set()", True),
+        ("for _ in itertools.count()", True),
+        ("while time.time() < deadline", False),
+        ("for chunk in response", False),
+    ],
+)
+def test_a_heartbeats_loop_is_open_and_a_downloads_is_not(tmp_path, head, is_open):
+    assert bool(statements.open_loop(*place(tmp_path, f"{head}:\n  sleep(here)")[:2])) == is_open
