@@ -23,6 +23,7 @@ def place(tmp_path, source):
         ("for _ in tries:\n  if fetch(): break\nelse:\n  raise here", True),
         ("while not fetch():\n  if is_late:\n    raise here", True),
         ("try:\n  fetch()\nexcept OSError:\n  pass\nif loss > 9:\n  raise here", False),
+        ("model = fetch()\nassert model.size == 9, here", False),
         ("model = fetch()\nloss = model(batch)\nif loss > 9:\n  raise here", False),
         ("try:\n  fetch()\n  loss = step()\n  if loss > 9:\n    raise here\nfinally:\n  pass", False),
     ],
@@ -39,6 +40,12 @@ def test_a_helper_that_always_stops_is_decided_by_its_caller(tmp_path):
     assert statements.deciding_lines([[file, 4, "<module>"], [file, line, "die"]]) == [[file, 3, 3]]
 
 
+def test_so_is_one_that_tests_what_it_was_passed(tmp_path):
+    source = "def need(data, log):\n  assert data, here\nrows = fetch()\nlog = connect()\nneed(rows, log)"
+    file, line, _ = place(tmp_path, source)
+    assert [first for _, first, _ in statements.deciding_lines([[file, 5, ""], [file, line, "need"]])] == [2, 3, 5]
+
+
 def test_nothing_is_known_of_code_without_a_file():
     assert statements.deciding_lines([["<string>", 1, "<module>"]]) is None
 
@@ -50,8 +57,12 @@ def test_nothing_is_known_of_code_without_a_file():
         ("while not stop.is_set()", True),
         ("for _ in itertools.count()", True),
         ("while time.time() < deadline", False),
+        ("while self.is_running", True),
+        ("while child.poll() is None", False),
+        ("while not done:\n  done = download()\n  if True", False),
+        ("while True:\n  item = tasks.get()\n  if item", False),
         ("for chunk in response", False),
     ],
 )
 def test_a_heartbeats_loop_is_open_and_a_downloads_is_not(tmp_path, head, is_open):
-    assert bool(statements.open_loop(*place(tmp_path, f"{head}:\n  sleep(here)")[:2])) == is_open
+    assert bool(statements.open_loop(*place(tmp_path, f"{head}:\n    sleep(here)")[:2])) == is_open

@@ -223,7 +223,10 @@ def train_version(is_v2):
 
 WAITS_IN_TRAIN = {
     "a barrier and a recv": ("dist.barrier() if rank else dist.recv(torch.zeros(1), 1)", "recv"),
-    "a barrier and a report": ("dist.barrier() if rank else [ray.train.report({}) for _ in range(3)]", "ray.train.report"),
+    "a barrier and a report": (
+        "dist.barrier() if rank else [ray.train.report({}) for _ in range(3)]",
+        "ray.train.report",
+    ),
     "a barrier and a return": ("rank or dist.barrier()", "barrier"),
 }
 

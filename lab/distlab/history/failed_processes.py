@@ -178,13 +178,13 @@ def _hidden(history: History, job: str, principals: list[Process], shown: list[F
         if program := hidden_failures.crash_behind(history, programs.get(shell, [])):
             found.append(replace(_examine(history, program, failed), is_behind_a_shell=True))
     at_work = {*ranks, *(program for shell in ranks for program in programs.get(shell, []))}
-    has_own = {each.actor for each in shown + found if each.cause in ("own", "fault")}
-    for thread in hidden_failures.dead_threads(history, job):
+    # Beside a failure that ended a rank, a dead thread is only evidence.
+    has_cause = any(each.cause == "own" and each.actor.role != "launcher" for each in shown + found)
+    for thread in [] if has_cause else hidden_failures.dead_threads(history, job):
         failure = _by_exception(history, thread)
-        if failure.process in at_work and failure.actor not in has_own and hidden_failures.was_needed(history, thread):
+        if failure.process in at_work and hidden_failures.was_needed(history, thread):
             # A thread that talks to a service may end when that does, or for want of the internet.
             if failure.cause == "own" and not (failure.is_of_the_network and not thread.is_daemon):
-                has_own.add(failure.actor)
                 found.append(failure)
     has_any = {each.actor for each in shown + found if each.cause != "secondary"}
     for process, loss in hidden_failures.swallowed_losses(history, job).items():

@@ -55,8 +55,10 @@ def _can_leave(node: ast.AST, is_in_inner_loop: bool = False) -> bool:
 
 
 def _variables(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    named = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
-    return {ast.unparse(each) for each in named if isinstance(each.ctx, use)}
+    """Such as `ok` and `self.data`. A test of `model.size` is none of `model`."""
+    if isinstance(node, ast.Name | ast.Attribute):
+        return {ast.unparse(node)} if isinstance(node.ctx, use) else set()
+    return {name for child in ast.iter_child_nodes(node) for name in _variables(child, use)}
 
 
 def _assignments(node: ast.AST, names: set[str]) -> Iterator[ast.AST]:
@@ -69,36 +71,57 @@ def _assignments(node: ast.AST, names: set[str]) -> Iterator[ast.AST]:
             yield from _assignments(child, names)
 
 
-def _deciding(path: list[ast.AST], line: int) -> list[ast.AST]:
+def _deciding(path: list[ast.AST], line: int, tested: set[str]) -> tuple[list[ast.AST], set[str]]:
+    """The parts of one function that decide whether a line is reached, and the variables that they test."""
     tests: list[ast.AST] = [each.test for each in path if isinstance(each, ast.If | ast.While | ast.Assert)]
     others: list[ast.AST] = []
     for outer, inner in itertools.pairwise(path):
-        if (isinstance(outer, ast.Try) and inner in outer.handlers) or (
-            isinstance(outer, _LOOPS) and inner in outer.orelse
-        ):
+        if isinstance(outer, (ast.Try, *_LOOPS)) and inner in getattr(outer, "handlers", outer.orelse):
             others += outer.body
         for block in (getattr(outer, name, []) for name in ("body", "orelse")):
             if inner in block:
                 others += [each for each in block[: block.index(inner)] if _can_leave(each)]
     tests += [each.test for each in others if isinstance(each, ast.If)]
-    names = {name for test in tests for name in _variables(test, ast.Load)}
-    # A `try` around the whole of a program sets every name.
-    setters = [each for each in _assignments(path[0], names) if not _holds(each, line)]
-    setters += [each for outer in path if isinstance(outer, ast.Try) for each in _assignments(outer, names)]
-    return [*tests, *others, *(each for each in setters if not _holds(each, line))]
+    names = tested.union(*(_variables(test, ast.Load) for test in tests))
+    # A `try` around the line itself may hold the whole program, so its statements count one by one.
+    blocks = [path[0], *(each for each in path if isinstance(each, ast.Try))]
+    setters = [each for block in blocks for each in _assignments(block, names) if not _holds(each, line)]
+    return [*tests, *others, *setters], names
+
+
+def _arguments(statement: ast.AST, function: ast.AST, names: set[str]) -> list[ast.expr]:
+    """What a statement passes to those of a function's parameters that have one of the names."""
+    if not isinstance(function, ast.FunctionDef):
+        return []
+    parameters = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+    passed: list[tuple[str | None, ast.expr]] = []
+    for call in ast.walk(statement):
+        if isinstance(call, ast.Call) and _called(call) == function.name:
+            passed += [*zip(parameters, call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
+    return [value for name, value in passed if name in names]
 
 
 def deciding_lines(stack: Stack) -> list[Lines] | None:
-    """The lines that decide whether the innermost statement is reached, or the call of a helper that always stops."""
-    for file, line, _ in reversed(stack):
-        if is_library(file):
-            break
+    """The lines that decide whether the innermost statement is reached.
+
+    They are in a caller too, if a helper always stops, or stops on what it was passed.
+    """
+    spans: set[tuple[str, int, int]] = set()
+    callee: ast.AST | None = None
+    names: set[str] = set()
+    for file, line, _ in itertools.takewhile(lambda frame: not is_library(frame[0]), reversed(stack)):
         if not (path := _around(file, line)):
-            return None
-        if nodes := _deciding(path, line):
-            spans = {(each.lineno, each.end_lineno) for each in nodes if isinstance(each, ast.stmt | ast.expr)}
-            return [[file, first, last] for first, last in sorted(spans)]
-    return []
+            if not spans:
+                return None
+            break
+        arguments = _arguments(path[-1], callee, names) if callee else []
+        if spans and not arguments:
+            break
+        nodes, names = _deciding(path, line, {name for each in arguments for name in _variables(each, ast.Load)})
+        places = (each for each in (*nodes, *arguments) if isinstance(each, ast.stmt | ast.expr))
+        spans |= {(file, each.lineno, each.end_lineno or each.lineno) for each in places}
+        callee = path[0]
+    return [list(span) for span in sorted(spans)]
 
 
 def has_handler(file: str, line: int) -> bool:
@@ -109,15 +132,27 @@ def has_handler(file: str, line: int) -> bool:
 
 
 def open_loop(file: str, line: int) -> ast.AST | None:
-    """The loop around a line that runs for ever or until a flag changes, and not up to a count or a deadline."""
+    """The loop around a line that has no work to finish: it runs for ever, or until another thread sets a flag."""
     return next(filter(_is_open, _around(file, line)), None)
 
 
 def _is_open(node: ast.AST) -> bool:
     if isinstance(node, ast.For):
-        return isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func).rpartition(".")[2] in ("count", "cycle")
-    orderings = ast.Lt | ast.LtE | ast.Gt | ast.GtE
-    return isinstance(node, ast.While) and not any(isinstance(each, orderings) for each in ast.walk(node.test))
+        return _called(node.iter) in ("count", "cycle")
+    if not isinstance(node, ast.While):
+        return False
+    calls = [each for statement in node.body for each in ast.walk(statement) if isinstance(each, ast.Call)]
+    # A worker's loop has an item in hand whenever it is not in its queue.
+    if any(_called(each) == "get" and not each.args for each in calls):
+        return False
+    test = node.test.operand if isinstance(node.test, ast.UnaryOp) else node.test
+    changed = _variables(node, ast.Store) | {ast.unparse(each.func).rpartition(".")[0] for each in calls}
+    is_a_flag = isinstance(test, ast.Name | ast.Attribute) and ast.unparse(test) not in changed
+    return is_a_flag or isinstance(test, ast.Constant) or _called(test) in ("is_set", "wait", "is_alive")
+
+
+def _called(node: ast.AST) -> str | None:
+    return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None
 
 
 def has_way_out(loop: ast.AST) -> bool:

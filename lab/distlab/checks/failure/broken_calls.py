@@ -18,7 +18,10 @@ from distlab.protocol.events import FaultFired, Joining
 
 # A rank that was waiting too learns of a closed connection within this time.
 _CASCADE_S = 0.5
-_SAME_TENSORS = "give the collective tensors of one shape and type on every rank: pad them, or use all_gather_object"
+_SAME_TENSORS = (
+    "pass tensors of one shape and type on every rank, by padding them or with all_gather_object; "
+    "or look for a branch by which some ranks skip a collective"
+)
 
 
 def mismatched_call(failed: FailedJob) -> Finding | None:

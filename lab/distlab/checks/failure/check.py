@@ -14,7 +14,13 @@ from distlab.checks.failure.lab_limits import lab_limit, outside_contacts
 from distlab.checks.failure.misses import miss_notes, with_misses
 from distlab.checks.failure.missing_files import missing_on_node
 from distlab.checks.failure.missing_gpu import gpu_hint, idle_for_want_of_gpu
-from distlab.checks.failure.network import has_connected, loopback_only, rendezvous_mismatch, unreachable
+from distlab.checks.failure.network import (
+    has_connected,
+    loopback_only,
+    rendezvous_mismatch,
+    says_it_gave_up,
+    unreachable,
+)
 from distlab.checks.failure.ranks import left_early, rank_failed
 from distlab.checks.failure.stuck import hang, timeout
 from distlab.checks.failure.taken_ports import port_taken
@@ -136,6 +142,12 @@ def _explain(failed: FailedJob) -> Finding:
         finding.evidence.append(f"the lab may have missed the cause: {lost[0].detail}")
     if finding.kind == "rank-failed" and failed.first and (hint := gpu_hint(history, failed.job, failed.first.errors)):
         finding.evidence.append(hint)
+    if finding.kind == "rank-failed" and (first := failed.first):
+        finding.evidence += [
+            f"it had tried to reach {host}; if that is why it failed, note that nodes have no route to the internet"
+            for event, host in outside_contacts(history)
+            if history.actor(event) == first.actor and says_it_gave_up(first, event)
+        ][:1]
     finding.evidence += [
         f"the fault `{fault.kind}` on {fault.target} had fired: {fault.effect}"
         for fault in history.of(FaultFired)

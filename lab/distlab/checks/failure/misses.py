@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from distlab.base.paths import is_within, shape_of
 from distlab.base.words import name_ranks
@@ -45,29 +45,36 @@ class Miss:
 
 def misses(history: History, job: str) -> list[Miss]:
     """What a shared disk would have shown. A node that makes its own copy, as of a cache, has missed nothing."""
-    areas = [history.run.project, *history.run.private]
-    local = ("/tmp", "/var/tmp", "/dev/shm", f"{history.run.home}/.cache")
-    writes: dict[str, list[FileChanged]] = defaultdict(list)
-    for path, changes in private_writes(history).items():
-        is_scratch = any(is_within(path, each) for each in local) and not is_within(path, history.run.project)
-        while not is_scratch and "/__pycache__/" not in changes[0].path and path not in areas:
-            if not any(is_within(path, area) for area in areas):
-                break
-            writes[path] += changes
-            path = posixpath.dirname(path)
+    firsts, holders = _written(history)
     made = {(each.node, each.path): each.time for each in history.of(FileChanged) if each.how == "mkdir"}
     found: dict[str, Miss] = {}
     for look in history.of(FileRead):
-        changes = writes.get(look.path, [])
-        if not changes or history.actor(look).job != job or not history.user_frame(look.stack):
+        write = firsts.get(look.path)
+        if write is None or look.node in holders[look.path] or look.time < write.time:
             continue
-        write = min(changes, key=lambda each: each.time)
         is_listing = look.found and look.path != write.path
         is_about_to_make_it = 0 <= made.get((look.node, look.path), -1) - look.time < _MAKING_IT_S
-        if (is_listing or not look.found) and write.time < look.time and not is_about_to_make_it:
-            if all(each.node != look.node for each in changes):
-                found.setdefault(look.path, Miss(write, [])).looks.append(look)
+        is_the_jobs = history.actor(look).job == job and history.user_frame(look.stack)
+        if (is_listing or not look.found) and is_the_jobs and not is_about_to_make_it:
+            found.setdefault(look.path, Miss(write, [])).looks.append(look)
     return list(found.values())
+
+
+def _written(history: History) -> tuple[dict[str, FileChanged], dict[str, set[str]]]:
+    """For each file and folder that a cluster might share: the first write in it, and the nodes that wrote there."""
+    run = history.run
+    never_shared = ("/tmp", "/var/tmp", "/dev/shm", f"{run.home}/.cache")
+    firsts: dict[str, FileChanged] = {}
+    holders: dict[str, set[str]] = defaultdict(set)
+    for path, changes in sorted(private_writes(history).items(), key=lambda item: item[1][0].time):
+        is_scratch = any(is_within(path, each) for each in never_shared) and not is_within(path, run.project)
+        disk = next((each for each in (run.project, *run.private) if is_within(path, each)), None)
+        if disk and not is_scratch and "/__pycache__/" not in path:
+            for place in (path, *map(str, PurePosixPath(path).parents)):
+                if len(place) > len(disk):
+                    firsts.setdefault(place, changes[0])
+                    holders[place].update(each.node for each in changes)
+    return firsts, holders
 
 
 def miss_notes(history: History, job: str) -> list[Note]:

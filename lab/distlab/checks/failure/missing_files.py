@@ -62,7 +62,8 @@ def _elsewhere(writes: dict[str, list[FileChanged]], node: str, wanted: str) -> 
 def _wanted_by(history: History, failure: FailedProcess, writes: dict[str, list[FileChanged]]) -> Iterator[Want]:
     actor, raised = failure.actor, failure.exception
     source = history.source(failure.stack)
-    reads = [each for each in history.of(FileRead) if each.time <= failure.time and history.actor(each) == actor]
+    reads = [each for each in history.of(FileRead) if each.time <= failure.time and each.node == actor.node]
+    reads = [each for each in reads if history.actor(each) == actor]
     is_lacking = failure.says(NO_SUCH_FILE)
     named = [history.absolute(raised.filename)] if raised and raised.filename and is_lacking else []
     if failure.lacks_a_file and not named:

@@ -54,6 +54,10 @@ def _is_about(failed: FailedJob, failure: FailedProcess, event: Dialled | Lookup
     stack = _stack_of(failed.history, event)
     if failure.deciding_lines is not None and failed.history.user_frame(stack):
         return is_recent and failure.was_decided_at(stack)
+    return says_it_gave_up(failure, event)
+
+
+def says_it_gave_up(failure: FailedProcess, event: Dialled | LookupFailed) -> bool:
     return failure.time - event.time < _GIVING_UP_S and any(map(_GAVE_UP.search, failure.last_errors))
 
 

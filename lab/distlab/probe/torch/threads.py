@@ -53,7 +53,7 @@ class Threads:
     def _only_waits_for_threads(self, frames: Frames) -> bool:
         """In a `join`, a future, a queue or an event, and with no timeout after which it would go on."""
         frame = frames[self.followed.ident]
-        caller = next((x for x in outwards(frame) if not x.f_code.co_filename.endswith(_BETWEEN_THREADS)), None)
+        caller = next((each for each in outwards(frame) if not _is_between_threads(each)), None)
         own = jobs_frames(frame)
         is_the_jobs_wait = caller is not frame and (not own or caller is own[0])
         if not is_the_jobs_wait or any(_passes_through(each, _PROCESS_POOLS) for each in frames.values()):
@@ -79,7 +79,8 @@ class Threads:
             return False
         if isinstance(thread, threading.Timer) and not jobs_frames(frame):
             return thread.interval <= SHORT_TIMEOUT_S
-        loop = next((statements.open_loop(*line_of(each)) for each in jobs_frames(frame)[:1]), None)
+        places = jobs_frames(frame) or [each for each in outwards(frame) if not _is_between_threads(each)]
+        loop = statements.open_loop(*line_of(places[0])) if places else None
         return loop is None or (statements.has_way_out(loop) and not thread.daemon)
 
     def _is_busy(self, native_id: int) -> bool:
@@ -104,6 +105,10 @@ def _runs_a_task(frame: FrameType) -> bool:
 def _is_jobs_timer(thread: threading.Thread) -> bool:
     code = getattr(thread.function, "__code__", None) if isinstance(thread, threading.Timer) else None
     return isinstance(thread, threading.Timer) and (code is None or not is_library(code.co_filename))
+
+
+def _is_between_threads(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith(_BETWEEN_THREADS)
 
 
 def _passes_through(frame: FrameType, files: tuple[str, ...]) -> bool:
