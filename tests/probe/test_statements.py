@@ -61,8 +61,15 @@ def test_nothing_is_known_of_code_without_a_file():
         ("while child.poll() is None", False),
         ("while not done:\n  done = download()\n  if True", False),
         ("while True:\n  item = tasks.get()\n  if item", False),
+        ("while True:\n  if stop.is_set(): break\n  if True", True),
+        ("while True:\n  if not read(): break\n  if True", False),
         ("for chunk in response", False),
     ],
 )
 def test_a_heartbeats_loop_is_open_and_a_downloads_is_not(tmp_path, head, is_open):
-    assert bool(statements.open_loop(*place(tmp_path, f"{head}:\n    sleep(here)")[:2])) == is_open
+    assert statements.is_in_open_loop(*place(tmp_path, f"{head}:\n    sleep(here)")[:2]) == is_open
+
+
+@pytest.mark.parametrize(("statement", "seconds"), [("time.sleep(3600)", 3600), ("sleep(pause)", 0), ("fetch(900)", 0)])
+def test_a_pause_is_known_only_if_it_is_written_out(tmp_path, statement, seconds):
+    assert statements.written_pause_s(*place(tmp_path, f"{statement}  # here")[:2]) == seconds

@@ -52,6 +52,12 @@ def report(error: BaseException, how: Sighting, waited_s: float = 0.0) -> None:
         _reporting_threads.discard(_thread.get_ident())
 
 
+def report_handled() -> None:
+    """The process is about to quit or to leave its group, which it may do from an `except` or a `finally`."""
+    if isinstance(handled := sys.exc_info()[1], Exception):
+        report(handled, "exit")
+
+
 class _StandIn:
     """Takes the place of a built-in function, which unlike one of Python's does not bind as a class's attribute."""
 
@@ -92,8 +98,7 @@ def _quitting(module: Any, on_exit: Callable[..., object]) -> Callable[..., Any]
 
 
 def _on_exit(code: object = None) -> None:
-    if isinstance(handled := sys.exc_info()[1], Exception):
-        report(handled, "exit")
+    report_handled()
     status = (code or 0) % 256 if code is None or isinstance(code, int) else 1
     if status:
         stack = channel.current_stack()

@@ -131,29 +131,38 @@ def has_handler(file: str, line: int) -> bool:
     return any(isinstance(outer, ast.Try) and outer.handlers and inner in outer.body for outer, inner in pairs)
 
 
-def open_loop(file: str, line: int) -> ast.AST | None:
-    """The loop around a line that has no work to finish: it runs for ever, or until another thread sets a flag."""
-    return next(filter(_is_open, _around(file, line)), None)
+def is_in_open_loop(file: str, line: int) -> bool:
+    """Whether a loop around the line has no work to finish: it runs for ever, or until another thread sets a flag."""
+    return any(_is_open(each) for each in _around(file, line) if isinstance(each, ast.For | ast.While))
 
 
-def _is_open(node: ast.AST) -> bool:
-    if isinstance(node, ast.For):
-        return _called(node.iter) in ("count", "cycle")
-    if not isinstance(node, ast.While):
-        return False
-    calls = [each for statement in node.body for each in ast.walk(statement) if isinstance(each, ast.Call)]
+def _is_open(loop: ast.For | ast.While) -> bool:
+    inside = [each for statement in loop.body for each in ast.walk(statement)]
+    calls = [each for each in inside if isinstance(each, ast.Call)]
     # A worker's loop has an item in hand whenever it is not in its queue.
     if any(_called(each) == "get" and not each.args for each in calls):
         return False
-    test = node.test.operand if isinstance(node.test, ast.UnaryOp) else node.test
-    changed = _variables(node, ast.Store) | {ast.unparse(each.func).rpartition(".")[0] for each in calls}
-    is_a_flag = isinstance(test, ast.Name | ast.Attribute) and ast.unparse(test) not in changed
-    return is_a_flag or isinstance(test, ast.Constant) or _called(test) in ("is_set", "wait", "is_alive")
+    changed = _variables(loop, ast.Store) | {ast.unparse(each.func).rpartition(".")[0] for each in calls}
+
+    def is_a_flag(test: ast.expr) -> bool:
+        test = test.operand if isinstance(test, ast.UnaryOp) else test
+        is_set_elsewhere = isinstance(test, ast.Name | ast.Attribute) and ast.unparse(test) not in changed
+        return is_set_elsewhere or isinstance(test, ast.Constant) or _called(test) in ("is_set", "wait", "is_alive")
+
+    on_a_flag = [last for each in inside if isinstance(each, ast.If) and is_a_flag(each.test) for last in each.body]
+    if any(isinstance(each, ast.Break | ast.Return) and each not in on_a_flag for each in inside):
+        return False
+    return is_a_flag(loop.test) if isinstance(loop, ast.While) else _called(loop.iter) in ("count", "cycle")
+
+
+def written_pause_s(file: str, line: int) -> float:
+    """The seconds of a statement such as `time.sleep(3600)`, or 0 for any other."""
+    for statement in _around(file, line)[-1:]:
+        match statement:
+            case ast.Expr(ast.Call(args=[ast.Constant(int(seconds) | float(seconds))]) as call):
+                return seconds if _called(call) in ("sleep", "wait") else 0
+    return 0
 
 
 def _called(node: ast.AST) -> str | None:
     return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None
-
-
-def has_way_out(loop: ast.AST) -> bool:
-    return any(isinstance(each, ast.Break | ast.Return) for each in ast.walk(loop))

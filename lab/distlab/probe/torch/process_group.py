@@ -139,6 +139,7 @@ def _around_destroy(original: Any) -> Any:
     def wind_down() -> None:
         from distlab.probe.torch.observer import let_workers_rest
 
+        caught.report_handled()
         _observer().collectives.report()
         let_workers_rest()
 

@@ -19,6 +19,7 @@ _PROCESS_POOLS = ("/multiprocessing/pool.py", "/concurrent/futures/process.py")
 _SERVING = ("accept", "serve_forever", "run_forever")
 # A thread that only reports now and then uses far less of a core, even on a busy machine.
 _BUSY_SHARE = 0.1
+_FOR_EVER_S = 600
 
 Frames = dict[int, FrameType]
 
@@ -58,7 +59,7 @@ class Threads:
         is_the_jobs_wait = caller is not frame and (not own or caller is own[0])
         if not is_the_jobs_wait or any(_passes_through(each, _PROCESS_POOLS) for each in frames.values()):
             return False
-        return _is_blocked(self.followed.native_id) or bool(own and statements.open_loop(*line_of(own[0])))
+        return _is_blocked(self.followed.native_id) or bool(own and statements.is_in_open_loop(*line_of(own[0])))
 
     def has_one_at_work(self, frames: Frames, waiter: Thread | None) -> bool:
         spared = (self.followed.ident, waiter and waiter.ident)
@@ -80,8 +81,8 @@ class Threads:
         if isinstance(thread, threading.Timer) and not jobs_frames(frame):
             return thread.interval <= SHORT_TIMEOUT_S
         places = jobs_frames(frame) or [each for each in outwards(frame) if not _is_between_threads(each)]
-        loop = statements.open_loop(*line_of(places[0])) if places else None
-        return loop is None or (statements.has_way_out(loop) and not thread.daemon)
+        place = line_of(places[0] if places else frame)
+        return not statements.is_in_open_loop(*place) and statements.written_pause_s(*place) < _FOR_EVER_S
 
     def _is_busy(self, native_id: int) -> bool:
         fields = read_task(native_id).rpartition(") ")[2].split()
