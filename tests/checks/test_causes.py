@@ -82,6 +82,15 @@ def test_rewording_the_jobs_own_error_changes_no_verdict_kind_or_rank(before, se
     assert outcome(words) == outcome("kaputt")
 
 
+@pytest.mark.parametrize("before", [keep_on_node0, bind])
+def test_nor_does_the_english_that_it_prints_before_it_exits(before):
+    run = new_run()
+    before(run)
+    run.by(2, events.Quitting, status=1, stack=stack(STOP), decided_by=[])
+    run.by(2, events.Exited, status=1, last_output=["a label is missing or in use; see out/model.pt"])
+    assert essence(run)[2] == [("rank-failed", [2])]
+
+
 def test_the_same_words_from_a_library_do_identify_an_error():
     run = new_run()
     leave(run)

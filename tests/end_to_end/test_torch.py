@@ -197,6 +197,7 @@ def test_a_timeout_that_the_job_plans_for_and_a_later_group_of_one_are_no_findin
     """).assert_clean()
 
 
+@pytest.mark.sweep
 def test_the_rank_that_never_came_is_blamed_for_the_groups_timeout(project):
     body = f"""
         from datetime import timedelta

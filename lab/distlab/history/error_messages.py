@@ -30,6 +30,7 @@ CONNECTION_LOST = re.compile(
     re.IGNORECASE,
 )
 PORT_TAKEN = re.compile(r"EADDRINUSE|address already in use|Errno 98\b", re.IGNORECASE)
+ENOENT = re.compile(r"No such file or directory|FileNotFoundError")
 # Each library has its own words for this. They count only together with a path.
 NO_SUCH_FILE = re.compile(
     r"no such file|FileNotFound|not found|n[o']t (be )?(find|found|exist|open|load)|unable to (open|find)|missing",

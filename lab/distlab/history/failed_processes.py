@@ -123,6 +123,10 @@ class FailedProcess:
         """Whether the system or a library said this."""
         return any(map(pattern.search, self.library_errors))
 
+    def says_loosely(self, wordings: re.Pattern[str], fixed: re.Pattern[str]) -> bool:
+        """Any of the ways in which libraries put it, unless the job may have printed the words before its own exit."""
+        return self.says(fixed if self.is_own_choice and not self.exception else wordings)
+
     def describe(self) -> str:
         """What happened to it, as the rest of a sentence that starts with its name."""
         if self.fault:

@@ -10,7 +10,7 @@ from distlab.base.paths import is_within
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.files.private_disks import private_writes, sharing_fix
 from distlab.checks.naming_ranks import at
-from distlab.history.error_messages import NO_SUCH_FILE
+from distlab.history.error_messages import ENOENT, NO_SUCH_FILE
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
@@ -64,7 +64,7 @@ def _wanted_by(history: History, failure: FailedProcess, writes: dict[str, list[
     source = history.source(failure.stack)
     reads = [each for each in history.of(FileRead) if each.time <= failure.time and each.node == actor.node]
     reads = [each for each in reads if history.actor(each) == actor]
-    is_lacking = failure.says(NO_SUCH_FILE)
+    is_lacking = failure.says_loosely(NO_SUCH_FILE, ENOENT)
     named = [history.absolute(raised.filename)] if raised and raised.filename and is_lacking else []
     if failure.lacks_a_file and not named:
         words = re.findall(r"""[^\s'"`:,;()\[\]]*[./][^\s'"`:,;()\[\]]+""", "\n".join(failure.errors[-6:]))

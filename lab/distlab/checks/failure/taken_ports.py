@@ -7,6 +7,7 @@ import re
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.world import launched_twice
 from distlab.checks.naming_ranks import at
+from distlab.history.error_messages import PORT_TAKEN
 from distlab.history.result import Finding
 from distlab.protocol.events import Bound, Dialled, Listened, Rendezvous
 
@@ -93,7 +94,9 @@ def _was_fatal(failed: FailedJob, bind: Bound) -> bool:
             is_prompt = failure.raised is None and failure.time - bind.time < _PROMPT_EXIT_S and not has_recovered
             is_prompt &= failure.deciding_lines is None or not history.user_frame(bind.stack)
             is_first_enough = failure in failed.suspects or failed.first is None or failed.first.cause != "own"
-            names_it = failure.says(blamed) and not (has_recovered and not failure.says(re.compile("in use")))
+            names_it = failure.says_loosely(blamed, PORT_TAKEN) and not (
+                has_recovered and not failure.says(re.compile("in use"))
+            )
             names_it |= failure.was_decided_at(bind.stack) and not has_recovered
             if (names_it or (is_prompt and failure.cause == "own")) and (is_first_enough or names_it):
                 return True
