@@ -19,6 +19,7 @@ _PROCESS_POOLS = ("/multiprocessing/pool.py", "/concurrent/futures/process.py")
 _SERVING = ("accept", "serve_forever", "run_forever")
 # A thread that only reports now and then uses far less of a core, even on a busy machine.
 _BUSY_SHARE = 0.1
+_FOR_EVER_S = 600
 
 Frames = dict[int, FrameType]
 
@@ -53,12 +54,12 @@ class Threads:
     def _only_waits_for_threads(self, frames: Frames) -> bool:
         """In a `join`, a future, a queue or an event, and with no timeout after which it would go on."""
         frame = frames[self.followed.ident]
-        caller = next((x for x in outwards(frame) if not x.f_code.co_filename.endswith(_BETWEEN_THREADS)), None)
+        caller = next((each for each in outwards(frame) if not _is_between_threads(each)), None)
         own = jobs_frames(frame)
         is_the_jobs_wait = caller is not frame and (not own or caller is own[0])
         if not is_the_jobs_wait or any(_passes_through(each, _PROCESS_POOLS) for each in frames.values()):
             return False
-        return _is_blocked(self.followed.native_id) or bool(own and statements.open_loop(*line_of(own[0])))
+        return _is_blocked(self.followed.native_id) or bool(own and statements.is_in_open_loop(*line_of(own[0])))
 
     def has_one_at_work(self, frames: Frames, waiter: Thread | None) -> bool:
         spared = (self.followed.ident, waiter and waiter.ident)
@@ -79,8 +80,9 @@ class Threads:
             return False
         if isinstance(thread, threading.Timer) and not jobs_frames(frame):
             return thread.interval <= SHORT_TIMEOUT_S
-        loop = next((statements.open_loop(*line_of(each)) for each in jobs_frames(frame)[:1]), None)
-        return loop is None or (statements.has_way_out(loop) and not thread.daemon)
+        places = jobs_frames(frame) or [each for each in outwards(frame) if not _is_between_threads(each)]
+        place = line_of(places[0] if places else frame)
+        return not statements.is_in_open_loop(*place) and statements.written_pause_s(*place) < _FOR_EVER_S
 
     def _is_busy(self, native_id: int) -> bool:
         fields = read_task(native_id).rpartition(") ")[2].split()
@@ -104,6 +106,10 @@ def _runs_a_task(frame: FrameType) -> bool:
 def _is_jobs_timer(thread: threading.Thread) -> bool:
     code = getattr(thread.function, "__code__", None) if isinstance(thread, threading.Timer) else None
     return isinstance(thread, threading.Timer) and (code is None or not is_library(code.co_filename))
+
+
+def _is_between_threads(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.endswith(_BETWEEN_THREADS)
 
 
 def _passes_through(frame: FrameType, files: tuple[str, ...]) -> bool:
