@@ -27,6 +27,7 @@ ReasonCode = Literal[
     "no-internet",
     "not-installed",
     "not-mounted",
+    "not-reached",
     "not-recorded",
     "not-simulated",
     "not-watched",

@@ -105,6 +105,19 @@ class JobEnded(Event):
         return self.how in ("stalled", "timeout")
 
 
+class UntilReached(Event):
+    """How far a job had got when the lab stopped it for its `until`."""
+
+    job: str
+    set_off_by: str | None = None
+    """The process that printed the line or wrote the file."""
+    text: str = ""
+    """That line, or the file's path."""
+    behind: list[int] = []
+    """The ranks that had not got as far when the lab gave up waiting."""
+    waited_s: float = 0.0
+
+
 class VariantRun(Event):
     """The lab made another run, because a check asked for it."""
 
@@ -430,6 +443,12 @@ class Reading(Event):
     node: str | None = None
     path: str | None = None
     samples: list[dict[str, Any]] = []
+    blanks: list[dict[str, Any]] = []
+    """Empty cells and nulls that may stand for NaN."""
+    near_misses: list[str] = []
+    """Values that `where` refused only for their case or spaces."""
+    lenient_samples: list[dict[str, Any]] = []
+    """If there are any such: the samples with their rows let in."""
 
 
 # Bulk data.

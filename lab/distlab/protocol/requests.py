@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 from distlab.protocol.codes import Identity
 from distlab.protocol.message import Message, kinds_in
@@ -176,6 +176,38 @@ class TakeSnapshots(Request[Reply]):
     """Records where each Python process of a job is."""
 
     job: str
+
+
+class Link(TypedDict):
+    """A TCP connection."""
+
+    port: int
+    peer_port: int
+    sent: int
+    is_awaited: bool
+    """The process's main thread waits for it."""
+
+
+class Activity(TypedDict):
+    process: str
+    is_probed: bool
+    is_blocked: bool
+    """Its main thread sleeps or waits."""
+    stack: list[list[Any]]
+    links: list[Link]
+    writing: dict[str, int]
+    """The sizes of the files that it has open for writing, other than to append."""
+
+
+class Activities(Reply):
+    processes: list[Activity]
+
+
+class LookAtJob(Request[Activities]):
+    """Says what each of a job's processes is doing, with the stacks of those named if they are blocked."""
+
+    job: str
+    stacks_of: list[str] = []
 
 
 class Listener(TypedDict):
