@@ -13,7 +13,7 @@ from distlab.agent.linux import kernel, syscalls
 from distlab.agent.loop import Loop
 from distlab.agent.net import network
 from distlab.agent.net.dns import NameServer
-from distlab.agent.process import rank_proxy
+from distlab.agent.process import activity, rank_proxy
 from distlab.agent.process.output import OutputPipes
 from distlab.agent.process.probe_link import ProbeLink
 from distlab.agent.process.spawning import Spawner
@@ -76,6 +76,13 @@ class Node:
                 reply(request, requests.Signalled(processes=[each.id for each in self._signal(request)]))
             case requests.TakeSnapshots():
                 self._take_snapshots(request)
+            case requests.LookAtJob():
+                activity.look_at(
+                    self._processes.select(request.job),
+                    request.stacks_of,
+                    self._tracer,
+                    lambda found: reply(request, requests.Activities(processes=found)),
+                )
             case requests.FindListeners():
                 reply(request, requests.Listeners(listeners=self._ports.listeners(request.job)))
             case requests.SendFiles():

@@ -17,7 +17,7 @@ from distlab.protocol import reports, requests, wire
 from distlab.protocol.events import EvidenceLost
 from distlab.protocol.message import BadMessage, Message, build
 from distlab.protocol.reports import Crashed
-from distlab.protocol.requests import Poll, Reply, Request, SomeReply
+from distlab.protocol.requests import LookAtJob, Poll, Reply, Request, SomeReply
 from distlab.runtimes.base import Stream
 from distlab.scenario.model.registry import installed_checks
 
@@ -90,7 +90,7 @@ class Connection:
             request = request.copy()
             request.serial = serial = next(self._serials)
             self._on_reply[serial] = then
-        if _log.isEnabledFor(logging.DEBUG) and not isinstance(request, Poll):
+        if _log.isEnabledFor(logging.DEBUG) and not isinstance(request, Poll | LookAtJob):
             shown = {name: getattr(request, name) for name in ("serial", *_LOGGED_FIELDS) if name in request.FIELDS}
             _log.debug("to %s: %s %s", node, request.TAG, shown)
         # If the agent has died, its last message or its silence says so better than this error would.
