@@ -83,7 +83,7 @@ class Overrides:
             for path, setting in _settings(value).items():
                 self._replace(path, setting, f"--set {path}")
         elif name in _EXTENDS:
-            parse = {"cluster.conditions": _condition, "accept": _acceptance}.get(_EXTENDS[name])
+            parse = {"cluster.conditions": read_condition, "accept": _acceptance}.get(_EXTENDS[name])
             items = [parse(item) if parse and isinstance(item, str) else item for item in _items(value)]
             self._extend(_EXTENDS[name], items, label)
         elif not (name == "command" and value in ([], ())):
@@ -181,7 +181,8 @@ def _settings(value: Any) -> dict[str, Any]:
     return settings
 
 
-def _condition(text: str) -> Any:
+def read_condition(text: str) -> Any:
+    """The value of `--condition`, as a file would hold it."""
     keys = ("cluster", "conditions", 0)
     named = re.fullmatch(r"\s*([\w-]+)\s*[:=](.*)", text, re.DOTALL)
     if not named:
@@ -197,8 +198,13 @@ def _condition(text: str) -> Any:
 
 
 def _acceptance(text: str) -> dict[str, Any]:
-    kind, _, where = text.partition(":")
-    if not where:
+    kind, colon, where = text.partition(":")
+    if not colon:
         return {"kind": kind}
+    if not where.strip():
+        # As after a shell variable that is not set. It must not come to accept everything.
+        raise ScenarioError(
+            f"--accept: no pattern follows {brief(text)}; give one, or leave the colon out to accept all"
+        )
     is_about_ports = kind in (known := installed_checks().kinds) and known[kind].is_about_a_port
     return {"kind": kind, "port" if is_about_ports and where.isdecimal() else "path": where}

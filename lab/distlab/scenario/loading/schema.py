@@ -29,7 +29,7 @@ _DESCRIPTIONS = {
     "faults": "What goes wrong once during the run.",
     "accept": "Findings to turn into notes.",
     "expect": "The run passes only if exactly these kinds of finding are found.",
-    "until": "Stops a long job at this moment: a trigger, or a regular expression for a line of output.",
+    "until": "Stops a long job when every rank is this far: a trigger, or a regular expression for a line of output.",
     "matrix": "Lists of values by dotted path. Each combination is one run.",
     "warm": "Starts ranks from a process that has done the imports. A list names modules to import.",
     "timeout": "The limit for the run: seconds, or a duration such as 10m.",

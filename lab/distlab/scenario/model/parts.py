@@ -13,12 +13,15 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 
 from distlab.scenario.model.problems import Problem, brief, unknown
 
+STORED = {"is_stored": True}
+"""As the context of a validation: this is a run folder's scenario, whose checks need not be installed here."""
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)\s*"
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
@@ -100,7 +103,9 @@ def _parse_duration(value: object) -> object:
     return -seconds if text.startswith("-") else seconds
 
 
-def _require_regex(value: str) -> str:
+def _require_regex(value: str, info: ValidationInfo) -> str:
+    if not value.strip() and info.context != STORED:
+        raise ValueError("cannot be empty or blank, since nearly any line would match")
     try:
         re.compile(value)
     except (re.error, OverflowError, RecursionError) as error:

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from distlab.scenario.model.document import Document
 from distlab.scenario.model.invalid import first_problem
-from distlab.scenario.model.scenario import STORED, Job, Scenario
+from distlab.scenario.model.parts import STORED
+from distlab.scenario.model.scenario import Job, Scenario
 
 
 def resolve(document: Document, is_stored: bool = False) -> Scenario:

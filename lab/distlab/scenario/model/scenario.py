@@ -24,17 +24,13 @@ from distlab.scenario.model.check_settings import dump_choices, read_choices
 from distlab.scenario.model.commands import Command, VariableName, Variables
 from distlab.scenario.model.conditions import AnyCondition, Condition
 from distlab.scenario.model.declarations import LauncherTraits
-from distlab.scenario.model.faults import Fault, Until
-from distlab.scenario.model.parts import Part, Port, Regex, Seconds, Text
+from distlab.scenario.model.faults import Fault, Trigger, Until
+from distlab.scenario.model.parts import STORED, Part, Port, Regex, Seconds, Text
 from distlab.scenario.model.problems import Problem, brief, unknown
 from distlab.scenario.model.registry import LAUNCHERS, installed_checks, traits_of
 from distlab.scenario.model.scalars import as_read
 
 SomeCondition = TypeVar("SomeCondition", bound=Condition)
-
-
-STORED = {"is_stored": True}
-"""As the context of a validation: this is a run folder's scenario, whose checks need not be installed here."""
 
 
 def _require_finding_kind(kind: str, info: ValidationInfo) -> str:
@@ -228,6 +224,10 @@ class Scenario(Part):
     def main_job(self) -> str:
         """The job that a rank belongs to where no job is named: the first one in the foreground."""
         return next((name for name, job in self.jobs.items() if not job.background), next(iter(self.jobs)))
+
+    def until_of(self, name: str) -> Trigger | None:
+        job = self.jobs[name]
+        return job.until or (None if job.background else self.until)
 
     def has_rank(self, job: str | None, rank: int) -> bool:
         name = job or self.main_job

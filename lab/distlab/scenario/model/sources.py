@@ -59,6 +59,8 @@ class Source(Part):
         if len(kinds) != 1:
             found = f"; this has {' and '.join(kinds)}" if kinds else ""
             raise ValueError(f"a source needs exactly one of {', '.join(SOURCE_OPTIONS)}{found}")
+        if not self.target.strip():
+            raise ValueError(f"`{self.kind}` cannot be blank")
         for option in ("key", "step", "where", "context"):
             if getattr(self, option) is not None and option not in SOURCE_OPTIONS[self.kind]:
                 takers = ", ".join(kind for kind, options in SOURCE_OPTIONS.items() if option in options)
