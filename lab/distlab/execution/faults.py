@@ -18,7 +18,7 @@ class _Pending:
         self.fault = fault
         target = fault.kill or fault.pause
         self.job = (target and target.job) or context.scenario.main_job
-        self.trigger = TriggerWatch(fault.when, self.job, context.recorder)
+        self.trigger = TriggerWatch(fault.when, self.job, context.recorder, hears_any_job=True)
         self.is_active = False
         self.has_fired = False
         self.heals_at: float | None = None

@@ -10,7 +10,7 @@ from typing import Literal
 from distlab.cluster.environment import job_environment
 from distlab.cluster.tunnel import Tunnel
 from distlab.execution.context import RunContext
-from distlab.execution.triggers import TriggerWatch
+from distlab.execution.until.stop import UntilStop
 from distlab.history.failed_processes import failed_processes
 from distlab.history.roster import Process
 from distlab.launchers.base import Layout, Start, Wait, make_launcher
@@ -32,7 +32,6 @@ from distlab.protocol.requests import FindListeners, Listener, Signal, Spawn, Ta
 _GRACE_S, _GRACE_FOR_CULPRIT_S = 2.0, 15.0
 _PORT_LEAK_S = 5.0
 _SERVER_SHUTDOWN_S = 5.0
-_FILE_SETTLING_S = 0.5
 
 
 class JobRun:
@@ -53,11 +52,10 @@ class JobRun:
         self._wait: Wait | None = None
         self._failing_since: float | None = None
         self._ended_at = self._kill_at = self._looked_at = 0.0
-        until = job.until or (None if job.background else context.scenario.until)
-        self._until = TriggerWatch(until, name, recorder) if until else None
-        self._until_delay_s = _FILE_SETTLING_S if until and until.file else 0
         self._ready_pattern = re.compile(job.ready.output) if job.ready and job.ready.output else None
         self.ranks = context.effects.place_ranks(context.scenario.ranks_by_node(name))
+        until = context.scenario.until_of(name)
+        self.until = UntilStop(until, name, list(self.ranks), context) if until else None
         self.launcher = make_launcher(self._layout())
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
@@ -152,13 +150,17 @@ class JobRun:
         if self.state == "running":
             self._launch()
             self.launcher.on_tick()
-            if self._until and self._until.has_fired(self._until_delay_s):
+            if self.until and self.until.is_due(self._ranks_to_come):
                 self.end("until")
             elif self._recorder.now() - self._looked_at > 0.05:
                 self._looked_at = self._recorder.now()
                 self._look_at_ranks()
         if self.state == "ending":
             self._wind_down()
+
+    def _ranks_to_come(self) -> set[int]:
+        starts = [start for start in self.starts if start.process is None] + self.to_revive
+        return {rank for start in starts if (rank := start.identity.get("rank")) is not None}
 
     def _launch(self) -> None:
         while self._plan is not None and (self._wait is None or self._wait.is_over()):
@@ -221,6 +223,8 @@ class JobRun:
         ending = JobEnded(job=self.name, how=how)
         if was_running and ending.has_failed:
             self._context.connection.ask_all(self.ranks, TakeSnapshots(job=self.name))
+        if self.until and how == "until":
+            self.until.record()
         self._recorder.add(ending)
         if self._wait and how == "timeout":
             self._recorder.add(Remark(kind="launcher", message=f"still waiting for {self._wait.what}", job=self.name))

@@ -67,6 +67,8 @@ class LiveRun:
         running = [job for job in self.jobs.values() if job.state == "running"]
         if self.context.is_paused or self._faults.is_healing or any(job.has_starts_to_come for job in running):
             self.stalls.restart_clock()
+            for until in filter(None, (job.until for job in running)):
+                until.restart_clock()
         for job in running:
             roots = [start.process for start in job.starts if start.process]
             if len(roots) == len(job.starts) and self.stalls.stalled_for(job.name, roots, now) >= max(hang_after, 0.1):
@@ -79,4 +81,4 @@ class LiveRun:
         for job in self.jobs.values():
             is_awaited = not job.job.background or not job.is_ready
             if job.state == "running" and is_awaited:
-                job.end("timeout")
+                job.end("until" if job.until and job.until.is_stopping else "timeout")

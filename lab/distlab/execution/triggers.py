@@ -3,45 +3,71 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 from distlab.execution.recorder import Recorder
 from distlab.history.batch_scripts import is_scripts_shell
+from distlab.history.history import History
 from distlab.history.roster import Process
 from distlab.protocol.events import Event, FileChanged, JobStarted
 from distlab.scenario.model.faults import Trigger
 
 
+class Sign(NamedTuple):
+    """A line or a file that matches a trigger."""
+
+    process: Process
+    text: str
+    """The line, or the file's path."""
+
+
+def rank_of(process: Process, history: History) -> int | None:
+    """The rank whose output a process's is."""
+    return None if is_scripts_shell(process) else history.roster.actor(process.id).rank
+
+
 class TriggerWatch:
-    def __init__(self, trigger: Trigger, default_job: str, recorder: Recorder) -> None:
+    def __init__(self, trigger: Trigger, default_job: str, recorder: Recorder, hears_any_job: bool = False) -> None:
         self._trigger = trigger
         self._job = trigger.job or default_job
+        self._hears_any_job = hears_any_job and trigger.job is None and trigger.rank is None
         self._recorder = recorder
         self._pattern = None if trigger.output is None else re.compile(trigger.output)
         self._due_at: float | None = None
+        self.on_line: list[Callable[[Process, str], None]] = []
+        """Each gets the job's whole lines, before they are matched."""
+        self.on_sign: list[Callable[[Sign], None]] = []
+        """Each gets every match, of whichever rank."""
         recorder.on_event.append(self._on_event)
         if self._pattern:
             recorder.on_output.append(self._on_output)
-            recorder.on_partial_line.append(self._on_output)
+            recorder.on_partial_line.append(lambda process, lines: self._on_output(process, lines, are_whole=False))
 
     def has_fired(self, at_least_s_ago: float = 0) -> bool:
         return self._due_at is not None and self._recorder.now() >= self._due_at + at_least_s_ago
 
     def _on_event(self, event: Event) -> None:
-        trigger = self._trigger
-        if self._due_at is not None:
-            return
+        trigger, history = self._trigger, self._recorder.history
         if isinstance(event, JobStarted) and event.job == self._job and trigger.after is not None:
             self._due_at = event.time + trigger.after
         elif isinstance(event, FileChanged) and trigger.file and event.how not in ("remove", "move", "rmdir"):
-            if self._recorder.history.matches(trigger.file, event.path):
-                self._due_at = event.time
+            process = history.roster.processes[event.process]
+            if self._hears(process) and history.matches(trigger.file, event.path):
+                self._on_sign(Sign(process, history.shorten(event.path)))
 
-    def _on_output(self, process: Process, lines: list[str]) -> None:
-        trigger = self._trigger
-        # With no job and no rank named, a line from any job counts.
-        is_any_job = trigger.job is None and trigger.rank is None
-        if self._due_at is not None or self._pattern is None or not (is_any_job or process.job == self._job):
-            return
-        rank = None if is_scripts_shell(process) else self._recorder.history.roster.actor(process.id).rank
-        if trigger.rank in (None, rank) and any(map(self._pattern.search, lines)):
+    def _hears(self, process: Process) -> bool:
+        return self._hears_any_job or process.job == self._job
+
+    def _on_output(self, process: Process, lines: list[str], are_whole: bool = True) -> None:
+        for line in lines if self._hears(process) else ():
+            for listener in self.on_line if are_whole else ():
+                listener(process, line)
+            if self._pattern and self._pattern.search(line):
+                self._on_sign(Sign(process, line))
+
+    def _on_sign(self, sign: Sign) -> None:
+        if self._due_at is None and self._trigger.rank in (None, rank_of(sign.process, self._recorder.history)):
             self._due_at = self._recorder.now()
+        for listener in self.on_sign:
+            listener(sign)
