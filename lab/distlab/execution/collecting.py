@@ -31,7 +31,7 @@ def checked_paths(scenario: Scenario, observations: Observations, run: RunStarte
     patterns = list(observations.file_patterns)
     patterns += [
         trigger.file
-        for trigger in (scenario.until, *(each.when for each in scenario.faults))
+        for trigger in (*map(scenario.until_of, scenario.jobs), *(each.when for each in scenario.faults))
         if trigger and trigger.file
     ]
     regexes = [compile_pattern(pattern, run.project, run.home).pattern for pattern in patterns]

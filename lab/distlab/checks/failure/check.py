@@ -15,6 +15,7 @@ from distlab.checks.failure.missing_gpu import gpu_hint, idle_for_want_of_gpu
 from distlab.checks.failure.network import loopback_only, rendezvous_mismatch, unreachable
 from distlab.checks.failure.ranks import hang, left_early, rank_failed, timeout
 from distlab.checks.failure.taken_ports import port_taken
+from distlab.checks.failure.until import how_it_ended, stopped_too_soon
 from distlab.checks.failure.world import world_mismatch
 from distlab.checks.files.private_disks import MISSING_ON_NODE
 from distlab.checks.naming_ranks import at, ranks_of
@@ -99,10 +100,9 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
         elif ending is None:
             outcome.unknown.append(Reason("evidence-lost", f"the record of the job {job} ends before the job did"))
         elif ending.how != "skipped":
-            outcome.unknown += _why_untested(scenario, history, job)
+            outcome.unknown += stopped_too_soon(scenario, history, job) or _why_untested(scenario, history, job)
             outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
-            verb = {"finished": "finished", "until": "ran until it was stopped"}.get(ending.how, "served")
-            done.append(f"{job} {verb}, with {_extent(history, job)}")
+            done.append(f"{job} {how_it_ended(scenario, history, job)}, with {_extent(history, job)}")
         outcome.notes += _restart_notes(history, job)
     _account_for_skipped_jobs(scenario, history, outcome)
     outcome.summary = "; ".join(done)
