@@ -32,6 +32,13 @@ def test_a_dumped_check_loads_back_equal(equals, options):
     assert MetricCheck.model_validate(check.model_dump(mode="json", by_alias=True, **options)) == check
 
 
+@pytest.mark.parametrize("given", [{}, {"tolerance": 1e-5}])
+@pytest.mark.parametrize("options", [{}, {"exclude_defaults": True}])
+def test_a_dumped_check_remembers_whether_its_tolerance_was_given(given, options):
+    check = MetricCheck.model_validate({"published": PUBLISHED, "equals": 1, **given})
+    assert MetricCheck.model_validate(check.model_dump(by_alias=True, **options)).has_own_tolerance == bool(given)
+
+
 def test_options_mean_the_same_wherever_they_are_written():
     spellings = [
         {"equals": {"mean": LOSS, "over": "steps"}, "tolerance": 0.1},

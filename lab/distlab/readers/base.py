@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 Sample = dict[str, Any]
-"""One value, with its `step`, `group` (a file, run or trial) and printed `precision` if it has them."""
+"""One value, with its `step`, `group` (a file, run or trial) and printed `precision` if it has them.
+Among its values a reader may yield what `blanks_among` does."""
 
 MAX_SAMPLES = 200_000
 TOO_MANY = f"holds more than {MAX_SAMPLES:,} values, which is more than the lab compares; narrow the source"

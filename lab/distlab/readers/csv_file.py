@@ -5,15 +5,18 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from distlab.readers.base import File, Query, Sample, Unreadable, missing_key, sample
+from distlab.readers.blanks import Row, blanks_among
 from distlab.readers.records import is_wanted
 from distlab.readers.text import decimal_mark, plain_number, read_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
+_LIGHTNINGS_LOG = re.compile(r"(^|/)version_\d+/metrics\.csv$")
 
 
 class _Row(NamedTuple):
@@ -22,6 +25,10 @@ class _Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def outline(self, column: int) -> Row:
+        filled = frozenset(index for index, cell in enumerate(self.cells) if cell)
+        return Row(f"line {self.line}", column in filled, filled)
 
 
 def read(files: list[File], query: Query) -> Iterator[Sample]:
@@ -50,7 +57,7 @@ def _read_table(file: File, query: Query) -> Iterator[Sample]:
     delimiter, header = heading
     rows = [
         _Row(row.line + first_line - 1, row.cells)
-        for row in _rows(text, delimiter)
+        for row in _rows(text, delimiter, len(header.cells))
         if row.line > header.line and row.line + first_line - 1 > old_lines and row.cells != header.cells
         if not row.cells[0].startswith("#")
     ]
@@ -61,14 +68,15 @@ def _read_table(file: File, query: Query) -> Iterator[Sample]:
     if last and is_cut:
         cells = f"{len(last.cells)} of {len(header.cells)} cells"
         raise Unreadable("cut-short", f"{file.name} is cut short: line {last.line} ends after {cells}")
-    if not rows:
+    if not any(any(row.cells) for row in rows):
         raise Unreadable("empty", f"{file.name} is empty below its header")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[_Row]:
+def _rows(text: str, delimiter: str, width: int | None = None) -> Iterator[_Row]:
+    """A row with nothing in it counts only if it has the table's width."""
     reader = csv.reader(io.StringIO(text.replace("\0", "")), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
-        if any(cell.strip() for cell in cells):
+        if len(cells) == width or any(cell.strip() for cell in cells):
             yield _Row(reader.line_num, [cell.strip() for cell in cells])
 
 
@@ -111,11 +119,19 @@ class _Table(NamedTuple):
         steps = self._require(query.step) if query.step else _column(self.header, "step")
         terms = [(self._require(name), wanted) for name, wanted in (query.where or {}).items()]
         mark = self._decimal_mark()
-        for row in self.rows:
-            # Loggers leave a cell empty where a row is about other metrics.
-            if row.cell(values) and all(is_wanted(row.cell(column), wanted) for column, wanted in terms):
+        rows = [row for row in self.rows if all(is_wanted(row.cell(column), wanted) for column, wanted in terms)]
+        if not all(row.cell(values) for row in rows) and not self._spells_nan():
+            yield from blanks_among([row.outline(values) for row in rows], f"{self.header[values]} in {self.name}")
+        for row in rows:
+            if row.cell(values):
                 step = self._number(row, steps, mark) if steps is not None and row.cell(steps) else math.nan
                 yield sample(self._number(row, values, mark), step if math.isfinite(step) else None, self.name)
+
+    def _spells_nan(self) -> bool:
+        """Whether the table's writer has a word for NaN, so that an empty cell is none."""
+        return bool(_LIGHTNINGS_LOG.search(self.name)) or any(
+            cell.lower() == "nan" for row in self.rows for cell in row.cells
+        )
 
     def _require(self, name: str) -> int:
         column = _column(self.header, name)

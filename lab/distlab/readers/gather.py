@@ -86,6 +86,8 @@ def _read_files(history: History, written: WrittenFiles, node: str, wanted: list
     for reading, result in zip(asked, results, strict=True):
         reading.status, reading.detail = result["status"], result["detail"]
         reading.path, reading.samples = result.get("path") or reading.path, result.get("samples", [])
+        reading.blanks, reading.near_misses = result.get("blanks", []), result.get("near_misses", [])
+        reading.lenient_samples = result.get("lenient_samples", [])
     for source, reading in wanted:
         if reading.status == "missing" and not reading.detail:
             reading.detail = written.why_missing(source.kind, source.path_for(reading.rank), node)

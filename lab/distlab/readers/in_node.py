@@ -1,7 +1,7 @@
 """Reads metric files inside a node: one JSON request on stdin, one JSON reply on stdout.
 
 The request is `{"reads": [{"kind", "files", "query", "within"}]}`, and the reply
-`{"results": [{"status", "detail", "path", "samples"}]}` in the same order.
+`{"results": [...]}` in the same order, each with the fields of its `Reading`.
 """
 
 from __future__ import annotations
@@ -19,22 +19,35 @@ import json
 from typing import Any
 
 from distlab.readers.base import MAX_SAMPLES, TOO_MANY, File, Query, Sample, Unreadable
+from distlab.readers.records import with_spellings
 from distlab.readers.registry import READERS
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    return {"results": [_attempt(read) for read in request["reads"]]}
+    return {"results": [_answer_one(read) for read in request["reads"]]}
 
 
-def _attempt(read: dict[str, Any]) -> dict[str, Any]:
+def _answer_one(read: dict[str, Any]) -> dict[str, Any]:
+    near_misses: set[str] = set()
+    result = _attempt(read, near_misses, is_lenient=False)
+    if near_misses and (lenient := _attempt(read, set(), is_lenient=True)["samples"]):
+        # NaN is unlike itself, so only the counts can be compared.
+        if len(lenient) > len(result["samples"]):
+            result |= {"near_misses": sorted(near_misses)[:8], "lenient_samples": lenient}
+    return result
+
+
+def _attempt(read: dict[str, Any], near_misses: set[str], is_lenient: bool) -> dict[str, Any]:
     """Whatever goes wrong with one source, the others are still read."""
     samples: list[Sample] = []
+    blanks: list[Sample] = []
+    terms = {name: with_spellings(read["query"].get(name), near_misses, is_lenient) for name in ("where", "context")}
     status, detail, path = "ok", "", None
     try:
         files = _fresh_files(read)
         path = files[0].path if len(files) == 1 else None
-        for each in _import_reader(read["kind"]).read(files, Query(**read["query"])):
-            samples.append(each)
+        for each in _import_reader(read["kind"]).read(files, Query(**read["query"] | terms)):
+            (blanks if "blanks" in each else samples).append(each)
             if len(samples) > MAX_SAMPLES:
                 raise Unreadable("unknown", f"{files[0].name} {TOO_MANY}")
     except Unreadable as problem:
@@ -42,7 +55,7 @@ def _attempt(read: dict[str, Any]) -> dict[str, Any]:
     except Exception as error:
         status, detail = "unknown", f"the {read['kind']} reader failed: {type(error).__name__}: {error}"
     kept = samples if status in ("ok", "cut-short") else []
-    return {"status": status, "detail": detail, "path": path, "samples": kept}
+    return {"status": status, "detail": detail, "path": path, "samples": kept, "blanks": blanks}
 
 
 def _import_reader(kind: str) -> Any:

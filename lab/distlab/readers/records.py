@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from distlab.readers.base import Query, Sample, Unreadable, missing_key, sample
+from distlab.readers.blanks import Row, blanks_among
 from distlab.readers.text import as_number
 
 _ABSENT = object()
@@ -60,10 +61,37 @@ def has_key(node: Any, key: str) -> bool:
     return any(True for _ in _find(node, key, (), False))
 
 
+class Spelling(str):
+    """A text in a `where`, which notes the values that differ from it only in case or spaces."""
+
+    near_misses: set[str]
+    is_lenient: bool
+
+    def admits(self, value: str) -> bool:
+        is_near = value != self and "".join(value.casefold().split()) == "".join(self.casefold().split())
+        if is_near:
+            self.near_misses.add(value)
+        return value == self or (is_near and self.is_lenient)
+
+
+def with_spellings(terms: Any, near_misses: set[str], is_lenient: bool) -> Any:
+    """A `where` whose texts are Spellings."""
+    if isinstance(terms, dict):
+        return {name: with_spellings(each, near_misses, is_lenient) for name, each in terms.items()}
+    if isinstance(terms, list):
+        return [with_spellings(each, near_misses, is_lenient) for each in terms]
+    if isinstance(terms, str):
+        terms = Spelling(terms)
+        terms.near_misses, terms.is_lenient = near_misses, is_lenient
+    return terms
+
+
 def is_wanted(value: Any, wanted: Any) -> bool:
     """Whether a field passes a `where` term. A list offers a choice, and "1" in a table is 1."""
     if isinstance(wanted, list) and not isinstance(value, list):
         return any(is_wanted(value, each) for each in wanted)
+    if isinstance(value, str) and isinstance(wanted, Spelling):
+        return wanted.admits(value)
     if isinstance(value, str) == isinstance(wanted, str):
         return bool(value == wanted)
     try:
@@ -86,8 +114,11 @@ def samples_in(document: Any, query: Query, name: str, default_step: str = "step
         if all(_look_up(each.scopes, field) is _ABSENT for each in found):
             raise missing_key(name, field, all_keys(document))
     place = f"{query.key or 'the value'} in {name}"
+    found = [each for each in found if passes(each.scopes, query.where)]
+    if any(each.value is None and each.in_row for each in found):
+        yield from blanks_among([_as_row(number, each) for number, each in enumerate(found, 1)], place)
     for value, scopes, in_row in found:
-        if not passes(scopes, query.where) or (value is None and in_row):
+        if value is None and in_row:
             continue
         step = _look_up(scopes, query.step or default_step)
         if isinstance(value, list):
@@ -101,6 +132,11 @@ def samples_in(document: Any, query: Query, name: str, default_step: str = "step
             # A lone value beside a "step" key is a summary, unless the scenario names that key.
             its_step = step if in_row or query.step else None
             yield sample(as_number(value, place), _as_step(its_step, query, name), name)
+
+
+def _as_row(number: int, found: _Found) -> Row:
+    filled = (name for scope in found.scopes[:1] for name, value in scope.items() if value is not None)
+    return Row(f"row {number}", found.value is not None, frozenset(filled))
 
 
 def _as_step(value: Any, query: Query, name: str) -> float | None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterable, Sequence
 
 from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Value
 
 DEFAULT_ABS_TOLERANCE = 1e-8
+# Above these, float32 and float64 can no longer count in ones.
+_FLOAT32_COUNTS_TO, _FLOAT64_COUNTS_TO = 2**24, 2**53
 FUNCTION_WORDS = {
     "mean": "mean",
     "weighted_mean": "weighted mean",
@@ -69,10 +72,23 @@ def rounding(function: str, actual: Value, values: Sequence[Value]) -> float:
     return actual.precision + (total(errors) if function == "sum" else max(errors, default=0.0))
 
 
-def agree(check: MetricCheck, actual: float, expected: float, printed: float = 0.0) -> bool:
+def _are_counts(actual: float, expected: float, values: Sequence[Value]) -> bool:
+    """Whether all are whole numbers that no arithmetic on the way can have rounded."""
+    numbers = [value.number for value in values]
+    size = max(abs(actual), abs(expected), total(map(abs, numbers)))
+    if size >= _FLOAT64_COUNTS_TO or not all(float(each).is_integer() for each in (actual, expected, *numbers)):
+        return False
+    return size <= _FLOAT32_COUNTS_TO or struct.unpack("f", struct.pack("f", actual)) != (actual,)
+
+
+def agree(
+    check: MetricCheck, actual: float, expected: float, printed: float = 0.0, values: Sequence[Value] = ()
+) -> bool:
+    """`values` are those that the expected number is made of. Infinity, like NaN, agrees with nothing."""
     if not (math.isfinite(actual) and math.isfinite(expected)):
-        return actual == expected
-    relative = check.tolerance * abs(expected)
+        return False
+    is_exact = not check.has_own_tolerance and _are_counts(actual, expected, values)
+    relative = 0 if is_exact else check.tolerance * abs(expected)
     if check.abs_tolerance is not None:
         return abs(actual - expected) <= max(relative, check.abs_tolerance)
     if printed:

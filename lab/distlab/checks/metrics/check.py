@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from distlab.checks.base import Check, Outcome
 from distlab.checks.metrics.constants import judge_constant
+from distlab.checks.metrics.doubts import doubt_blanks, near_misses
 from distlab.checks.metrics.every_rank import judge_every_rank
 from distlab.checks.metrics.functions import judge_function
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.settings import MetricCheck, Metrics
 from distlab.checks.metrics.single_process import judge_single_process, runs_still_needed
 from distlab.history.observations import ReadValues
+from distlab.history.result import Note
 from distlab.history.runs import Runs
 from distlab.protocol.events import FileKept, Recorded
 from distlab.protocol.message import Message
@@ -23,6 +25,7 @@ from distlab.scenario.model.sources import Source
 
 _CLAIMS_SPELLED_OUT = 2
 _NAMES_LISTED = 6
+_Item = TypeVar("_Item")
 
 
 class MetricsCheck(Check):
@@ -39,6 +42,7 @@ class MetricsCheck(Check):
             return source.job in (None, *scenario.jobs) and scenario.has_rank(source.job, source.rank or 0)
 
         kept = [check for check in settings.root if all(map(can_be_read, check.sources()))]
+        kept = [check for check in kept if not check.equals.every_rank or scenario.has_rank(check.published.job, 1)]
         return Metrics(kept) if kept else None
 
     def amend_schema(self, parts: dict[str, Any]) -> None:
@@ -75,13 +79,32 @@ class MetricsCheck(Check):
             judge = Judge(runs.main.scenario, runs.main.history, check)
             if right := _judge(judge, settings.root, runs):
                 claims.append(f"{check.published.describe()} is {right}")
-            outcome.findings += [each for each in judge.outcome.findings if each not in outcome.findings]
-            outcome.absences += [each for each in judge.outcome.absences if each not in outcome.absences]
-            outcome.notes += [each for each in judge.outcome.notes if each not in outcome.notes]
-            outcome.unknown += [each for each in judge.outcome.unknown if each not in outcome.unknown]
+            doubt_blanks(judge)
+            _weigh_near_misses(judge, settings.root, runs)
+            outcome.findings += _new_ones(judge.outcome.findings, outcome.findings)
+            outcome.absences += _new_ones(judge.outcome.absences, outcome.absences)
+            outcome.notes += _new_ones(judge.outcome.notes, outcome.notes)
+            outcome.unknown += _new_ones(judge.outcome.unknown, outcome.unknown)
             outcome.comparisons += judge.outcome.comparisons
         outcome.summary = _summarize(settings.root, claims)
         return outcome
+
+
+def _new_ones(items: list[_Item], known: list[_Item]) -> list[_Item]:
+    return [each for index, each in enumerate(items) if each not in known and each not in items[:index]]
+
+
+def _weigh_near_misses(judge: Judge, checks: list[MetricCheck], runs: Runs) -> None:
+    """Rows that `where` may have skipped by mistake are a note, unless the check would fail with them."""
+    if not (skipped := near_misses(judge)):
+        return
+    lenient = Judge(judge.scenario, judge.history, judge.check, is_lenient=True)
+    _judge(lenient, checks, runs)
+    for text in skipped:
+        if (wrong := lenient.outcome.findings) and not judge.outcome.findings:
+            judge.doubt(f"{text}. With them, {wrong[0].message}")
+        else:
+            judge.outcome.notes.append(Note(kind="metric-near-miss", message=text, job=judge.job))
 
 
 def _summarize(checks: list[MetricCheck], claims: list[str]) -> str | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from distlab.checks.metrics.arithmetic import agree, show
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.plots import Point
@@ -44,6 +46,6 @@ def _missed(check: MetricCheck, value: Value) -> float | None:
     if equals.number is not None:
         return None if agree(check, number, equals.number, value.precision) else equals.number
     for bound, sign in ((equals.at_least, -1), (equals.at_most, 1)):
-        if bound is not None and not (sign * (number - bound) <= 0 or agree(check, number, bound)):
+        if bound is not None and not (-math.inf < sign * (number - bound) <= 0 or agree(check, number, bound)):
             return bound
     return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, agree, apply, function_of, rounding
+from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, apply, function_of
 from distlab.checks.metrics.pairing import Pair
 from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Series, Value
@@ -45,10 +45,7 @@ def matching_formula(
         *_mixed_keys(function, members, others),
     )
     for formula in candidates:
-        if all(
-            agree(check, pair.actual.number, formula.compute(pair), rounding(function, pair.actual, pair.values))
-            for pair in pairs
-        ):
+        if all(pair.gives(check, formula.compute(pair)) for pair in pairs):
             return formula
     return None
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, function_of, total_weight
+from distlab.checks.metrics.doubts import origin
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.pairing import Pair
 from distlab.checks.metrics.values import Series, Value, job_of, load, load_workers, recorded_names
@@ -28,6 +29,9 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
     members = _members(judge, operand)
     if not _are_usable(judge, published, operand, members):
         return right
+    if _is_itself(judge, published, operand, members):
+        cure = "Compare it with each rank's own values, as `distlab.record` or a path with {rank} gives them"
+        judge.doubt(f"{judge.name(published)} could only be compared with itself. {cure}")
     if weights and not _attach_weights(judge, published, members, weights):
         return right
     if function == "weighted_mean" and all(v.weight is None for series in members for v in series.values):
@@ -44,6 +48,13 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
     compared = len(pairing.pairs)
     total = 1 if judge.check.at else len(published.values)
     return right + (f" ({compared} of {total} values)" if compared < total else f" ({total} values)" * (total > 1))
+
+
+def _is_itself(judge: Judge, published: Series, operand: Source, members: list[Series]) -> bool:
+    equals, own = judge.check.equals, origin(judge.history, judge.check.published, published)
+    is_one_value = (equals.axis == "ranks" and not equals.window) or all(len(each.values) == 1 for each in members)
+    gives_it_back = is_one_value and function_of(judge.check) not in ("count", "ratio")
+    return gives_it_back and all(origin(judge.history, operand, each) == own for each in members)
 
 
 def _members(judge: Judge, source: Source) -> list[Series]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from distlab.base.paths import is_within
 from distlab.checks.base import Outcome
-from distlab.checks.metrics.arithmetic import agree, apply, function_of, rounding, show
+from distlab.checks.metrics.arithmetic import apply, function_of, show
 from distlab.checks.metrics.formulas import USUAL_FIX, matching_formula
 from distlab.checks.metrics.pairing import Pair, Pairer, Pairing
 from distlab.checks.metrics.plots import Point, comparison, finite
@@ -38,6 +38,8 @@ class Judge:
     history: History
     check: MetricCheck
     outcome: Outcome = field(default_factory=Outcome)
+    is_lenient: bool = False
+    """It lets in the rows that `where` refuses only for their case or spaces."""
 
     @property
     def job(self) -> str:
@@ -49,7 +51,8 @@ class Judge:
 
     def load(self, source: Source) -> list[Series]:
         job = job_of(self.scenario, source)
-        return load(self.history, source, job, ranks_to_read(self.history, self.check, source, job))
+        ranks = ranks_to_read(self.history, self.check, source, job)
+        return load(self.history, source, job, ranks, is_lenient=self.is_lenient)
 
     def pair(self, published: Series, members: list[Series], subject: str) -> Pairing:
         stopped = any(was_stopped(self.history, job) for job in self._jobs)
@@ -57,9 +60,7 @@ class Judge:
         return Pairer(self.check, subject, stopped, restarted).pair(published, members)
 
     def is_right(self, pair: Pair) -> bool:
-        function, values = function_of(self.check), pair.values
-        printed = rounding(function, pair.actual, values)
-        return agree(self.check, pair.actual.number, apply(function, values), printed)
+        return pair.is_right(self.check)
 
     def are_alike(self, series: Series, other: Series) -> bool:
         pairing = self.pair(series, [other], other.name)
@@ -75,6 +76,13 @@ class Judge:
         points = [Point(pair.actual, apply(function, pair.values), self.is_right(pair)) for pair in pairing.pairs]
         self.plot(published, points, right)
 
+    def doubt(self, text: str) -> None:
+        self.outcome.unknown.append(Reason("nothing-compared", text))
+
+    def heed_doubt(self, published: Series, pairing: Pairing) -> None:
+        if pairing.doubt:
+            self.doubt(f"{self.name(published)} {pairing.doubt}")
+
     def name(self, published: Series) -> str:
         return f"{self.check.published.describe(published.rank)}, from {_who(published)},"
 
@@ -87,6 +95,12 @@ class Judge:
                 self.outcome.unknown.append(
                     Reason("unreadable", f"cannot read {source.describe(series.rank)}: {series.detail}")
                 )
+            elif series.status != "unreadable" and self._was_cut_off(series.job):
+                text = (
+                    f"{source.describe(series.rank)} had no value when `until` stopped the job: {_detail(series)}. "
+                    "Stop it later, or flush the file; or correct the source"
+                )
+                self.outcome.unknown.append(Reason("not-reached", text))
             else:
                 to_blame.append(series)
         if to_blame:
@@ -101,6 +115,10 @@ class Judge:
             finding.evidence = [f"{_who(s)}: {_detail(s)}" for s in to_blame[1:_LINES_OF_EVIDENCE]]
             self.outcome.absences.append(finding)
         return not lacking
+
+    def _was_cut_off(self, job: str) -> bool:
+        ending = self.history.ending(job)
+        return ending is not None and ending.how == "until"
 
     def report(
         self,
@@ -122,11 +140,13 @@ class Judge:
         elif pairing.shortfall:
             fix = "Give both sides the same steps and flush the logger; or see `at: last` and `gaps`."
             self.outcome.absences.append(self.finding([published], f"{self.name(published)} {pairing.shortfall}", fix))
+        else:
+            self.heed_doubt(published, pairing)
 
     def add(self, finding: Finding, actual: Value, settled: bool) -> None:
-        """A summary from a job that failed half-way differs because of the failure, unless it is NaN."""
+        """A summary from a job that failed half-way differs because of the failure, unless it is not finite."""
         failed = any(has_failed(self.history, job) for job in self._jobs)
-        excused = failed and not settled and not math.isnan(actual.number)
+        excused = failed and not settled and math.isfinite(actual.number)
         (self.outcome.absences if excused else self.outcome.findings).append(finding)
 
     def _mismatch(
@@ -136,12 +156,15 @@ class Judge:
         expected = apply(function_of(self.check), pair.values)
         place = f" {pair.place}" if pair.place else ""
         message = f"{self.name(published)} is {show(pair.actual.number)}{place}, but {right} is {show(expected)}"
-        if math.isnan(expected) and math.isnan(pair.actual.number):
-            message = f"{self.name(published)} is NaN{place}"
+        if show(expected) == show(pair.actual.number) and not math.isfinite(expected):
+            message = f"{self.name(published)} is {show(expected)}{place}"
         world = len(self.history.rank_nodes(next(iter(pair.parts), published).job))
         if poisoned := [s.name for s, values in pair.parts.items() if any(math.isnan(v.number) for v in values)]:
             message += f"; {', '.join(poisoned)} had NaN"
             fix = "One NaN poisons a total: find its cause there, or leave it out and say `skip_nan: true`."
+        elif overflown := [s.name for s, values in pair.parts.items() if any(math.isinf(v.number) for v in values)]:
+            message += f"; {', '.join(overflown)} had infinity"
+            fix = "Infinity equals nothing: find the overflow or the division by zero there."
         elif formula := matching_formula(self.check, wrong, published, others, world):
             message, fix = f"{message}; it matches {formula.words}", formula.fix
         finding = self.finding([published], message, fix, pair.actual, expected)

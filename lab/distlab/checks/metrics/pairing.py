@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from distlab.base.words import counted
-from distlab.checks.metrics.arithmetic import apply, function_of, show
+from distlab.checks.metrics.arithmetic import agree, apply, function_of, rounding, show
 from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Series, Value, last_of_each_group
 
 Parts = dict[Series, list[Value]]
+_ENOUGH_STEPS = 10
+_EARLIER_ENDS_TRIED = 2000
 
 
 @dataclass
@@ -26,12 +29,22 @@ class Pair:
     def values(self) -> list[Value]:
         return [value for values in self.parts.values() for value in values]
 
+    def gives(self, check: MetricCheck, number: float) -> bool:
+        """Whether the published value is this number, which was worked out from the raw ones."""
+        values = self.values
+        return agree(check, self.actual.number, number, rounding(function_of(check), self.actual, values), values)
+
+    def is_right(self, check: MetricCheck) -> bool:
+        return self.gives(check, apply(function_of(check), self.values))
+
 
 @dataclass
 class Pairing:
     pairs: list[Pair] = field(default_factory=list)
     shortfall: str | None = None
     """Why the two sides do not line up, as the end of a sentence about the published value."""
+    doubt: str | None = None
+    """Likewise, why the pairs are too few to say that the sides agree."""
 
 
 @dataclass
@@ -57,17 +70,36 @@ class Pairer:
             if not self.check.at:
                 return by_step
             last = [pair for pair in by_step.pairs if pair.actual.step == actuals[-1].step]
+            if self.stopped and not last:
+                last = by_step.pairs[-1:]
             if last and not by_step.shortfall:
                 return Pairing(last)
         if self.check.at:
-            return Pairing([Pair(actuals[-1], {series: series.last() for series in members})])
+            return self._at_the_end(published, members, whole=False)
         if len(actuals) == 1 and equals.operand:
             # A lone value sums up the run: its last step, or else everything that the ranks have.
             # Only recorded values can be told from those of an earlier attempt.
             mixed = self.restarted and equals.operand.kind != "recorded"
             whole = not (raw_stepped or equals.window or mixed)
-            return Pairing([Pair(actuals[0], {s: s.values if whole else s.last() for s in members})])
+            return self._at_the_end(published, members, whole)
         return self._by_position(published, members)
+
+    def _at_the_end(self, published: Series, members: list[Series], whole: bool) -> Pairing:
+        last = Pair(published.values[-1], {s: s.values if whole else s.last() for s in members})
+        earlier = self._earlier_ends(published, members, whole) if self.stopped and members else ()
+        return Pairing([next((each for each in chain([last], earlier) if each.is_right(self.check)), last)])
+
+    def _earlier_ends(self, published: Series, members: list[Series], whole: bool) -> Iterator[Pair]:
+        """A job that was stopped may have gone on since it last published, and its ranks not equally far."""
+        tables: dict[Series, dict[float, list[Value]]] = {
+            s: _group_by_step(s) if s.stepped else {n: [v] for n, v in enumerate(s.values)} for s in members
+        }
+        ends = sorted(set.intersection(*(set(table) for table in tables.values())), reverse=True)
+        for end in ends[:_EARLIER_ENDS_TRIED]:
+            parts = {s: s.values[: int(end) + 1] if whole else table[end] for s, table in tables.items()}
+            yield Pair(published.values[-1], parts)
+        if len(published.values) > 1:
+            yield from self._by_position(published, members).pairs[-1:]
 
     def _windowed(self, series: Series) -> Series:
         size = self.check.equals.window
@@ -95,7 +127,21 @@ class Pairer:
                 pairing.shortfall = f"is cut short: it has {spans}"
             elif _ends_early(raw_steps, list(actuals)):
                 pairing.shortfall = f"goes on after {self.subject} is cut short: it has {spans}"
+        pairing.doubt = self._too_few(list(actuals), raw_steps, shared)
         return pairing
+
+    def _too_few(self, own: list[float], raw: list[float], shared: list[float]) -> str | None:
+        """One side may log less often than the other, but most of its steps must then be the other's too."""
+        if self.stopped or self.check.equals.gaps:
+            end = min(own[-1], raw[-1])
+            own, raw = ([step for step in steps if step <= end] for steps in (own, raw))
+        is_by_chance = len(shared) < _ENOUGH_STEPS and len(shared) * 2 < min(len(own), len(raw))
+        if self.check.at or not (is_by_chance or len(shared) == 1 < len(own) - 1):
+            return None
+        return (
+            f"shares only {len(shared)} of its {len(own)} steps with {self.subject}: it has {_first(own)}, "
+            f"against {_first(raw)}. Give both sides the same steps, or say `at: last`"
+        )
 
     def _by_position(self, published: Series, members: list[Series]) -> Pairing:
         def numbered(series: Series) -> dict[float, list[Value]]:
@@ -158,6 +204,10 @@ def _ends_early(own: list[float], other: list[float]) -> bool:
     """Whether a series, at its own pace of logging, should have had another step."""
     pace = max((b - a for a, b in pairwise(own)), default=max(own[0] - other[0], 0) + 1)
     return other[-1] >= own[-1] + pace
+
+
+def _first(steps: list[float]) -> str:
+    return ", ".join(map(show, steps[:3])) + " and so on" * (len(steps) > 3)
 
 
 def _span(steps: list[float]) -> str:

@@ -164,6 +164,16 @@ class MetricCheck(Part):
             raise ValueError("`every_rank` reads every rank, so `published` takes no `rank`")
         return self
 
+    @model_serializer(mode="wrap")
+    def _keep_whether_given(self, handler: SerializerFunctionWrapHandler) -> Any:
+        dumped = {key: value for key, value in handler(self).items() if key != "tolerance"}
+        return dumped | ({"tolerance": self.tolerance} if self.has_own_tolerance else {})
+
+    @property
+    def has_own_tolerance(self) -> bool:
+        """The default does not apply to whole numbers, and the same figure does if the user gave it."""
+        return "tolerance" in self.model_fields_set
+
     def sources(self) -> Iterator[Source]:
         """The published source, then those that the right answer is made from."""
         equals = self.equals

@@ -77,15 +77,15 @@ def judge_single_process(judge: Judge, published: Series, checks: list[MetricChe
             judge.outcome.unknown.append(
                 Reason(
                     "variant-failed",
-                    f"the single-process run gave no value for {what} ({why or 'it is NaN or empty'}); "
+                    f"the single-process run gave no value for {what} ({why or 'it is NaN, infinite or empty'}); "
                     "adjust that run with `single_process: {command:, env:}`",
                 )
             )
             return _RIGHT
         if reference is first and judge.are_alike(published, first):
-            judge.plot_pairs(published, judge.pair(published, [first], first.name), _RIGHT)
+            judge.report(published, judge.pair(published, [first], first.name), _RIGHT)
             return _RIGHT
-    if judge.are_alike(second, first) or any(math.isnan(value.number) for value in published.values):
+    if judge.are_alike(second, first) or not all(math.isfinite(value.number) for value in published.values):
         judge.report(published, judge.pair(published, [first], first.name), _RIGHT, usual_fix=_FIX)
     else:
         ends = f"ending at {show(first.values[-1].number)} and {show(second.values[-1].number)}"
@@ -112,11 +112,11 @@ def _run_names(judge: Judge, all_checks: list[MetricCheck]) -> tuple[str, str]:
 def _load(judge: Judge, name: str, runs: Runs) -> Series:
     # The first release kept these readings in the main run's history, under the other run's name.
     history, run = (runs[name].history, "main") if name in runs else (judge.history, name)
-    (series,) = load(history, judge.check.published, judge.job, [0], run)
+    (series,) = load(history, judge.check.published, judge.job, [0], run, judge.is_lenient)
     series.name, series.rank, series.node = "the single process", None, None
     return series
 
 
 def _is_usable(judge: Judge, reference: Series) -> bool:
     compared = reference.last() if judge.check.at else reference.values
-    return reference.status == "ok" and bool(compared) and not any(math.isnan(v.number) for v in compared)
+    return reference.status == "ok" and bool(compared) and all(math.isfinite(v.number) for v in compared)

@@ -46,6 +46,8 @@ class Series:
     """The attempts in which the rank took part."""
     only_nan: bool = False
     """`skip_nan` left nothing of it."""
+    blanks: list[dict[str, str]] = field(default_factory=list)
+    near_misses: list[str] = field(default_factory=list)
 
     @property
     def stepped(self) -> bool:
@@ -76,8 +78,10 @@ def was_stopped(history: History, job: str) -> bool:
     return ending is not None and ending.was_stopped
 
 
-def load(history: History, source: Source, job: str, ranks: list[int], run: str = "main") -> list[Series]:
-    """One series per rank, in the order of its steps if it has them."""
+def load(
+    history: History, source: Source, job: str, ranks: list[int], run: str = "main", is_lenient: bool = False
+) -> list[Series]:
+    """One series per rank, in the order of its steps if it has them. A lenient `where` ignores case and spaces."""
     attempts: dict[int | None, set[int]] = defaultdict(set)
     for process in history.roster.principals(job):
         actor = history.roster.actor(process.id)
@@ -92,7 +96,7 @@ def load(history: History, source: Source, job: str, ranks: list[int], run: str 
         identity = source.identity
         readings = {r.rank: r for r in history.of(Reading) if (r.source, r.job, r.run) == (identity, job, run)}
         for rank, series in zip(ranks, all_series, strict=True):
-            _fill_read(series, readings.get(rank), run == "main" and was_restarted(history, job))
+            _fill_read(series, readings.get(rank), run == "main" and was_restarted(history, job), is_lenient)
     for series in all_series:
         _tidy(history, source, series)
     return all_series
@@ -132,14 +136,15 @@ def _fill_recorded(history: History, source: Source, all_series: list[Series]) -
             series.detail += f" (the nearest: {nearest})" if nearest else ""
 
 
-def _fill_read(series: Series, reading: Reading | None, restarted: bool) -> None:
+def _fill_read(series: Series, reading: Reading | None, restarted: bool, is_lenient: bool) -> None:
     if reading is None:
         series.status, series.detail = "unread", "the run ended before it was read"
         return
     series.status, series.detail, series.path = reading.status, reading.detail, reading.path
+    series.blanks, series.near_misses = reading.blanks, reading.near_misses
     series.values = [
         Value(each["value"], each.get("step"), None, each.get("precision", 0.0), each.get("group"))
-        for each in reading.samples
+        for each in (is_lenient and reading.lenient_samples) or reading.samples
     ]
     if restarted and series.stepped:
         series.values = list({value.step: value for value in series.values}.values())
