@@ -97,8 +97,15 @@ def test_a_missing_barrier_gets_a_slow_disk(project):
     assert [each.name for each in failure.trial.ingredients] == ["slow-disk"]
 
 
-def test_a_correct_job_passes_even_if_it_refuses_three_ranks(project):
+def test_a_correct_job_passes_even_if_it_refuses_some_shapes(project):
     body = """
+        if WORLD == 1:
+            print("usage: one more, please")
+            sys.exit(0)
+        if os.environ["LOCAL_WORLD_SIZE"] == str(WORLD):
+            barrier()
+            print("each on its own node, please")
+            sys.exit(0)
         if 32 % WORLD:
             raise ValueError("the batch must be divisible by the number of ranks")
         if RANK == 0:
@@ -109,6 +116,8 @@ def test_a_correct_job_passes_even_if_it_refuses_three_ranks(project):
     assert (outcome.verdict, outcome.failures) == ("pass", [])
     assert "2 nodes of 2 ranks" in map(str, outcome.covered)
     assert "does not take this number of ranks" in dict(outcome.not_covered)["3 nodes of 1 rank"]
+    assert "'usage: one more, please' and exited with 0" in dict(outcome.not_covered)["1 node of 1 rank"]
+    assert "'each on its own node, please' and exited with 0" in dict(outcome.not_covered)["1 node of 2 ranks"]
     assert not list((project.path.parent / "hunt/repro").iterdir())
 
 

@@ -69,7 +69,11 @@ def _lines(outcome: HuntResult, folder: Path) -> Iterator[Line]:
     blank = ("", "", "")
     yield blank
     effort = f"{counted(outcome.runs, 'run')} and {outcome.seconds:.0f} s"
-    yield outcome.verdict.upper(), _COLOURS[outcome.verdict], f"{_headline(outcome)}, in {effort}"
+    if outcome.verdict == "pass" and outcome.beyond_budget:
+        left = f"{counted(outcome.beyond_budget, 'trial')} left; the {len(outcome.covered)} covered showed no failure"
+        yield "INCOMPLETE", _COLOURS["unknown"], f"the budget ran out with {left}, in {effort}"
+    else:
+        yield outcome.verdict.upper(), _COLOURS[outcome.verdict], f"{_headline(outcome)}, in {effort}"
     if outcome.reason:
         yield "because", _COLOURS["unknown"], outcome.reason
     for failure in outcome.failures:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter, defaultdict
 
+from distlab.base.errors import ScenarioError
 from distlab.base.paths import is_within
 from distlab.history.history import History
-from distlab.history.result import Finding
-from distlab.hunt.trial import Leads
+from distlab.history.result import Finding, Note
+from distlab.hunt.trial import Leads, Trial
 from distlab.protocol.events import Bound, Collective, FileChanged, FileRead, JobEnded, Listened, Raised, Spawned
+from distlab.scenario.loading.overrides import read_condition
+from distlab.scenario.model.conditions import Condition, SharedDisk, parse_condition
 
 _ABOUT_DIVIDING = re.compile(r"divisible|multiple of|divide .*evenly|evenly divide", re.IGNORECASE)
 _WRITING_S = 0.25
+_FLAG = re.compile(r"""--(condition|shared) (?:'([^']+)'|"([^"]+)"|([^\s`;]+))""")
 
 
-def leads_of(history: History) -> Leads:
+def leads_of(history: History, trial: Trial, notes: list[Note]) -> Leads:
     binds = [each for each in history.of(Bound) if not each.error and history.actor(each).role != "launcher"]
     # A port that is bound twice was let go in between.
     times_bound = Counter((each.node, each.port, each.protocol) for each in binds)
@@ -33,7 +38,18 @@ def leads_of(history: History) -> Leads:
         fixed_ports=frozenset(each.port for each in listeners if history.actor(each).role != "launcher"),
         writes=max(writers.values(), default=0),
         has_other_writers=any(writers),
+        suggested=tuple(trial.plus(conditions) for note in notes if (conditions := _suggested_by(note))),
     )
+
+
+def _suggested_by(note: Note) -> list[Condition]:
+    """A note gives the flags that would test it, whichever package's check wrote it."""
+    conditions: list[Condition] = []
+    for flag, *spellings in _FLAG.findall(note.message):
+        with contextlib.suppress(ScenarioError, ValueError):
+            given = SharedDisk.name if flag == "shared" else read_condition("".join(spellings).rstrip(".,)"))
+            conditions.append(parse_condition(given))
+    return conditions
 
 
 def racing_writer(history: History) -> tuple[str, int] | None:

@@ -36,8 +36,7 @@ def make_plan(given: Trial, leads: Leads, scope: Scope, can_reshape: bool) -> Pl
     wide: Shape = (2, 2) if can_reshape else given.shape
 
     def add(shape: Shape, *conditions: Condition) -> None:
-        added = tuple(each for each in conditions if each.name not in map(_name_of, given.ingredients))
-        if (trial := Trial(shape, given.ingredients + added)) not in plan.trials:
+        if (trial := Trial(shape, given.ingredients).plus(conditions)) not in plan.trials:
             plan.trials.append(trial)
 
     suggested = _suggested(leads, plan.left_out)
@@ -50,6 +49,8 @@ def make_plan(given: Trial, leads: Leads, scope: Scope, can_reshape: bool) -> Pl
         general = []
 
     add(given.shape)
+    for noted in leads.suggested:
+        add(noted.shape, *(each for each in noted.ingredients if isinstance(each, Condition)))
     add(narrow)
     for conditions in suggested:
         add(narrow, *conditions)
@@ -74,10 +75,6 @@ def slow_disk(leads: Leads, rank: int, job: str | None = None) -> kinds.SlowDisk
     """Each write is delayed, so the more of them a job makes, the shorter the delay."""
     seconds = min(_LONGEST_DISK_DELAY_S, max(0.01, round(_ALL_DISK_DELAYS_S / max(leads.writes, 1), 2)))
     return kinds.SlowDisk(rank=rank, seconds=seconds, job=job)
-
-
-def _name_of(ingredient: object) -> str | None:
-    return ingredient.name if isinstance(ingredient, Condition) else None
 
 
 def _suggested(leads: Leads, left_out: dict[str, str]) -> list[tuple[Condition, ...]]:

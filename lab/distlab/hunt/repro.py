@@ -40,6 +40,7 @@ def write_record(outcome: HuntResult, folder: Path, seed: int | None) -> None:
         "runs": outcome.runs,
         "seconds": round(outcome.seconds, 1),
         "interrupted": outcome.interrupted,
+        "beyond_budget": outcome.beyond_budget,
         "failures": [_describe(each, folder) for each in outcome.failures],
         "covered": [{"trial": str(trial), "verdict": seen.verdict} for trial, seen in outcome.covered.items()],
         "not_covered": [{"what": what, "why": why} for what, why in outcome.not_covered],

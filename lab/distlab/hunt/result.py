@@ -55,6 +55,8 @@ class HuntResult:
     runs: int = 0
     seconds: float = 0
     interrupted: bool = False
+    beyond_budget: int = 0
+    """How many trials the budget left no room for."""
 
     @property
     def verdict(self) -> Verdict:

@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.hunt.causes import Cause, cause_of, group_by_cause
+from distlab.hunt.deeds import refusal
 from distlab.hunt.plan import Plan, Scope, make_plan, slow_disk
 from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.shrink import shrink
@@ -19,6 +20,7 @@ from distlab.scenario.model.conditions import SlowDisk
 
 Purpose = Literal["start", "search", "shrink", "repeat"]
 _REPEATS = 3
+_OUT_OF_BUDGET = "the budget ran out; raise --budget"
 _ATTEMPTS_PER_CAUSE = 3
 
 
@@ -59,7 +61,7 @@ class Search:
         self._done: set[Trial] = set()
 
     def run(self) -> HuntResult:
-        why_stopped = "the budget ran out; raise --budget"
+        why_stopped = _OUT_OF_BUDGET
         try:
             with contextlib.suppress(OutOfTime):
                 why_stopped = self._start() or self._search()
@@ -71,7 +73,9 @@ class Search:
             if trial not in self._done and (seen := self._sightings[trial]) and self._is_explained(seen[0]):
                 self._done.add(trial)
                 self.outcome.covered[trial] = seen[0]
-        self.outcome.not_covered += [(str(each), why_stopped) for each in plan.trials if each not in self._done]
+        left = [each for each in plan.trials if each not in self._done]
+        self.outcome.not_covered += [(str(each), why_stopped) for each in left]
+        self.outcome.beyond_budget += len(left) if why_stopped == _OUT_OF_BUDGET else 0
         self.outcome.not_covered += plan.left_out.items()
         if not self.outcome.reason and not self._has_tested_a_cluster():
             self.outcome.reason = f"no run of several ranks came to a verdict: {self.outcome.not_covered[0][1]}"
@@ -111,9 +115,14 @@ class Search:
     def _learn_from_one_rank(self, first: Sighting, second: Sighting) -> None:
         seen_on_the_cluster = set(map(cause_of, second.findings))
         own = [each for each in first.findings if cause_of(each) not in seen_on_the_cluster]
+        if refused := refusal(first.deeds, second.deeds, ranks=1):
+            self._sightings[Trial(ONE_RANK)][0] = Sighting("unknown", reason=refused)
+            self.outcome.not_covered.append((str(Trial(ONE_RANK)), refused))
+            return
         if first.verdict == "unknown":
             self.outcome.not_covered.append((str(Trial(ONE_RANK)), first.reason))
             self._needs_its_ranks = first.timed_out_after_s is not None
+            self.outcome.beyond_budget += self._needs_its_ranks
             return
         self._of_one_rank = set(map(cause_of, own))
         self._needs_its_ranks = any(each.kind in (*FAILURE_KINDS, "world-mismatch") for each in own)

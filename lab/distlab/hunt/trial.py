@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from distlab.base.words import counted
 from distlab.history.result import Finding, Verdict
+from distlab.hunt.deeds import Deeds
 from distlab.scenario.model.conditions import Condition
 from distlab.scenario.model.faults import Fault
 
@@ -32,6 +34,12 @@ class Trial:
     def contains(self, other: Trial) -> bool:
         """Whether it has every node, rank, condition and fault that another trial has."""
         return holds(self.shape, other.shape) and all(each in self.ingredients for each in other.ingredients)
+
+    def plus(self, conditions: Iterable[Condition]) -> Trial:
+        """With those of some conditions whose kind it lacks."""
+        own = {type(each) for each in self.ingredients}
+        added = {type(each): each for each in conditions if type(each) not in own}
+        return Trial(self.shape, (*self.ingredients, *added.values()))
 
     def __str__(self) -> str:
         extras = ", ".join(map(describe_ingredient, self.ingredients))
@@ -68,6 +76,8 @@ class Leads:
     """The most changes that one rank made to files in the project or a shared folder."""
     has_other_writers: bool = False
     """A rank other than 0 made some."""
+    suggested: tuple[Trial, ...] = ()
+    """The trials that its notes ask for."""
 
     def __or__(self, other: Leads) -> Leads:
         return Leads(
@@ -75,6 +85,7 @@ class Leads:
             self.fixed_ports | other.fixed_ports,
             max(self.writes, other.writes),
             self.has_other_writers or other.has_other_writers,
+            tuple(dict.fromkeys(self.suggested + other.suggested)),
         )
 
 
@@ -94,3 +105,4 @@ class Sighting:
     timed_out_after_s: float | None = None
     seconds: float = 0
     folder: str | None = None
+    deeds: Deeds = field(default_factory=Deeds)

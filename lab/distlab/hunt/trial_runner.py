@@ -12,6 +12,7 @@ from pathlib import Path
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS, Result
+from distlab.hunt.deeds import Deeds, deeds_of, refusal
 from distlab.hunt.leads import leads_of, racing_writer, refuses_its_size, working_seconds
 from distlab.hunt.search import OutOfTime, Purpose
 from distlab.hunt.space import Space
@@ -70,6 +71,8 @@ class LabRunner:
         self._began = clock()
         self._durations: list[float] = []
         """Of the runs in which every job got to its end."""
+        self._usual = Deeds()
+        """What the job does in the shape given."""
 
     @property
     def seconds(self) -> float:
@@ -108,7 +111,9 @@ class LabRunner:
         self._listener.began(trial, purpose)
         result = self._lab.run(scenario, options)
         history = RunFolder(out).read_history()
-        sighting = self._read(trial, scenario, result, history, is_cut)
+        sighting = self._read(trial, scenario, result, history, deeds_of(history, RunFolder(out).logs), is_cut)
+        if purpose == "start" and trial == self._space.given:
+            self._usual = sighting.deeds
         if not is_cold and all(each.has_succeeded for each in history.of(JobEnded)):
             self._durations += [working_seconds(history)] if history.of(JobEnded) else []
         if sighting.verdict == "pass":
@@ -118,7 +123,9 @@ class LabRunner:
         self._listener.ended(trial, purpose, sighting)
         return sighting
 
-    def _read(self, trial: Trial, scenario: Scenario, result: Result, history: History, is_cut: bool) -> Sighting:
+    def _read(
+        self, trial: Trial, scenario: Scenario, result: Result, history: History, deeds: Deeds, is_cut: bool
+    ) -> Sighting:
         """Leaves out the findings that the hunt brought about itself, by its time limit or by its choice of shape."""
         findings, reason = result.findings, "; ".join(result.reasons)
         timed_out = {each.job for each in history.of(JobEnded) if each.how == "timeout"}
@@ -128,22 +135,23 @@ class LabRunner:
                 f"the job still ran after {scenario.timeout:g} s, which is all that the budget gave it; "
                 "stop it early with --until, or raise --budget"
             )
-        if refusal := self._refusal(trial, result, history):
-            findings, reason = [], refusal
+        if refused := self._refusal(trial, result, history, deeds):
+            findings, reason = [], refused
         has_failed = any(each.kind in FAILURE_KINDS for each in findings)
         return Sighting(
-            verdict="fail" if findings else "pass" if result.verdict == "pass" else "unknown",
+            verdict="fail" if findings else "pass" if result.verdict == "pass" and not refused else "unknown",
             findings=findings,
             reason=reason,
-            leads=leads_of(history),
+            leads=leads_of(history, trial, result.notes),
             has_failed=has_failed,
             racing_writer=racing_writer(history) if has_failed else None,
             timed_out_after_s=scenario.timeout if timed_out else None,
             seconds=result.seconds or 0,
             folder=result.folder,
+            deeds=deeds,
         )
 
-    def _refusal(self, trial: Trial, result: Result, history: History) -> str | None:
+    def _refusal(self, trial: Trial, result: Result, history: History, deeds: Deeds) -> str | None:
         space, shape, given = self._space, trial.shape, self._space.given.shape
         starts_own_ranks = space.lead is not None and space.scenario.jobs[space.lead].traits.command_starts_ranks
         for finding in result.findings:
@@ -151,4 +159,4 @@ class LabRunner:
                 return f"the job does not take this number of ranks: {finding.message}"
             if finding.kind == "world-mismatch" and starts_own_ranks and not set(shape) <= set(given):
                 return "the command does not follow NPROC_PER_NODE"
-        return None
+        return None if shape == given else refusal(deeds, self._usual, sum(shape))
