@@ -46,6 +46,11 @@ def test_a_save_that_is_under_way_is_not_cut(project):
     assert (run.folder.files / "node0/model0.pt").read_text() == "xxxxx"
 
 
+def test_a_first_save_may_come_just_after_the_line(project):
+    body = "barrier()\nprint('step 9')\ntime.sleep(0.2)\nRANK or write('out/model.pt')\ntime.sleep(600)"
+    project.job(body, until="step 9", rank_zero_only="out").assert_clean()
+
+
 def test_a_rank_that_never_gets_there_is_no_pass(project):
     body = """
         barrier()

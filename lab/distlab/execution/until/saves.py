@@ -26,7 +26,7 @@ class Saves:
         self._open.pop((process, path), None)
 
     def unfinished(self, sizes: dict[tuple[str, str], int], steps: dict[str, int], now: float) -> list[str]:
-        """Takes in the open files by process and path. A process's `steps` rise as it prints or sends."""
+        """Takes in the open files by process and path. A process's `steps` rise as its rank prints or sends."""
         self._open = {
             key: self._open.get(key) or _OpenFile(size, now, now, steps.get(key[0], 0)) for key, size in sizes.items()
         }

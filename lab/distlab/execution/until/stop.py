@@ -24,6 +24,8 @@ _EARLY_S, _EARLY_LOOK_S, _LATE_LOOK_S = 1.0, 0.03, 0.1
 # The files of a checkpoint come one after another.
 _FILE_SETTLING_S = 0.5
 _LONGEST_SAVE_S = 15.0
+# Many jobs print a step's line first, and save just after it.
+_ROOM_FOR_A_FIRST_SAVE_S = 3.0
 # Ranks that all wait are left to the watch for hangs, which needs a few polls more.
 _ROOM_FOR_A_HANG_S = 4.0
 _SHORTEST_PATIENCE_S = 3.0
@@ -37,6 +39,8 @@ class UntilStop:
         self._history = recorder.history
         self._catching_up = CatchingUp(is_a_point_in_the_job=trigger.after is None)
         self._saves = Saves()
+        self._unwritten = set(context.observations.file_patterns)
+        """The patterns that checks ask about, and that no file has matched yet."""
         self._is_checked = re.compile(checked_paths(context.scenario, context.observations, self._history.run)).match
         self._watch = TriggerWatch(trigger, job, recorder)
         self._watch.on_line.append(self._on_line)
@@ -49,12 +53,13 @@ class UntilStop:
         self._behind: list[int] = []
         self._unfinished: list[str] = []
         self._activities: list[Activity] = []
-        self._steps = Counter[str]()
+        self._steps = Counter[int | None]()
+        """For each rank, how often it has printed or been seen to send."""
         self._sent: dict[str, int] = {}
         self._tokens: dict[str, tuple[str | None, bool]] = {}
         """What each process last said that it waits in, and whether it had said the same before."""
         recorder.on_event.append(self._on_event)
-        recorder.on_output.append(lambda process, _: self._steps.update([process.id]))
+        recorder.on_output.append(lambda process, _: self._count_step(process.id))
         recorder.on_waiting.append(self._on_waiting)
 
     @property
@@ -69,6 +74,10 @@ class UntilStop:
     def _own_rank(self, process: Process) -> int | None:
         return rank_of(process, self._history) if process.job == self._job else None
 
+    def _count_step(self, process: str) -> None:
+        if (actor := self._history.roster.actor(process)).job == self._job:
+            self._steps[actor.rank] += 1
+
     def _on_line(self, process: Process, line: str) -> None:
         if (rank := self._own_rank(process)) is not None:
             self._catching_up.printed(rank, line, self._recorder.now())
@@ -81,8 +90,10 @@ class UntilStop:
             self._catching_up.begin(self._began_at, rank, sign.text if self._trigger.output else None)
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, FileChanged) and event.how in ("overwrite", "create"):
-            self._saves.began_again(event.process, event.path)
+        if isinstance(event, FileChanged) and event.how not in ("mkdir", "rmdir", "remove"):
+            self._unwritten = {each for each in self._unwritten if not self._history.matches(each, event.path)}
+            if event.how in ("overwrite", "create"):
+                self._saves.began_again(event.process, event.path)
 
     def _on_waiting(self, report: Waiting) -> None:
         before, _ = self._tokens.get(report.process, (None, False))
@@ -103,6 +114,8 @@ class UntilStop:
         if self._behind:
             return self._has_waited_enough()
         self._saving_since = self._saving_since or now
+        if self._unwritten and now - self._saving_since < _ROOM_FOR_A_FIRST_SAVE_S:
+            return False
         return now - self._saving_since > _LONGEST_SAVE_S or (not self._unfinished and self._freeze_between_saves())
 
     def _look_at_ranks(self, coming: set[int], with_stacks: bool) -> None:
@@ -122,11 +135,13 @@ class UntilStop:
         sizes: dict[tuple[str, str], int] = {}
         for activity in self._activities:
             process, sent = activity["process"], sum(link["sent"] for link in activity["links"])
-            self._steps[process] += sent > self._sent.get(process, sent)
+            if sent > self._sent.get(process, sent):
+                self._count_step(process)
             self._sent[process] = sent
             if self._history.roster.actor(process).role != "launcher":
                 sizes |= {(process, path): size for path, size in activity["writing"].items() if self._is_checked(path)}
-        self._unfinished = self._saves.unfinished(sizes, self._steps, self._looked_at)
+        steps = {process: self._steps[self._history.roster.actor(process).rank] for process, _ in sizes}
+        self._unfinished = self._saves.unfinished(sizes, steps, self._looked_at)
 
     def _has_waited_enough(self) -> bool:
         patience_s = max(self._context.scenario.hang_after, _SHORTEST_PATIENCE_S)
