@@ -32,6 +32,7 @@ def save_steps(run, values):
         ("1__", {}, "unknown"),
         ("111_", {"at": "last"}, "unknown"),
         ("11_11", {}, "unknown"),
+        ("1_1", {}, "unknown"),
         ("11_11", {"at": "last"}, "note"),
         ("1__1__1__", {}, "note"),
         ("1__1__1___", {}, "unknown"),

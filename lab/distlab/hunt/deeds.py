@@ -34,8 +34,8 @@ def deeds_of(history: History, logs: Path) -> Deeds:
     for log in sorted(logs.glob("*.rank*.log")):
         with log.open(encoding="utf-8", errors="replace") as file:
             lines = [line.strip() for line in islice(file, _LINES_READ) if line.strip()]
-        times.update((log, ("printed", wording_of(line))) for line in lines)
-        last_words += lines[-_LAST_LINES:]
+        times.update((log, ("printed", wording)) for wording in map(wording_of, lines) if wording)
+        last_words += filter(wording_of, lines[-_LAST_LINES:])
     for event in history.events:
         if isinstance(event, ProcessEvent) and (deed := _deed(history, event)):
             if (actor := history.actor(event)).role != "launcher":

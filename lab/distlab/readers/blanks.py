@@ -31,7 +31,7 @@ def blanks_among(rows: Sequence[Row], subject: str) -> Iterator[Sample]:
     gaps = [after - before for before, after in pairwise(places)]
     if len(held) - 1 - places[-1] >= max(gaps, default=places[0] + 1):
         how, first = "at-end", held[places[-1] + 1]
-    elif gaps.count(1) * 2 >= len(gaps) > gaps.count(1):
+    elif gaps.count(1) * 2 >= len(gaps) > gaps.count(1) or gaps == [2] == [len(held) - 1]:
         how, first = "between", next(row for row in held[places[0] :] if not row.has_value)
     else:
         how, first = "regular", blanks[0]
