@@ -23,6 +23,7 @@ from distlab.agent.process.tunnels import Tunnels, open_terminal
 from distlab.agent.process.warm_starts import WarmStarts
 from distlab.agent.watch.dials import DialWatch
 from distlab.agent.watch.files import FileWatch
+from distlab.agent.watch.locks import LockWatch
 from distlab.agent.watch.ports import PortWatch
 from distlab.agent.watch.processes import ProcessWatch
 from distlab.agent.watch.reads import HeldReads
@@ -49,7 +50,15 @@ class Node:
         self._names = NameServer(loop)
         self._tunnels = Tunnels(loop)
         self._reads = HeldReads(loop, settings.node)
-        self._probes = ProbeLink(loop, self._processes, self._output, self._tunnels, self._reads.add, self._start_rank)
+        self._probes = ProbeLink(
+            loop,
+            self._processes,
+            self._output,
+            self._tunnels,
+            self._reads.add,
+            lambda process, report: self._files.on_mapped_write(process, report),
+            self._start_rank,
+        )
         self._spawner = Spawner(self._processes, self._tracer, self._output, self._user)
         self._warm = WarmStarts(loop, self._spawner, templates)
         self._tracer.hold_signal = self._probes.hold_signal
@@ -57,6 +66,7 @@ class Node:
             self._probes.finish,
             self._output.finish,
             lambda process: self._dials.give_up(process),
+            lambda process: self._files.settle(process),
         ]
 
     def serve(self, request: Request[Any]) -> None:
@@ -124,10 +134,11 @@ class Node:
         for path in request.folders:
             disk.make_folder(path, self._user)
         self._began_ns = time.time_ns() - 10_000_000
-        self._files = FileWatch(self._loop, request.checked_paths, request.settings)
+        locks = LockWatch(self._loop, self._probes.drain)
+        self._files = FileWatch(self._loop, request.checked_paths, request.settings, locks)
         self._ports = PortWatch(self._loop, self._processes, request.settings)
         self._dials = DialWatch(self._loop, self._ports, self._names)
-        watches = (self._files, self._ports, self._dials, ProcessWatch(self._processes))
+        watches = (self._files, locks, self._ports, self._dials, ProcessWatch(self._processes))
         self._tracer.watchers = {name: each for watch in watches for name, each in watch.watchers().items()}
         self._tracer.on_broken_pipe = self._dials.on_broken_pipe
         self._spawner.filter = syscalls.build_filter(list(self._tracer.watchers)) if request.watched else None
@@ -209,12 +220,14 @@ class Node:
             ask(process)
 
     def _send_files(self, request: requests.SendFiles) -> None:
+        self._files.settle()
         is_watched = self._spawner.filter is not None
         paths = self._files.written if is_watched else disk.modified_since(request.folders, self._began_ns)
         disk.send_files(self._loop, paths, request)
 
     def _reset(self) -> bool:
         self._ports.close()
+        self._files.settle()
         disk.remove([*self._files.written, *reversed(self._files.folders_made)])
         disk.clear_shared_memory()
         return not (self._files.has_changed_old_files or self._processes.by_pid)

@@ -49,11 +49,16 @@ def apply_accept(scenario: Scenario, history: History, outcomes: dict[str, Outco
 
 
 def merge_alike(findings: list[Finding]) -> list[Finding]:
-    """One bug that touches a series of numbered files is one finding."""
+    """One bug that touches several files from one line, or a series of numbered files, is one finding."""
     groups: dict[object, list[Finding]] = {}
+    keys_by_shape: dict[object, object] = {}
     for index, each in enumerate(findings):
-        is_about_a_file = installed_checks().kinds[each.kind].repeats_per_file
-        key = (each.kind, each.job, shape_of(each.path or ""), tuple(each.ranks)) if is_about_a_file else index
+        key: object = index
+        if installed_checks().kinds[each.kind].repeats_per_file:
+            # Only the first few files of a series have a source line.
+            culprits = (each.kind, each.job, tuple(each.ranks))
+            shape = (culprits, shape_of(each.path or ""))
+            key = keys_by_shape.setdefault(shape, (culprits, each.source) if each.source else shape)
         groups.setdefault(key, []).append(each)
     for first, *others in groups.values():
         if others:

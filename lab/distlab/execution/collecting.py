@@ -6,12 +6,12 @@ import os
 import re
 from pathlib import Path
 
-from distlab.base.paths import compile_pattern, shorten
+from distlab.base.paths import absolute, compile_pattern, shorten
 from distlab.cluster.cluster import LiveCluster
 from distlab.execution.recorder import Recorder
 from distlab.history.folder import RunFolder
 from distlab.history.observations import Observations
-from distlab.protocol.events import FileChanged, FileKept, Remark, RunStarted
+from distlab.protocol.events import FileAltered, FileChanged, FileKept, Linked, Remark, RunStarted
 from distlab.protocol.message import Message
 from distlab.protocol.reports import FilePiece
 from distlab.protocol.requests import SendFiles, SendReads
@@ -22,6 +22,17 @@ LARGEST_STORED_FILE = 100_000_000
 
 def _under(folders: list[str]) -> list[str]:
     return [f"{re.escape(folder)}(?:/.*)?\\Z" for folder in folders]
+
+
+def links_in_patterns(observations: Observations, run: RunStarted) -> list[Linked]:
+    """The project's links that a check's patterns go through. A rank may write to their targets directly."""
+    links = []
+    for pattern in observations.file_patterns:
+        path = Path(absolute(pattern, run.project, run.home))
+        for step in (each for each in (path, *path.parents) if Path(run.project) in each.parents):
+            if os.path.islink(step):
+                links.append(Linked(link=str(step), target=os.path.realpath(step)))
+    return links
 
 
 def checked_paths(scenario: Scenario, observations: Observations, run: RunStarted) -> str:
@@ -40,7 +51,7 @@ def collect_files(checked: str, cluster: LiveCluster, recorder: Recorder, folder
     history, run = recorder.history, recorder.history.run
     disks = [disk.path for disk in cluster.plan.disks]
     # Temporary files and caches are listed, and stored only if a check is about them.
-    is_scratch = "|".join(_under(["/tmp", "/var/tmp", f"{run.home}/.cache"]))
+    is_scratch = "|".join(_under(["/tmp", "/var/tmp", "/dev/shm", f"{run.home}/.cache"]))
     stored = f"{checked}|(?!{is_scratch})"
     senders: dict[tuple[str, str], str] = {}
     unmasked: dict[tuple[str, str], bytes] = {}
@@ -97,7 +108,7 @@ def _append(place: Path, data: bytes) -> bool:
 
 def collect_reads(cluster: LiveCluster, recorder: Recorder) -> None:
     """Agents hold every read back, and now hand over those of paths that the run changed."""
-    paths = {event.path for event in recorder.history.of(FileChanged)}
+    paths = {event.path for kind in (FileChanged, FileAltered) for event in recorder.history.of(kind)}
     if paths:
         folders = {os.path.dirname(path) for path in paths}
         cluster.connection.ask_all(cluster.plan.nodes, SendReads(paths=list(paths | folders)))

@@ -12,7 +12,7 @@ from distlab.cluster.conditions import ConditionEffects
 from distlab.cluster.disks import inner_folders
 from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus
-from distlab.execution.collecting import checked_paths
+from distlab.execution.collecting import checked_paths, links_in_patterns
 from distlab.execution.recorder import Recorder
 from distlab.history.observations import Observations, PackagedProbe
 from distlab.protocol.node_paths import RUN
@@ -68,6 +68,8 @@ class RunContext:
         run, nodes = self.recorder.history.run, self.cluster.plan.nodes
         folders = inner_folders(self.scenario, run.home, self.cluster.plan.disks)
         checked = checked_paths(self.scenario, self.observations, run)
+        for link in links_in_patterns(self.observations, run):
+            self.recorder.add(link)
         asked_at = time.monotonic()
         replies = self.connection.ask_each(
             {

@@ -27,9 +27,19 @@ MAX_EVENTS = 400_000
 MAX_OUTPUT_BYTES = 8 << 30
 # However full the history is, a kind may have so many events. So a flood of one kind costs no other its evidence.
 EVENTS_OF_ANY_KIND = 20_000
-MAX_COLLECTIVES = 100_000
+MAX_COLLECTIVES = MAX_MESSAGES = 100_000
 # Past the limit these are dropped, as are the events of checks. The rest are needed to follow the jobs to their end.
-_PLENTIFUL = (events.FileChanged, events.FileKept, events.Dialled, events.Bound, events.Recorded, events.Collective)
+_PLENTIFUL = (
+    events.FileChanged,
+    events.FileKept,
+    events.Dialled,
+    events.Bound,
+    events.Recorded,
+    events.Collective,
+    events.Exchanged,
+    events.FileLocked,
+    events.FileRead,
+)
 _FLUSH_EVERY_S = 0.5
 
 _log = logging.getLogger(__name__)
@@ -110,6 +120,8 @@ class Recorder:
         self._counts[kind] += 1
         if kind is events.Collective and self._counts[kind] > MAX_COLLECTIVES:
             limit = f"{MAX_COLLECTIVES:,} collectives"
+        elif kind is events.Exchanged and self._counts[kind] > MAX_MESSAGES:
+            limit = f"{MAX_MESSAGES:,} messages"
         elif len(self.history.events) >= MAX_EVENTS and self._counts[kind] > EVENTS_OF_ANY_KIND:
             limit = f"{MAX_EVENTS:,} events"
         else:

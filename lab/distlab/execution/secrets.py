@@ -28,7 +28,7 @@ _OWN_ADDRESSES = ("127.0.0.1", "0.0.0.0", "localhost")
 # These hold the lab's own codes and names, or a library's, whatever a variable's value happens to be.
 _NOT_FREE_TEXT = """
     process parent job node nodes disk role how outcome kind check code cause evidence probe probes protocol error
-    holder probed_by signalled_by status run source type call operation backend processes stored file
+    holder probed_by signalled_by status run source type call operation backend processes stored file way channel
 """
 _EVENT_CODES = frozenset(_NOT_FREE_TEXT.split())
 _RESULT_CODES = frozenset(("verdict", "runtime", "gpus", "name", "kind", "job", "nodes", "reason_codes", "expected"))

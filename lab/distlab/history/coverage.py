@@ -17,8 +17,10 @@ _START_UP_S = 1.0
 FROM_THE_WATCHER = (
     events.Executed,
     events.FileChanged,
+    events.FileAltered,
     events.FileLocked,
     events.FileRead,
+    events.FileSeen,
     events.Bound,
     events.Listened,
     events.Dialled,

@@ -14,10 +14,12 @@ from distlab.protocol.events import (
     Frame,
     JobEnded,
     JobStarted,
+    Linked,
     ProcessEvent,
     RunStarted,
     Stack,
 )
+from distlab.protocol.node_paths import names_of
 
 SomeEvent = TypeVar("SomeEvent", bound=Event)
 _NOT_USER_CODE = ("/site-packages/", "/dist-packages/", "/.distlab/", "/distlab/probe/")
@@ -30,6 +32,7 @@ class History:
         self.run = RunStarted(runtime="", seed=0, project="/", home="/")
         self._by_kind: dict[type[Event], list[Event]] = defaultdict(list)
         self._unsorted: set[type[Event]] = set()
+        self._links: set[tuple[str, str]] = set()
         for event in events:
             self.add(event)
 
@@ -42,6 +45,8 @@ class History:
         self.roster.add(event)
         if isinstance(event, RunStarted):
             self.run = event
+        elif isinstance(event, Linked):
+            self._links.add((event.link, event.target))
 
     def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
         """The events of one kind, in order of time."""
@@ -110,8 +115,16 @@ class History:
     def absolute(self, path: str) -> str:
         return absolute(path, self.run.project, self.run.home)
 
+    def names(self, path: str) -> list[str]:
+        """A file's own path, and then those that lead to it through links."""
+        return names_of(path, sorted(self._links))
+
     def matches(self, pattern: str, path: str) -> bool:
-        return matches(pattern, path, self.run.project, self.run.home)
+        return any(matches(pattern, name, self.run.project, self.run.home) for name in self.names(path))
+
+    def is_in_jobs_folders(self, path: str) -> bool:
+        """Whether a file lies in the project or a shared folder. Elsewhere most files are libraries' own."""
+        return any(is_within(name, area) for name in self.names(path) for area in (self.run.project, *self.run.shared))
 
     def shorten(self, path: str) -> str:
         return shorten(path, self.run.project)

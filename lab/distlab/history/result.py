@@ -25,6 +25,8 @@ FAILURE_KINDS = (
     "timeout",
 )
 """Why a job failed or stalled. It gets the first that applies."""
+_CAUSES = ("world-mismatch", "read-race")
+"""A failure in the same run most likely follows from these."""
 
 
 class Reason(str):
@@ -74,6 +76,10 @@ class Finding(_Record):
     fix: str | None = None
     consequences: list[str] = Field(default_factory=list)
     time: float | None = None
+
+    @property
+    def is_in_a_library(self) -> bool:
+        return "-packages/" in (self.source or "")
 
 
 class Note(_Record):
@@ -139,7 +145,7 @@ class Result(_Record):
     def findings(self) -> list[Finding]:
         """Every finding, those of all cells included, with first causes first."""
         own = [finding for check in self.checks for finding in check.findings]
-        own.sort(key=lambda f: (f.kind != "world-mismatch", f.kind not in FAILURE_KINDS, f.time or 0.0))
+        own.sort(key=lambda f: (f.kind not in _CAUSES, f.kind not in FAILURE_KINDS, f.is_in_a_library, f.time or 0.0))
         return own + [finding for cell in self.cells for finding in cell.findings]
 
     @property

@@ -230,10 +230,10 @@ class SingleRun:
 
     def _collect(self, context: RunContext) -> None:
         scenario, cluster, recorder = self._scenario, context.cluster, self._recorder
-        collect_reads(cluster, recorder)
         collect_files(
             checked_paths(scenario, self._observations, recorder.history.run), cluster, recorder, self._folder
         )
+        collect_reads(cluster, recorder)
         failed = [failed_processes(recorder.history, job) for job in scenario.jobs]
         if any(failed):
             from distlab.execution.withheld.noting import note_withheld

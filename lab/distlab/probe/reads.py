@@ -1,4 +1,4 @@
-"""Reports the files that Python opens for reading, which the tracer lets through for speed.
+"""Reports the files that Python opens, imports, lists or tests for, which the tracer lets through for speed.
 
 The same audit hook sees the exception that ends the process, whichever `sys.excepthook` the job installs.
 """
@@ -6,55 +6,61 @@ The same audit hook sees the exception that ends the process, whichever `sys.exc
 from __future__ import annotations
 
 import os
+import stat
 import sys
+import time
 
 from distlab.probe import channel, exceptions
-from distlab.probe.patching import when_imported
-from distlab.protocol.events import FileRead
+from distlab.probe.patching import before_call, when_imported
+from distlab.protocol.node_paths import is_on_disk
+from distlab.protocol.probe_channel import Looked
 from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
-_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sys.excepthook"))
-_NOT_DATA = (".py", ".pyc", ".so")
-_NOT_THE_JOBS = (
-    "/proc/",
-    "/sys/",
-    "/dev/",
-    "/etc/",
-    "/usr/",
-    "/.distlab/",
-    sys.prefix + "/",
-    sys.base_prefix + "/",
-)
+    from distlab.protocol.codes import Look
+
+_GLOBS = ("glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
+_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sys.excepthook", *_GLOBS))
+_OF_THE_SYSTEM = ("/etc/", "/usr/lib", "/usr/share/", "/usr/local/lib", os.path.dirname(os.__file__) + "/")
+_GLOBBING_FILES = ("/glob.py", "/pathlib.py", "/pathlib/_local.py", "/pathlib/__init__.py")
+
+_last_glob: str | None = None
 
 
 def install() -> None:
     sys.addaudithook(_on_audit_event)
-    for name in ("exists", "isfile", "isdir"):
-        _report_misses(os.path, name)
+    for name in ("exists", "lexists", "isfile", "isdir"):
+        _report_tests(os.path, name)
     when_imported("pathlib", _watch_pathlib)
+    for module in ("safetensors.torch", "safetensors.numpy"):
+        when_imported(module, lambda library: before_call(library, "load_file", _on_native_load))
 
 
 def _watch_pathlib(pathlib: Any) -> None:
     for name in ("exists", "is_file", "is_dir"):
-        _report_misses(pathlib.Path, name)
+        _report_tests(pathlib.Path, name)
 
 
-def _report_misses(owner: Any, name: str) -> None:
-    """A test for a file raises no audit event, yet a job can wait for ever on its answer."""
+def _on_native_load(filename: Any, *_: object, **__: object) -> None:
+    report_look(filename, "open", sys._getframe())
+
+
+def _report_tests(owner: Any, name: str) -> None:
+    """A test for a file raises no audit event, yet a job can wait for its answer, or take another branch."""
     test = getattr(owner, name)
 
     def reporting_test(path: Any, *args: Any, **kwargs: Any) -> Any:
         is_there = test(path, *args, **kwargs)
-        if not is_there:
-            try:
-                # It may be there as another kind of file, or have been written only since the test.
-                _report_read(path, is_found=os.access(path, os.F_OK) and not test(path, *args, **kwargs))
-            except Exception:
-                return is_there
+        try:
+            # It may be there as another kind of file, or have been written only since the test.
+            is_missed = not (is_there or (os.access(path, os.F_OK) and not test(path, *args, **kwargs)))
+            report_look(path, "test", sys._getframe(1), is_missed)
+        except Exception:
+            return is_there
         return is_there
 
     for attribute in ("__name__", "__qualname__", "__doc__"):
@@ -64,25 +70,65 @@ def _report_misses(owner: Any, name: str) -> None:
 
 
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS:
-        # An exception from here would fail the job's own call.
-        try:
-            if event == "sys.excepthook":
-                exceptions.report(arguments[2])
-            elif event != "open" or not arguments[2] & (os.O_WRONLY | os.O_TRUNC):
-                _report_read(arguments[0])
-        except Exception:
-            return
+    global _last_glob
+    if event not in _EVENTS:
+        return
+    # An exception from here would fail the job's own call.
+    try:
+        if event == "open":
+            if not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_PATH):
+                report_look(arguments[0], "hold" if arguments[2] & os.O_RDWR else "open", sys._getframe(1))
+        elif event == "sys.excepthook":
+            exceptions.report(arguments[2])
+        elif event == "glob.glob":
+            _last_glob = os.fsdecode(arguments[0])
+        elif event in _GLOBS:
+            _last_glob = os.path.join(arguments[0], "**" * event.endswith("rglob"), arguments[1])
+        elif "importlib._bootstrap" not in (caller := sys._getframe(1)).f_code.co_filename:
+            report_look("." if arguments[0] is None else arguments[0], "list", caller)
+    except Exception:
+        return
 
 
-def _report_read(name: Any, is_found: bool | None = None) -> None:
+def report_look(name: Any, how: Look, caller: FrameType, is_missed: bool = False) -> None:
     if isinstance(name, int):
         return
-    path = os.fsdecode("." if name is None else name)
-    if path.endswith(_NOT_DATA) or path.startswith(_NOT_THE_JOBS):
+    path = os.fsdecode(name)
+    if "-packages/" in path or path.startswith(_OF_THE_SYSTEM):
         return
-    caller = sys._getframe(2)
-    if "importlib._bootstrap" not in caller.f_code.co_filename:
-        stack = trim_stack(channel.stack_of(caller))
-        is_found = os.access(path, os.F_OK) if is_found is None else is_found
-        channel.emit(FileRead(path=os.path.abspath(path), found=is_found, stack=stack))
+    if path.endswith(".pyc") and "__pycache__/" in path:
+        # An import whose bytecode is cached never opens its source.
+        folder, _, cached = path.rpartition("__pycache__/")
+        path = f"{folder}{cached.partition('.')[0]}.py"
+    if path.startswith("/") and not is_on_disk(path):
+        return
+    path, status = _identify(path)
+    if how in ("open", "hold") and status and not stat.S_ISREG(status.st_mode):
+        return
+    is_globbing = how == "list" and _last_glob and caller.f_code.co_filename.endswith(_GLOBBING_FILES)
+    channel.send(
+        Looked(
+            time=time.monotonic(),
+            path=path,
+            how=how,
+            size=None if is_missed or status is None else status.st_size,
+            modified_ns=0 if is_missed or status is None else status.st_mtime_ns,
+            pattern=os.path.abspath(_last_glob or "") if is_globbing else None,
+            stack=trim_stack(channel.stack_of(caller)),
+        )
+    )
+
+
+def _identify(path: str) -> tuple[str, os.stat_result | None]:
+    """A path with its links resolved, and what lies there. The kernel does it faster than `realpath`."""
+    try:
+        fd = os.open(path, os.O_PATH)
+    except OSError:
+        folder, name = os.path.split(path.rstrip("/"))
+        if not name or name == ".":
+            return os.path.abspath(path), None
+        return os.path.normpath(os.path.join(_identify(folder or ".")[0], name)), None
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}").removesuffix(" (deleted)"), os.fstat(fd)
+    finally:
+        os.close(fd)

@@ -6,7 +6,7 @@ import faulthandler
 import os
 import sys
 
-from distlab.probe import caught, channel, exceptions, lookups, reads
+from distlab.probe import caught, channel, exceptions, exchanges, lookups, mappings, reads
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
 from distlab.protocol import events
@@ -37,6 +37,8 @@ def install() -> None:
         Owner("lookups", events.Missed, events.LookedIn): lookups.install,
         Owner("caught", events.Caught, events.Quitting): caught.install,
         Owner("reads", events.FileRead, events.Raised): reads.install,
+        Owner("mappings"): mappings.install,
+        Owner("exchanges", events.Exchanged): exchanges.install,
         Owner("process-group", events.Joining, events.Joined, events.Collective): process_group.install,
         Owner("debugger"): _route_breakpoints,
         Owner("torchrun", events.Identified): _follow_torchrun,

@@ -8,6 +8,10 @@ Ending = Literal["finished", "failed", "stalled", "timeout", "until", "stopped",
 Change = Literal["overwrite", "create", "append", "update", "rename", "move", "remove", "mkdir", "rmdir"]
 """An overwrite is a truncating open, a create is exclusive, and an update is in place.
 A rename is onto the path, and a move is away from it."""
+Look = Literal["open", "hold", "list", "test"]
+"""A file that is held was mapped or opened for update, so it may be read at any later time."""
+Way = Literal["sent", "received", "unseen"]
+"""From an unseen exchange on, the process may talk to others in ways that the probe does not report."""
 DialOutcome = Literal["connected", "refused", "no-answer", "no-route"]
 Sighting = Literal["exit", "logged", "call", "lookup"]
 """An exception was being handled as the process quit, had its traceback formatted,

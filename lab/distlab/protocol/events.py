@@ -14,7 +14,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from distlab.protocol.codes import Change, DialOutcome, Ending, GpuMode, LossCause, ReasonCode, Role, Sighting
+    from distlab.protocol.codes import (
+        Change,
+        DialOutcome,
+        Ending,
+        GpuMode,
+        Look,
+        LossCause,
+        ReasonCode,
+        Role,
+        Sighting,
+        Way,
+    )
 
 Frame = list["Any"]
 Stack = list[Frame]
@@ -341,38 +352,83 @@ class Collective(ProcessEvent):
     stack: Stack = []
 
 
+class Exchanged(ProcessEvent):
+    """A process is about to send something, or has received something, other than in a collective."""
+
+    channel: str
+    """Both sides give it the same name."""
+    way: Way
+
+
 # Files.
 
 
 class FileChanged(ProcessEvent):
+    """Its path has no link in it, unless the link itself was changed."""
+
     path: str
     how: Change
     existed: bool = False
     size: int = 0
-    """The most that the file was seen to hold around this change."""
+    """What the file held before this change, or for a rename, what it holds after."""
     failed: bool = False
     """For a removal: the file was gone already."""
     ranges: list[list[int]] = []
     """For an update: the `[start, end)` bytes that were seen written."""
     locks: list[str] = []
-    """The files that the process held exclusive locks on."""
+    """The files that the process, or a parent within its rank, had locked against other writers."""
     origin: str | None = None
-    """For a rename: where the file came from."""
+    """Where a renamed file came from, or the file to which a hard link was made."""
     is_partly_seen: bool = False
     """For an update: the file was still open when the agent stopped following it, so `ranges` may lack some."""
+    has_read: bool = False
+    """For an update: the process had read from the file since it opened it."""
+    replaces_data: bool = False
+    """For an update: those bytes were known to hold more than a filler such as zeros."""
     stack: Stack = []
+
+
+class FileAltered(FileChanged):
+    """Bytes changed, by a write that was not seen, while a process had the file open for update.
+
+    Its time is when the file was opened. With no `ranges`, the file was too large to compare.
+    """
+
+    open_for: float = 0.0
 
 
 class FileLocked(ProcessEvent):
+    """A process got a lock on a whole file, or is known to have let it go."""
+
     path: str
+    is_released: bool = False
 
 
 class FileRead(ProcessEvent):
-    """The last time that a process opened or listed a path which the run changed on some node."""
+    """A process opened, listed or missed a path that the run changed on some node. Links are resolved.
+
+    Looks from one line that saw the same are one event, at the time of the last.
+    """
 
     path: str
     found: bool
+    how: Look = "open"
+    size: int | None = None
+    pattern: str | None = None
+    """For a listing: the glob that it served."""
+    count: int = 1
     stack: Stack = []
+
+
+class FileSeen(FileRead):
+    """A test such as `exists` found the path. That reads nothing, though a rank may have waited for it."""
+
+
+class Linked(Event):
+    """A symbolic link that a write went through, or that lies in a check's pattern."""
+
+    link: str
+    target: str
 
 
 class FileKept(Event):

@@ -12,7 +12,8 @@ from distlab.protocol.message import Message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from distlab.protocol.codes import Identity
+    from distlab.protocol.codes import Identity, Look
+    from distlab.protocol.events import Stack
 
 AGENT_SOCKET = "/.distlab/run/agent.sock"
 MARSHAL_VERSION = 4
@@ -46,6 +47,29 @@ POLL, SNAPSHOT, LAST_WORDS = b"p", b"s", b"c"
 
 class SnapshotDone(Message):
     pass
+
+
+class Looked(Message):
+    """The agent holds these back, and makes a `FileRead` or a `FileSeen` of those that matter."""
+
+    time: float
+    path: str
+    how: Look
+    size: int | None
+    """None if the path was not there."""
+    modified_ns: int
+    pattern: str | None
+    stack: Stack
+
+
+class WroteToMapping(Message):
+    """The agent joins these into updates."""
+
+    time: float
+    path: str
+    ranges: list[list[int]]
+    has_read: bool
+    stack: Stack
 
 
 class StartRank(Message):

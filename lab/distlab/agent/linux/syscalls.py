@@ -10,14 +10,18 @@ from distlab.agent.linux import kernel
 
 # name: (x86-64, arm64)
 _TABLE: dict[str, tuple[int, int | None]] = {
+    "read": (0, 63),
     "write": (1, 64),
     "open": (2, None),
     "close": (3, 57),
+    "lseek": (8, 62),
     "mmap": (9, 222),
     "dup": (32, 23),
     "dup2": (33, None),
     "dup3": (292, 24),
+    "pread64": (17, 67),
     "pwrite64": (18, 68),
+    "readv": (19, 65),
     "writev": (20, 66),
     "sendfile": (40, 71),
     "connect": (42, 203),

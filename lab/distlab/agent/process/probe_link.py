@@ -15,7 +15,7 @@ from distlab.agent.process.output import OutputPipes
 from distlab.agent.process.table import NodeProcess, ProcessTable, read_argv
 from distlab.agent.process.tunnels import Tunnels
 from distlab.protocol import reports, wire
-from distlab.protocol.events import EvidenceLost, FileRead, Identified, Joining, Probed, ProcessEvent
+from distlab.protocol.events import EvidenceLost, Exchanged, Identified, Joining, Probed, ProcessEvent
 from distlab.protocol.message import Message, build, kinds_in
 from distlab.protocol.probe_channel import (
     AGENT_SOCKET,
@@ -24,9 +24,11 @@ from distlab.protocol.probe_channel import (
     SNAPSHOT,
     Fragment,
     Hello,
+    Looked,
     ObserverStarted,
     SnapshotDone,
     StartRank,
+    WroteToMapping,
 )
 from distlab.protocol.reports import TunnelOpened
 
@@ -34,7 +36,7 @@ _LARGEST_MESSAGE = 1 << 18
 _LAST_WORDS_S = 0.5
 # All else goes to the lab unread, since the agent does not know the events of other packages' checks.
 _OWN_KINDS = kinds_in(
-    [Fragment, Hello, ObserverStarted, SnapshotDone, StartRank, FileRead, Identified, Joining], Message
+    [Fragment, Hello, ObserverStarted, SnapshotDone, StartRank, Looked, WroteToMapping, Identified, Joining], Message
 )
 _OWN_KINDS |= kinds_in(reports.KINDS.values(), TunnelOpened)
 
@@ -46,7 +48,8 @@ class ProbeLink:
         processes: ProcessTable,
         output: OutputPipes,
         tunnels: Tunnels,
-        hold_read: Callable[[FileRead], None],
+        hold_read: Callable[[str, Looked], None],
+        on_mapped_write: Callable[[NodeProcess, WroteToMapping], None],
         start_rank: Callable[[NodeProcess, StartRank, int], None],
     ) -> None:
         self._loop = loop
@@ -56,6 +59,7 @@ class ProbeLink:
         self._awaiting_snapshot: dict[NodeProcess, list[Callable[[], None]]] = {}
         self._tunnels = tunnels
         self._hold_read = hold_read
+        self._on_mapped_write = on_mapped_write
         self._start_rank = start_rank
         self._unfinished: dict[NodeProcess, dict[int, list[Fragment]]] = {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
@@ -88,7 +92,9 @@ class ProbeLink:
         for fd in fds:
             os.close(fd)
         # Without the watcher, a process that is gone before it is heard belongs to no rank.
-        if tags := [tag for tag, _ in marshal.loads(data) if tag not in _OWN_KINDS and tag != Probed.TAG]:
+        if tags := [
+            tag for tag, _ in marshal.loads(data) if tag not in _OWN_KINDS and tag not in (Probed.TAG, Exchanged.TAG)
+        ]:
             self._lose(tags, "the lab could not tell which process sent a")
 
     def _unpack(self, process: NodeProcess, data: bytes, fds: list[int]) -> None:
@@ -107,8 +113,10 @@ class ProbeLink:
         if isinstance(message, ProcessEvent):
             message.process = process.id
         match message:
-            case FileRead():
-                self._hold_read(message)
+            case Looked():
+                self._hold_read(process.id, message)
+            case WroteToMapping():
+                self._on_mapped_write(process, message)
             case Fragment():
                 self._on_fragment(process, message, fds)
             case Hello():

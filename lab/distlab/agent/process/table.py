@@ -25,6 +25,8 @@ class NodeProcess:
         """It runs Python with the probe, so it can be asked for a stack."""
         self.signalled_by: str | None = None
         self.lock_fds: set[int] = set(parent.lock_fds) if parent else set()
+        self.locked_files: set[str] = set()
+        """Those of which it has locked the whole, as far as is known."""
         self.last_output: list[str] = []
         self.on_exit: list[Callable[[int | None], None]] = []
         self._memory_fd: int | None = None

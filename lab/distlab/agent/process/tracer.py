@@ -30,6 +30,21 @@ _STACK_PATIENCE_S = 5
 _STOPS_PER_TURN = 200
 
 
+class Follower:
+    """Sees every call of a thread, and not only those that the filter traps."""
+
+    def before(self, call: Syscall) -> None:
+        """The call is about to run."""
+
+    def follow(self, call: Syscall, result: int) -> bool:
+        """The call has returned. False ends the following."""
+        raise NotImplementedError
+
+    def for_a_child(self) -> Follower | None:
+        """A follower for a thread or a process that this thread has made."""
+        return None
+
+
 class Thread:
     def __init__(self, tid: int, process: NodeProcess) -> None:
         self.tid = tid
@@ -39,8 +54,7 @@ class Thread:
         self.routine: Routine | None = None
         self.awaits: Any = None
         self.stack_signals_due = 0
-        self.followers: list[Callable[[Syscall | None, int], bool]] = []
-        """Each sees every later call with its result until it returns False, and None if the thread ends."""
+        self.followers: list[Follower] = []
         self.followed_call: Syscall | None = None
 
 
@@ -123,8 +137,6 @@ class Tracer:
     def _forget_thread(self, tid: int) -> None:
         if thread := self._threads.pop(tid, None):
             self._abandon_routine(thread)
-            for follower in thread.followers:
-                follower(None, 0)
 
     def _abandon_routine(self, thread: Thread) -> None:
         if thread.awaits == STACK:
@@ -167,11 +179,15 @@ class Tracer:
         elif event == ptrace.EVENT_EXEC:
             self._on_exec(thread)
         elif event:
-            if event != ptrace.EVENT_STOP and (child := ptrace.event_message(tid)) not in self._threads:
-                self._meet(child, thread.process)
+            if event != ptrace.EVENT_STOP:
+                self._on_birth(thread, ptrace.event_message(tid))
             self._resume(thread)
         else:
             self._on_signal(thread, number)
+
+    def _on_birth(self, parent: Thread, tid: int) -> None:
+        if child := self._threads.get(tid) or self._meet(tid, parent.process):
+            child.followers += filter(None, (follower.for_a_child() for follower in parent.followers))
 
     def _resume(self, thread: Thread, number: int = 0) -> None:
         # A running thread may stop at any moment, and resuming it then would swallow that stop and its signal.
@@ -198,10 +214,12 @@ class Tracer:
             return
         if info[0] != ptrace.AT_EXIT:
             thread.followed_call = Syscall(thread, info)
+            for follower in thread.followers:
+                follower.before(thread.followed_call)
         else:
             if call := thread.followed_call:
                 thread.followed_call = None
-                thread.followers = [follower for follower in thread.followers if follower(call, info[2])]
+                thread.followers = [follower for follower in thread.followers if follower.follow(call, info[2])]
             if thread.awaits == RESULT:
                 self._advance(thread, info[2])
                 return

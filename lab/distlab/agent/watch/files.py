@@ -16,35 +16,33 @@ from distlab.agent.linux.syscalls import WRITE_FLAGS
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
 from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
-from distlab.agent.watch.in_place import InPlaceWrites
+from distlab.agent.watch.in_place import Appends, Updates
+from distlab.agent.watch.locks import LockWatch
+from distlab.agent.watch.open_files import OpenFiles
+from distlab.agent.watch.paths import PathResolver
 from distlab.protocol.codes import Change
-from distlab.protocol.events import FileChanged, FileLocked
+from distlab.protocol.events import FileChanged
+from distlab.protocol.node_paths import is_on_disk, names_of
+from distlab.protocol.probe_channel import WroteToMapping
 from distlab.protocol.requests import WatchSettings
 
-_AT_CWD, _AT_REMOVEDIR = -100, 0x200
-_NOT_ON_DISK = ("/dev/", "/proc/", "/sys/", "/.distlab/")
-_STACKS_PER_SHAPE, _STACKS_PER_PROCESS = 8, 1000
+_AT_REMOVEDIR = 0x200
+_STACKS_PER_SHAPE, _STACKS_PER_PROCESS, _STACKS_ELSEWHERE = 8, 1000, 50
 _DIGITS = re.compile(r"\d+")
 # Where each call has its paths, as (folder descriptor, name) by argument number.
 _PATHS: dict[str, tuple[tuple[int | None, int], ...]] = {
     **dict.fromkeys(("open", "creat", "truncate", "unlink", "rmdir", "mkdir"), ((None, 0),)),
     **dict.fromkeys(("openat", "openat2", "unlinkat", "mkdirat"), ((0, 1),)),
-    **dict.fromkeys(("renameat", "renameat2"), ((0, 1), (2, 3))),
-    **dict.fromkeys(("link", "symlink"), ((None, 1),)),
-    "rename": ((None, 0), (None, 1)),
-    "linkat": ((2, 3),),
+    **dict.fromkeys(("renameat", "renameat2", "linkat"), ((0, 1), (2, 3))),
+    **dict.fromkeys(("rename", "link"), ((None, 0), (None, 1))),
+    "symlink": ((None, 1),),
     "symlinkat": ((1, 2),),
 }
-_MAKES: dict[str, Change] = {"mkdir": "mkdir", "mkdirat": "mkdir", "truncate": "overwrite"}
 # The argument that holds the descriptor written to. These stop only in a run that fills a disk.
 _WRITES = {
     **dict.fromkeys(("write", "writev", "pwrite64", "pwritev", "pwritev2", "fallocate", "sendfile"), 0),
     "copy_file_range": 2,
 }
-
-
-def _is_on_disk(path: str) -> bool:
-    return path.startswith("/") and not path.startswith(_NOT_ON_DISK) and "/__pycache__" not in path
 
 
 def _stat(path: str) -> os.stat_result | None:
@@ -55,15 +53,18 @@ def _stat(path: str) -> os.stat_result | None:
 
 
 class FileWatch:
-    def __init__(self, loop: Loop, checked_paths: str, settings: WatchSettings) -> None:
+    def __init__(self, loop: Loop, checked_paths: str, settings: WatchSettings, locks: LockWatch) -> None:
         self._loop = loop
-        self._is_checked = re.compile(checked_paths, re.DOTALL).match
+        self._locks = locks
+        self._paths = PathResolver(loop)
+        self._open_files = OpenFiles(loop, self._emit)
+        self._appends: list[Appends] = []
+        self._checked = re.compile(checked_paths, re.DOTALL)
         self._slow_ranks: dict[tuple[str, int | None], float] = {
             (job, rank): seconds for job, rank, seconds in settings.get("slow_disk", [])
         }
         self._can_fill = settings.get("can_fill_disk", False)
         self._stacks_taken: Counter[object] = Counter()
-        self._locks_seen: set[tuple[str, str]] = set()
         self.is_full = False
         self.written: dict[str, None] = {}
         self.folders_made: list[str] = []
@@ -71,48 +72,33 @@ class FileWatch:
 
     def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
         watchers: dict[str, Callable[[Syscall], Routine | None]] = dict.fromkeys(_PATHS, self._on_path_call)
-        watchers.update(dict.fromkeys(("flock", "fcntl"), self._on_lock))
         if self._can_fill:
             watchers.update(dict.fromkeys(_WRITES, self._on_write))
         return watchers
 
+    def _is_checked(self, path: str) -> bool:
+        return any(map(self._checked.match, names_of(path, self._paths.links)))
+
     def _on_path_call(self, call: Syscall) -> Routine | None:
-        paths = [self._resolve(call, folder, name) for folder, name in _PATHS[call.name]]
-        if not _is_on_disk(paths[-1]):
+        paths = [self._paths.resolve(call, folder, name) for folder, name in _PATHS[call.name]]
+        if not is_on_disk(paths[-1]):
             return None
         if call.name in ("unlink", "unlinkat", "rmdir"):
             return self._remove(call, paths[0])
         if call.name.startswith("rename"):
             return self._rename(call, *paths)
         if call.name.startswith("open") or call.name == "creat":
-            return self._open(call, os.path.realpath(paths[0]) if os.path.islink(paths[0]) else paths[0])
-        return self._make(call, paths[0], _MAKES.get(call.name, "create"))
-
-    @staticmethod
-    def _resolve(call: Syscall, folder_argument: int | None, name_argument: int) -> str:
-        path = os.fsdecode(call.process.read_string(call.arguments[name_argument]))
-        if not path or path.startswith(_NOT_ON_DISK):
-            return ""
-        if not path.startswith("/"):
-            fd = _AT_CWD if folder_argument is None else call.integer(folder_argument)
-            link = f"/proc/{call.thread.tid}/{'cwd' if fd == _AT_CWD else f'fd/{fd}'}"
-            path = f"{kernel.link_target(link)}/{path}"
-        folder, name = os.path.split(path.rstrip("/"))
-        try:
-            fd = os.open(folder, os.O_PATH)
-        except OSError:
-            return ""
-        try:
-            return os.path.normpath(os.path.join(os.readlink(f"/proc/self/fd/{fd}"), name))
-        finally:
-            os.close(fd)
+            return self._open(call, self._paths.follow(paths[0]))
+        if call.name == "truncate":
+            return self._make(call, self._paths.follow(paths[0]), "overwrite")
+        return self._make(call, paths[-1], "mkdir" if call.name.startswith("mkdir") else "create", *paths[:-1])
 
     def _open(self, call: Syscall, path: str) -> Routine:
         if call.name == "openat2":
             flags = int.from_bytes(call.process.read(call.arguments[2], 4), "little")
         else:
             flags = os.O_CREAT | os.O_TRUNC if call.name == "creat" else call.integer(1 + (call.name == "openat"))
-        if not flags & WRITE_FLAGS or not _is_on_disk(path):
+        if not flags & WRITE_FLAGS or not is_on_disk(path):
             return
         yield from self._delay(call, path)
         before = _stat(path)
@@ -129,19 +115,45 @@ class FileWatch:
         event = yield from self._describe(call, path, how, before)
         if how in ("create", "overwrite") or not self._is_checked(path):
             self._emit(event)
+            return
+        # Opening a file for update is not yet writing to it.
+        if before is None:
+            self._emit(event.copy())
+            event.existed = True
+        if how == "append":
+            appends = Appends(fd, call.process.pid, event, self._loop, self._locks, self._emit)
+            self._appends = [*(each for each in self._appends if not each.is_settled), appends]
+            call.thread.followers.append(appends)
+            return
+        try:
+            file = self._open_files.add(call.process, event, f"/proc/{call.thread.tid}/fd/{fd}")
+        except OSError:
+            event.is_partly_seen = True
+            self._emit(event)
         else:
-            # Opening a file for update is not yet writing to it.
-            if before is None:
-                self._emit(event.copy())
-                event.existed = True
-            call.thread.followers.append(InPlaceWrites(fd, event, held_locks, self._emit))
+            call.thread.followers.append(Updates(fd, file, self._open_files, self._locks))
 
-    def _make(self, call: Syscall, path: str, how: Change) -> Routine:
+    def on_mapped_write(self, process: NodeProcess, report: WroteToMapping) -> None:
+        if self._is_checked(report.path):
+            write = FileChanged(time=report.time, process=process.id, path=report.path, how="update", existed=True)
+            write.ranges, write.has_read, write.stack = report.ranges, report.has_read, report.stack
+            write.size, write.locks = report.ranges[-1][1], self._locks.last_known(process)
+            self._open_files.wrote(write, process)
+
+    def settle(self, process: NodeProcess | None = None) -> None:
+        """Reports the writes that are still pending, of a process that has ended or of all."""
+        self._open_files.settle(process)
+        for appends in self._appends:
+            appends.look()
+
+    def _make(self, call: Syscall, path: str, how: Change, origin: str | None = None) -> Routine:
         before = _stat(path)
         if how != "overwrite" and (before or self._refuse_if_full(call)):
             return
         if (yield RESULT) == 0:
-            self._emit((yield from self._describe(call, path, how, before)))
+            event = yield from self._describe(call, path, how, before)
+            event.origin = origin or None
+            self._emit(event)
 
     def _remove(self, call: Syscall, path: str) -> Routine:
         is_folder = call.name == "rmdir" or (call.name == "unlinkat" and call.integer(2) & _AT_REMOVEDIR)
@@ -171,21 +183,13 @@ class FileWatch:
             emit(origin, "rmdir", event.size, True)
             emit(path, "mkdir", event.size, event.existed)
         for below, size in {"": moved.st_size}.items() if inside is None else inside.items():
-            if _is_on_disk(origin):
+            if is_on_disk(origin):
                 emit(origin + below, "move", size, True)
             emit(path + below, "rename", size, event.existed and inside is None, origin + below)
 
-    def _on_lock(self, call: Syscall) -> None:
-        fd = call.integer(0)
-        call.process.lock_fds.add(fd)
-        path = kernel.link_target(f"/proc/{call.thread.tid}/fd/{fd}") or ""
-        if self._is_checked(path) and (call.process.id, path) not in self._locks_seen:
-            self._locks_seen.add((call.process.id, path))
-            self._loop.emit(FileLocked(process=call.process.id, path=path))
-
     def _on_write(self, call: Syscall) -> None:
         link = f"/proc/{call.thread.tid}/fd/{call.integer(_WRITES[call.name])}"
-        if self.is_full and _is_on_disk(kernel.link_target(link) or ""):
+        if self.is_full and is_on_disk(kernel.link_target(link) or ""):
             self._refuse_if_full(call)
 
     def _refuse_if_full(self, call: Syscall) -> bool:
@@ -206,12 +210,13 @@ class FileWatch:
         process = call.process
         event = FileChanged(time=call.time, process=process.id, path=path, how=how)
         event.existed, event.size = before is not None, before.st_size if before else 0
-        if self._is_checked(path):
-            event.locks = held_locks(process)
-            shape = (process.id, how, _DIGITS.sub("0", path))
-            taken = self._stacks_taken
-            if process.is_probed and taken[process.id] < _STACKS_PER_PROCESS and taken[shape] < _STACKS_PER_SHAPE:
-                taken.update((process.id, shape))
+        event.locks = self._locks.held_at(call)
+        # Elsewhere, only a file that is overwritten can be in a finding, and libraries make many others.
+        if process.is_probed and ((is_checked := self._is_checked(path)) or how == "overwrite"):
+            budget, shape = (process.id, is_checked), (process.id, how, _DIGITS.sub("0", path))
+            taken, most = self._stacks_taken, _STACKS_PER_PROCESS if is_checked else _STACKS_ELSEWHERE
+            if taken[budget] < most and taken[shape] < _STACKS_PER_SHAPE:
+                taken.update((budget, shape))
                 event.stack = yield STACK
         return event
 
@@ -224,21 +229,7 @@ class FileWatch:
         else:
             self.has_changed_old_files |= event.existed and path not in self.written
             self.written[path] = None
-        if how not in ("mkdir", "rmdir") or self._is_checked(path):
-            self._loop.emit(event)
-
-
-def held_locks(process: NodeProcess) -> list[str]:
-    """The files on which a process holds an exclusive lock right now."""
-    held = []
-    for fd in list(process.lock_fds):
-        try:
-            with open(f"/proc/{process.pid}/fdinfo/{fd}", "rb") as file:
-                if b" WRITE " in file.read():
-                    held.append(os.readlink(f"/proc/{process.pid}/fd/{fd}").removesuffix(" (deleted)"))
-        except OSError:
-            process.lock_fds.discard(fd)
-    return held
+        self._loop.emit(event)
 
 
 def _files_below(folder: str) -> dict[str, int]:

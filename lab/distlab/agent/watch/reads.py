@@ -5,23 +5,27 @@ from __future__ import annotations
 import marshal
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from distlab.agent.loop import Loop
-from distlab.protocol.events import EvidenceLost, FileRead, Stack
+from distlab.protocol.events import EvidenceLost, FileRead, FileSeen, Stack
+from distlab.protocol.probe_channel import Looked
 
-# A job reads every file of its data set, so all but the newest wait on disk, at some 80 bytes each.
+# A job reads every file of its data set, so all but the newest wait on disk, at some 100 bytes each.
 _READS_IN_MEMORY = 10_000
 _BYTES_ON_DISK = 256 << 20
 
-_Read = tuple[str, str, float, bool, Stack]
+_Gist = tuple[Any, ...]
+"""A process, a path, how and where it looked, and what it saw."""
+_Repeats = tuple[float, float, int, Stack]
+"""The times of the first and the last such look, their number, and the stack."""
 
 
 class HeldReads:
     def __init__(self, loop: Loop, node: str, folder: str = "/tmp") -> None:
         self._loop = loop
         self._path = f"{folder}/.distlab-reads-{node}"
-        self._newest: dict[tuple[str, str], FileRead] = {}
+        self._newest: dict[_Gist, _Repeats] = {}
         self._older: BinaryIO | None = None
         self._has_lost_some = False
 
@@ -30,26 +34,32 @@ class HeldReads:
             self._older.close()
         self._newest, self._older, self._has_lost_some = {}, None, False
 
-    def add(self, read: FileRead) -> None:
-        self._newest[read.process, read.path] = read
+    def add(self, process: str, look: Looked) -> None:
+        lines = sum(frame[1] << 4 * depth for depth, frame in enumerate(look.stack))
+        gist = (process, look.path, look.how, look.size, look.pattern, look.modified_ns, lines)
+        _join(self._newest, gist, (look.time, look.time, 1, look.stack))
         if len(self._newest) >= _READS_IN_MEMORY:
             self._move_to_disk()
 
     def emit(self, paths: set[str]) -> None:
-        """Each process's last read of each of these paths."""
-        wanted = {
-            (process, path): FileRead(process=process, path=path, time=time, found=found, stack=stack)
-            for process, path, time, found, stack in self._from_disk()
-            if path in paths
-        }
-        for read in (wanted | {key: read for key, read in self._newest.items() if read.path in paths}).values():
+        wanted: dict[_Gist, _Repeats] = {}
+        for batch in (self._from_disk(), self._newest.items()):
+            for gist, repeats in batch:
+                if gist[1] in paths:
+                    _join(wanted, gist, repeats)
+        for (process, path, how, size, pattern, *_), (first, last, count, stack) in wanted.items():
+            found = size is not None
+            # A rank learns that a file is there the first time that it sees it.
+            kind, time = (FileSeen, first) if found and how == "test" else (FileRead, last)
+            read = kind(time=time, process=process, path=path, found=found, how=how, stack=stack)
+            read.size, read.pattern, read.count = size, pattern, count
             self._loop.emit(read)
 
     def _move_to_disk(self) -> None:
-        reads, self._newest = self._newest.values(), {}
+        reads, self._newest = self._newest, {}
         # marshal writes an object that it meets again as a reference.
         stacks: dict[str, Stack] = {}
-        batch = [(r.process, r.path, r.time, r.found, stacks.setdefault(repr(r.stack), r.stack)) for r in reads]
+        batch = [(gist, (*times, stacks.setdefault(repr(stack), stack))) for gist, (*times, stack) in reads.items()]
         try:
             if self._older is None:
                 self._older = open(self._path, "xb+", buffering=0)  # noqa: SIM115
@@ -67,9 +77,14 @@ class HeldReads:
             self._has_lost_some = True
             self._loop.emit(EvidenceLost(evidence=[FileRead.TAG], cause="limit", detail=detail))
 
-    def _from_disk(self) -> Iterator[_Read]:
+    def _from_disk(self) -> Iterator[tuple[_Gist, _Repeats]]:
         if self._older:
             self._older.seek(0)
             while size := int.from_bytes(self._older.read(8), "little"):
                 if len(data := self._older.read(size)) == size:
                     yield from marshal.loads(data)
+
+
+def _join(looks: dict[_Gist, _Repeats], gist: _Gist, later: _Repeats) -> None:
+    earlier = looks.get(gist)
+    looks[gist] = (earlier[0], later[1], earlier[2] + later[2], earlier[3]) if earlier else later

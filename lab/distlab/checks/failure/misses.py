@@ -14,7 +14,7 @@ from distlab.checks.naming_ranks import at, ranks_of
 from distlab.history.history import History
 from distlab.history.result import Finding, Note
 from distlab.history.roster import Actor
-from distlab.protocol.events import FileChanged, FileRead
+from distlab.protocol.events import FileChanged, FileRead, FileSeen
 
 _MOST_SHOWN = 5
 _MAKING_IT_S = 1.0
@@ -123,7 +123,7 @@ def _parts_the_ranks(failed: FailedJob, finding: Finding, miss: Miss) -> bool:
     seekers = everyone.intersection(miss.seekers(history))
     finders = everyone.intersection(
         history.actor(each)
-        for each in history.of(FileRead)
+        for each in (*history.of(FileRead), *history.of(FileSeen))
         if each.found and each.node == miss.write.node and is_within(each.path, miss.looks[0].path)
     )
     blamed = {actor for rank, actor in failed.ranks.items() if rank in finding.ranks}

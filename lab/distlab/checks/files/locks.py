@@ -1,61 +1,42 @@
-"""Which locks a process held as it changed a file."""
+"""Which locks a rank held as it changed a file."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
-from itertools import groupby
 
-from distlab.history.history import History
-from distlab.protocol.events import FileChanged, FileLocked
+from distlab.history.file_lives import FileLives
+from distlab.history.roster import Actor
+from distlab.protocol.events import FileChanged
+
+_LOCK_FILE_ENDINGS = (".lock", ".lck", ".pid", "/LOCK")
 
 
 class Locks:
-    """Kernel locks, and the files or folders that a process makes exclusively and later removes."""
+    """Kernel locks, and the files or folders that a rank makes exclusively and later removes."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
-        self._locked = {(event.process, event.path) for event in history.of(FileLocked)}
-        changes = history.of(FileChanged)
-        undone = _undone_creations(changes)
-        self._markers: dict[int, frozenset[str]] = {}
-        """For each change, by its id, the markers that its process held."""
-        held: dict[str, frozenset[str]] = defaultdict(frozenset)
-        # A file that only one process ever makes excludes no one, and a job may hold thousands of those.
-        makers: dict[str, set[str]] = defaultdict(set)
-        for event in changes:
-            if id(event) in undone:
-                makers[event.path].add(event.process)
-        for _, moment in groupby(changes, key=lambda event: event.time):
-            # One call, such as the rename of a folder, can make several changes at one time.
-            at_once = list(moment)
-            for event in at_once:
-                if id(event) in undone and len(makers[event.path]) > 1:
-                    held[event.process] |= {event.path}
-            self._markers |= {id(event): held[event.process] for event in at_once if held[event.process]}
-            for event in at_once:
-                if event.how in ("remove", "rmdir") and event.path in held[event.process]:
-                    held[event.process] -= {event.path}
+    def __init__(self, lives: FileLives) -> None:
+        self._history = lives.history
+        self._spans: dict[Actor, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+        for creation, removal in lives.lock_file_turns:
+            self._spans[self._history.actor(creation)][creation.path].append((creation.time, removal.time))
+        self._guarding = {lock for change in lives.changes for lock in change.locks if lock != change.path}
 
-    def held(self, event: FileChanged) -> frozenset[str]:
-        # A file that is opened for writing and locked next is its own lock.
-        itself = [event.path] if (event.process, event.path) in self._locked else []
-        return frozenset((*event.locks, *self._markers.get(id(event), ()), *itself))
+    def held(self, change: FileChanged) -> set[str]:
+        held = set(change.locks)
+        for path, spans in self._spans.get(self._history.actor(change), {}).items():
+            turn = bisect_right(spans, change.time, key=lambda span: span[0])
+            if turn and change.time <= spans[turn - 1][1] and path != change.path:
+                held.add(path)
+        return held
 
-    def guard(self, one: FileChanged, other: FileChanged, on_one_disk: bool) -> bool:
+    def guard(self, one: FileChanged, other: FileChanged) -> bool:
         """Whether two changes were made under one lock. Two nodes' private files are two locks."""
         disk = self._history.disk
+        is_one_file = disk(one.node, one.path) == disk(other.node, other.path)
         common = self.held(one) & self.held(other)
-        return any(not on_one_disk or disk(one.node, lock) == disk(other.node, lock) for lock in common)
+        return any(not is_one_file or disk(one.node, lock) == disk(other.node, lock) for lock in common)
 
-
-def _undone_creations(changes: list[FileChanged]) -> set[int]:
-    """The ids of the exclusive creations that the same process later undid."""
-    made: dict[tuple[str, str], FileChanged] = {}
-    undone = set()
-    for event in changes:
-        key = (event.process, event.path)
-        if event.how in ("create", "mkdir"):
-            made[key] = event
-        elif event.how in ("remove", "rmdir") and key in made:
-            undone.add(id(made.pop(key)))
-    return undone
+    def is_only_a_lock(self, path: str) -> bool:
+        """Such a file holds at most its holder's name, and it does no harm to empty it before locking it."""
+        return path in self._guarding or path.endswith(_LOCK_FILE_ENDINGS)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from distlab.base.paths import is_within
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.history.file_lives import REMOVALS, FileLives
 from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.protocol.events import FileChanged, FileKept, FileRead
@@ -38,28 +39,57 @@ def sharing_fix(history: History, path: str) -> str:
     return f"pass --shared {shlex.quote(folder)} if the real cluster shares it; else send the data in a collective"
 
 
-def stale_reads(history: History) -> list[Finding]:
-    """Ranks that read the caller's old copy of a file after another node had rewritten it."""
-    writes = private_writes(history)
-    stale: dict[tuple[str, str], list[FileRead]] = defaultdict(list)
+def stale_reads(lives: FileLives) -> list[Finding]:
+    """Ranks that read the caller's old copy of a file after another node had rewritten or removed it."""
+    history = lives.history
+    changed: dict[str, list[FileChanged]] = defaultdict(list)
+    for change in lives.changes:
+        if (
+            change.how in (*_WRITES, *REMOVALS)
+            and not change.failed
+            and history.disk(change.node, change.path) != "shared"
+        ):
+            changed[change.path].append(change)
+    stale: dict[tuple[str, str], list[tuple[FileRead, FileChanged]]] = defaultdict(list)
     for read in history.of(FileRead):
-        others = writes.get(read.path, [])
-        is_rewritten = any(each.time < read.time and each.how != "append" for each in others)
-        is_from_callers = any(each.existed for each in others[:1]) or any(each.how == "rename" for each in others)
-        if read.found and is_rewritten and is_from_callers and all(each.node != read.node for each in others):
-            stale[history.actor(read).job, read.path].append(read)
-    findings = []
-    for (job, path), reads in list(stale.items())[:20]:
-        readers, write, source = (
-            list(map(history.actor, reads)),
-            writes[path][0],
-            history.source(reads[0].stack),
-        )
-        who = name_ranks(ranks_of(readers)) if len(ranks_of(readers)) > 1 else readers[0]
-        message = f"{who} read an old copy of {history.shorten(path)}{at(source)}; the new one is only on {write.node}"
-        finding = Finding(kind="missing-on-node", message=message, job=job, path=history.shorten(path), source=source)
-        finding.ranks, finding.nodes, finding.time = ranks_of(readers), nodes_of(readers), reads[0].time
-        finding.evidence = [f"{history.actor(write)} rewrote it{at(history.source(write.stack))}"]
-        finding.fix = sharing_fix(history, path)
-        findings.append(finding)
-    return findings
+        changes = changed.get(read.path, [])
+        if read.found and read.how != "list" and all(each.node != read.node for each in changes):
+            earlier = [each for each in changes if each.time < read.time and _replaces_contents(each)]
+            if earlier and _is_meant_for(lives, earlier[0], read):
+                write = next((each for each in earlier if each.how not in REMOVALS), earlier[0])
+                stale[history.actor(read).job, read.path].append((read, write))
+    return [_stale_finding(history, job, pairs) for (job, _), pairs in list(stale.items())[:20]]
+
+
+def _replaces_contents(change: FileChanged) -> bool:
+    return change.how != "append" and not (change.how == "update" and not change.existed)
+
+
+def _is_meant_for(lives: FileLives, change: FileChanged, read: FileRead) -> bool:
+    """A rank that is merely slower, as in loading a checkpoint that rank 0 soon replaces, wanted the old copy."""
+    order, writer, reader = lives.order, lives.history.actor(change), lives.history.actor(read)
+    is_same_attempt = (writer.job, writer.launch, writer.attempt) == (reader.job, reader.launch, reader.attempt)
+    if not is_same_attempt or not order.is_unordered(order.moment(change), order.moment(read)):
+        return True
+    own_reads = lives.at(change.node, change.path).looks_between(0, change.time)
+    return change.how not in REMOVALS and not any(each.found and each.how == "open" for each in own_reads)
+
+
+def _stale_finding(history: History, job: str, pairs: list[tuple[FileRead, FileChanged]]) -> Finding:
+    read, write = pairs[0]
+    readers, source, short = (
+        [history.actor(each) for each, _ in pairs],
+        history.source(read.stack),
+        history.shorten(read.path),
+    )
+    who = name_ranks(ranks_of(readers)) if len(ranks_of(readers)) > 1 else readers[0]
+    is_removed = write.how in REMOVALS
+    elsewhere = f"it was removed only on {write.node}" if is_removed else f"the new one is only on {write.node}"
+    finding = Finding(kind="missing-on-node", message=f"{who} read an old copy of {short}{at(source)}; {elsewhere}")
+    finding.job, finding.path, finding.source, finding.time = job, short, source, read.time
+    finding.ranks, finding.nodes = ranks_of(readers), nodes_of(readers)
+    finding.evidence = [
+        f"{history.actor(write)} {'removed' if is_removed else 'rewrote'} it{at(history.source(write.stack))}"
+    ]
+    finding.fix = sharing_fix(history, read.path)
+    return finding

@@ -10,9 +10,10 @@ from pydantic import ConfigDict, RootModel, model_validator
 from distlab.base.words import name_ranks
 from distlab.checks.base import Check, Outcome
 from distlab.checks.naming_ranks import VERBS, at, nodes_of, ranks_of
+from distlab.history.file_lives import FileLife, FileLives
 from distlab.history.history import History
 from distlab.history.observations import WatchFiles
-from distlab.history.result import Finding
+from distlab.history.result import Finding, Reason
 from distlab.history.roster import Actor
 from distlab.history.runs import Runs
 from distlab.protocol.events import FileChanged
@@ -69,7 +70,8 @@ class RankZeroOnlyCheck(Check):
         scenario, history = runs.main.scenario, runs.main.history
         outcome, written = Outcome(), set()
         intrusions: dict[tuple[str, str], list[FileChanged]] = defaultdict(list)
-        changes = [event for event in history.of(FileChanged) if event.how in VERBS and not event.failed]
+        lives = FileLives(history)
+        changes = [event for event in lives.changes if event.how in VERBS and not event.failed]
         for entry in settings.root:
             own = set()
             for event in (each for each in changes if history.matches(entry.path, each.path)):
@@ -78,6 +80,9 @@ class RankZeroOnlyCheck(Check):
                     own.update([event.path] if event.how not in ("remove", "move") else [])
                 elif actor.role != "launcher" and event not in intrusions[actor.job, event.path][-1:]:
                     intrusions[actor.job, event.path].append(event)
+            for life in (each for each in lives.by_place.values() if each.unattributed):
+                if history.matches(entry.path, life.path):
+                    _judge_unseen(entry, history, life, outcome, intrusions)
             written |= own
             if not own:
                 outcome.absences.append(_dump_missing(scenario, history, entry, changes))
@@ -89,6 +94,25 @@ class RankZeroOnlyCheck(Check):
 
 def _may_write(entry: RankZeroOnly, actor: Actor) -> bool:
     return actor.rank == 0 and entry.job in (None, actor.job)
+
+
+def _judge_unseen(
+    entry: RankZeroOnly,
+    history: History,
+    life: FileLife,
+    outcome: Outcome,
+    intrusions: dict[tuple[str, str], list[FileChanged]],
+) -> None:
+    """A file changed while several ranks had it open for update."""
+    actors = list(map(history.actor, life.unattributed))
+    if any(_may_write(entry, actor) for actor in actors):
+        text = (
+            f"{name_ranks(ranks_of(actors))} had {history.shorten(life.path)} open for update while it changed, and "
+            "the lab could not see which wrote it; open it read-only on the other ranks"
+        )
+        outcome.unknown.append(Reason("evidence-lost", text))
+    else:
+        intrusions[actors[0].job, life.path] += life.unattributed
 
 
 def _intrusion(history: History, job: str, path: str, events: list[FileChanged]) -> Finding:

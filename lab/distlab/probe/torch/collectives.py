@@ -63,7 +63,8 @@ class Collectives:
                 if min(entry["record_id"] for entry in fresh) > self._reported.get(dump_name, -1) + 1:
                     self._lose("overflow", "torch's flight recorder forgot some collectives before they were read")
                 self._reported[dump_name] = max(entry["record_id"] for entry in fresh)
-            return [_describe(entry) for entry in fresh if not entry.get("is_p2p")]
+            lead_ns = _wall_clock_lead_ns()
+            return [_describe(entry, lead_ns) for entry in fresh if not entry.get("is_p2p")]
         except Exception:
             return None
 
@@ -89,10 +90,15 @@ def _operation(entry: dict[str, Any]) -> str:
     return str(entry["profiling_name"]).rpartition(":")[2]
 
 
-def _describe(entry: dict[str, Any]) -> Collective:
+def _wall_clock_lead_ns() -> int:
+    """A pause between reading the two clocks would date collectives before the writes that they follow."""
+    return min(-time.monotonic_ns() + time.time_ns() for _ in range(5))
+
+
+def _describe(entry: dict[str, Any], wall_clock_lead_ns: int) -> Collective:
     frames = [[frame["filename"], frame["line"], frame["name"]] for frame in reversed(entry.get("frames", []))]
     return Collective(
-        time=time.monotonic() - (time.time_ns() - entry["time_created_ns"]) / 1e9,
+        time=(entry["time_created_ns"] - wall_clock_lead_ns) / 1e9,
         group=str(entry["process_group"][0]),
         sequence=entry["collective_seq_id"],
         operation=_operation(entry),

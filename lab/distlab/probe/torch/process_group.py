@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from distlab.probe import caught, channel
+from distlab.probe import caught, channel, exchanges
 from distlab.probe.channel import current_stack
 from distlab.probe.patching import guarded, when_imported
 from distlab.protocol.events import GroupFormed, Joined, Joining, Rendezvous, Stack
@@ -63,6 +63,7 @@ def _patch(c10d: Any) -> None:
     wrap(torch._C.Future, "wait", _around_future_wait)
     # These wait for their peers in C++, with no `Work` that Python sees.
     wrap(c10d, "monitored_barrier", _around_native_wait)
+    wrap(c10d, "monitored_barrier", _around_monitored_barrier)
     wrap(package, "_broadcast_coalesced", _around_native_wait)
     when_imported("torch.autograd", lambda autograd: wrap(autograd, "_engine_run_backward", _around_native_wait))
 
@@ -170,10 +171,13 @@ def _around_store(original: Any) -> Any:
 
 
 def _around_store_wait(original: Any) -> Any:
+    report = guarded(exchanges.report)
+
     def store_wait(*args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
         finally:
+            report(exchanges.STORE, "received")
             if observer := observer_if_started():
                 observer.store_waits_ended += 1
 
@@ -181,7 +185,7 @@ def _around_store_wait(original: Any) -> Any:
 
 
 def _around_work_wait(original: Any) -> Any:
-    tell = guarded(_report_failed_call)
+    tell, after = guarded(_report_failed_call), guarded(exchanges.after_work)
 
     def wait(*args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
@@ -190,6 +194,8 @@ def _around_work_wait(original: Any) -> Any:
         except RuntimeError as error:
             tell(error, time.monotonic() - began)
             raise
+        finally:
+            after()
 
     return wait
 
@@ -200,6 +206,19 @@ def _around_future_wait(original: Any) -> Any:
 
 def _around_native_wait(original: Any) -> Any:
     return _named("wrapper", _around_work_wait(original))
+
+
+def _around_monitored_barrier(original: Any) -> Any:
+    """It is made of sends and receives, which torch does not record as a collective."""
+    report = guarded(exchanges.report)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        report(exchanges.POINT_TO_POINT, "sent")
+        result = original(*args, **kwargs)
+        report(exchanges.POINT_TO_POINT, "received")
+        return result
+
+    return wrapper
 
 
 def _named(name: str, function: Any) -> Any:

@@ -1,0 +1,185 @@
+"""What one rank did before another, as far as their collectives, messages and locks make sure of it.
+
+Where the evidence is coarse it errs towards order, since a missing order is what a finding rests on.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from distlab.history.coverage import losses, was_recorded
+from distlab.history.history import History
+from distlab.history.roster import Actor
+from distlab.protocol.events import Collective, Dialled, Exchanged, FileLocked, Listened, ProcessEvent, Snapshot
+
+
+class Moment(NamedTuple):
+    actor: Actor
+    time: float
+
+
+class _Mark(NamedTuple):
+    time: float
+    way: Literal["sent", "met", "received"]
+    actor: Actor
+    channel: Hashable
+
+
+class Order:
+    def __init__(self, history: History, handovers: Iterable[tuple[Moment, Moment]] = ()) -> None:
+        """`handovers` are further pairs of moments, of which the second is known to follow the first."""
+        self._history = history
+        self._marks: list[_Mark] = []
+        self._members: dict[Hashable, list[_Mark]] = defaultdict(list)
+        self._blind: dict[Actor, list[tuple[float, float]]] = defaultdict(list)
+        """The spans in which an actor may have talked to others unseen."""
+        self.was_in_doubt = False
+        """Whether a gap in the history has decided an answer of `is_unordered`."""
+        self._is_recorded = was_recorded(history, Exchanged)
+        for earlier, later in handovers:
+            self._hand_over(earlier, later)
+        self._add_processes()
+        self._add_collectives()
+        self._add_messages()
+        self._add_connections()
+        self._add_locks()
+        self._marks.sort(key=lambda mark: (mark.time, mark.way == "received"))
+        self._times = [mark.time for mark in self._marks]
+
+    def moment(self, event: ProcessEvent) -> Moment:
+        return Moment(self._history.actor(event), event.time)
+
+    def is_before(self, earlier: Moment, later: Moment, *, from_that_instant: bool = False) -> bool:
+        """Whether something that the first did after its moment reached the second before its own."""
+        if earlier.actor == later.actor:
+            return earlier.time <= later.time
+        start = (bisect_left if from_that_instant else bisect_right)(self._times, earlier.time)
+        informed, carrying = {earlier.actor}, set[Hashable]()
+        for index in range(start, bisect_left(self._times, later.time)):
+            time, way, actor, channel = self._marks[index]
+            if actor not in informed:
+                if way != "sent" and channel in carrying:
+                    informed.add(actor)
+            elif way != "received" and channel not in carrying:
+                carrying.add(channel)
+                informed.update(each.actor for each in self._members.get(channel, ()) if each.time <= time)
+            if later.actor in informed:
+                return True
+        return False
+
+    def is_seen(self, earlier: Moment, later: Moment) -> bool:
+        """Whether all that could order two moments is in the history."""
+        spans = (*self._blind.get(earlier.actor, ()), *self._blind.get(later.actor, ()))
+        return self._is_recorded and not any(start <= later.time and earlier.time <= end for start, end in spans)
+
+    def is_unordered(self, earlier: Moment, later: Moment, *, from_that_instant: bool = False) -> bool:
+        """Whether it is certain that the two could have come the other way round."""
+        if not self.is_seen(earlier, later):
+            self.was_in_doubt = self.was_in_doubt or not self.is_before(earlier, later)
+            return False
+        return not self.is_before(earlier, later, from_that_instant=from_that_instant)
+
+    def has_exchanged(self, actor: Actor, start: float, end: float) -> bool:
+        """Whether an actor sent a message or entered a collective between two times."""
+        marks = (self._marks[at] for at in range(bisect_right(self._times, start), bisect_left(self._times, end)))
+        return any(mark.actor == actor and not isinstance(mark.channel, int) for mark in marks)
+
+    def _hand_over(self, earlier: Moment, later: Moment) -> None:
+        if earlier.actor != later.actor:
+            channel = len(self._marks)
+            self._marks.append(_Mark(earlier.time, "sent", earlier.actor, channel))
+            self._marks.append(_Mark(max(earlier.time, later.time), "received", later.actor, channel))
+
+    def _add_processes(self) -> None:
+        roster = self._history.roster
+        for process in roster.processes.values():
+            actor = roster.actor(process.id)
+            if process.parent:
+                parent = roster.actor(process.parent.id)
+                self._hand_over(Moment(parent, process.started), Moment(actor, process.started))
+                self._hand_over(Moment(actor, process.ended), Moment(parent, process.ended))
+            if process.joining and process.joined:
+                self._marks.append(_Mark(process.joining.time, "sent", actor, ("join", actor.job)))
+                self._marks.append(_Mark(process.joined.time, "received", actor, ("join", actor.job)))
+            if process.is_pooled:
+                self._blind[actor].append((0, math.inf))
+
+    def _add_collectives(self) -> None:
+        history = self._history
+        calls: dict[str, dict[str, list[Collective]]] = defaultdict(lambda: defaultdict(list))
+        for call in history.of(Collective):
+            actor = history.actor(call)
+            channel = (actor.job, actor.launch, actor.attempt, call.group, call.sequence)
+            self._marks.append(_Mark(call.time, "met", actor, channel))
+            self._members[channel].append(self._marks[-1])
+            calls[call.process][call.group].append(call)
+        lost = {loss.cause for loss in losses(history, [Collective])}
+        asked = {snapshot.process for snapshot in history.of(Snapshot)}
+        for process in history.roster.processes.values():
+            if process.joining is None:
+                continue
+            spans, groups = self._blind[history.roster.actor(process.id)], calls[process.id].values()
+            for group in groups if lost else ():
+                spans += [(one.time, two.time) for one, two in pairwise(group) if two.sequence > one.sequence + 1]
+                spans += [(0, group[0].time)] if group[0].sequence > 1 else []
+            # A process reports its collectives now and then, and a last time only if it ends in good order.
+            has_told_all = process.is_finishing or process.raised or process.id in asked
+            if lost - {"overflow"} or not has_told_all:
+                spans.append((max((group[-1].time for group in groups), default=process.joining.time), math.inf))
+
+    def _add_messages(self) -> None:
+        history = self._history
+        speakers: dict[str, set[str]] = defaultdict(set)
+        for message in history.of(Exchanged):
+            speakers[message.channel].add(message.process)
+        for message in history.of(Exchanged):
+            actor = history.actor(message)
+            if message.way == "unseen":
+                self._blind[actor].append((message.time, math.inf))
+            elif len(speakers[message.channel]) == 1:
+                # The other side is no Python, such as a database through which the ranks talk.
+                self._blind[actor].append((message.time, message.time))
+            else:
+                self._marks.append(_Mark(message.time, message.way, actor, message.channel))
+        for loss in losses(history, [Exchanged]):
+            since = max((each.time for each in history.of(Exchanged)), default=0) if loss.cause == "limit" else 0
+            for process in history.roster.processes:
+                self._blind[history.roster.actor(process)].append((since, math.inf))
+
+    def _add_connections(self) -> None:
+        history = self._history
+        listeners: dict[int, list[Listened]] = defaultdict(list)
+        for listener in history.of(Listened):
+            listeners[listener.port].append(listener)
+        heard = {message.process for message in history.of(Exchanged)}
+        for dial in history.of(Dialled):
+            node = history.node_at(dial.address) or dial.node
+            answering = [each for each in listeners[dial.port] if each.node == node and each.time <= dial.time]
+            if dial.outcome != "connected" or not answering:
+                continue
+            ends = (self.moment(dial), Moment(history.actor(answering[-1]), dial.time))
+            self._hand_over(*ends)
+            self._hand_over(Moment(ends[1].actor, answering[-1].time), ends[0])
+            process = history.roster.processes[dial.process]
+            if ends[0].actor != ends[1].actor and process.joining is None and process.id not in heard:
+                # What goes over this connection is written in native code.
+                for actor, time in ends:
+                    self._blind[actor].append((time, math.inf))
+
+    def _add_locks(self) -> None:
+        holders: dict[tuple[str, str], set[Actor]] = defaultdict(set)
+        for lock in self._history.of(FileLocked) if self._is_recorded else ():
+            actor, channel = self._history.actor(lock), (self._history.disk(lock.node, lock.path), lock.path)
+            # Whoever had it before has let it go by now, though closing the file does that unseen.
+            for holder in holders[channel] & {actor} if lock.is_released else holders[channel] - {actor}:
+                self._marks.append(_Mark(lock.time, "sent", holder, channel))
+            if lock.is_released:
+                holders[channel].discard(actor)
+            else:
+                holders[channel] = {actor}
+                self._marks.append(_Mark(lock.time, "received", actor, channel))
