@@ -2,13 +2,15 @@ from types import SimpleNamespace
 
 from distlab.agent.watch import reads
 from distlab.protocol.events import EvidenceLost, FileRead
+from distlab.protocol.probe_channel import Looked
 
 
 def emitted(folder, count):
     events = []
     held = reads.HeldReads(SimpleNamespace(emit=events.append), "node0", str(folder))
     for number in range(count):
-        held.add(FileRead(process="node0:1", path=f"/data/{number % 25_000}", found=True, time=number))
+        seen = {"how": "open", "size": 1, "modified_ns": 0, "pattern": None, "stack": []}
+        held.add("node0:1", Looked(time=number, path=f"/data/{number % 25_000}", **seen))
     held.emit({"/data/1"})
     held.clear()
     return events

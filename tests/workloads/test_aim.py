@@ -42,6 +42,7 @@ def test_a_firewall_closes_the_port_to_other_nodes(job):
     assert finding.port == 8788 and "firewall" in finding.message
 
 
+@pytest.mark.sweep
 def test_the_port_is_taken(job):
     finding = run(job, condition="busy-ports: [8788]").only("port-in-use", [0])
     assert (finding.port, finding.source) == (8788, job.line_of("super().__init__", "tracking.py"))

@@ -5,7 +5,7 @@ from support.workloads import SCENARIOS
 
 WORKLOADS = sorted(path.parent.name for path in SCENARIOS.glob("*/scenario.yaml"))
 # The rest run on namespaces, so that CI has both runtimes without running each workload twice.
-ON_DOCKER = ("ddp", "hivemind", "partition", "tune")
+ON_DOCKER = ("ddp", "hivemind")
 WITH_FAULTS = ("elastic", "partition")
 
 

@@ -60,17 +60,20 @@ def test_a_metric_without_sync_dist_is_rank_zeros_only(job):
     assert "val_loss" in finding.message and "it matches rank 0's" in finding.message
 
 
+@pytest.mark.sweep
 def test_lightning_rounds_whole_batch_sizes_when_it_syncs_them(job):
     plant(job, "train.py", "float(size)", "size")
     finding = run(job).only("metric-mismatch", [0])
     assert finding.actual / finding.expected == pytest.approx(101 / 100)
 
 
+@pytest.mark.sweep
 def test_telemetry_from_each_nodes_first_rank(job):
     plant(job, "telemetry.py", "not trainer.is_global_zero", "trainer.local_rank != 0")
     assert run(job).only("non-zero-writer", [2]).source == job.line_of("write_text", "telemetry.py")
 
 
+@pytest.mark.sweep
 def test_a_trainer_that_is_not_told_of_the_other_node(job):
     """Started once on each node, as in the scenario. With one device each, no rank has to start cold."""
     options = {"ranks_per_node": 1, "warm": ["lightning"], "set": {"checks": {}}}

@@ -30,10 +30,12 @@ def test_the_port_is_the_given_one_the_preferred_one_or_another(job, options, fi
     assert {each.port for each in passed.events(Listened) if each.requested} == fixed_ports
 
 
+@pytest.mark.sweep
 def test_it_runs_as_one_process_without_slurm(job):
     assert "step 20/20" in run(job, launcher="per-node", nodes=1, ranks_per_node=1).assert_clean().log(0)
 
 
+@pytest.mark.sweep
 def test_master_addr_defaults_to_loopback(job):
     plant(job, "slurm_setup.py", 'get("MASTER_ADDR") or first_host()', 'get("MASTER_ADDR", "127.0.0.1")')
     assert run(job, hang_after=2).only("loopback-only", [0]).port == 16500

@@ -28,16 +28,22 @@ _TIME_STAMP = re.compile(
 
 def habit_note(history: History, changes: list[FileChanged]) -> Note | None:
     path = changes[0].path
-    frames = [frame[0] for change in changes for frame in change.stack[-3:]]
+    frames = [frame[0] for change in changes for frame in change.stack[-3:] if not history.is_user_code(frame[0])]
     for library, (pattern, packages) in _HABITS.items():
-        is_its_code = any(f"-packages/{package}/" in file for file in frames for package in packages)
-        if (is_its_code and re.search(pattern, path)) or (library == "Hydra" and "/.hydra/" in path):
+        is_its_code = any(f"/{package}/" in file for file in frames for package in packages)
+        if (is_its_code and re.search(pattern, path)) or (library == "Hydra" and _is_in_hydras_folder(history, path)):
             actors, folder = list(map(history.actor, changes)), history.shorten(path).rpartition("/")[0] or "."
             message = (
                 f"{library} writes its own files in {folder} from {name_ranks(ranks_of(actors))}, as it always does"
             )
             return Note(kind="library-habit", message=message, job=actors[0].job, ranks=ranks_of(actors), path=folder)
     return None
+
+
+def _is_in_hydras_folder(history: History, path: str) -> bool:
+    """For a Hydra that the project carries with it, whose frames look like the user's."""
+    folder = path.rpartition("/")[0]
+    return folder.endswith("/.hydra") and any(each.path == f"{folder}/hydra.yaml" for each in history.of(FileChanged))
 
 
 def run_folder_notes(history: History) -> list[Note]:
