@@ -20,6 +20,7 @@ class Locks:
         self._spans: dict[Actor, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
         for creation, removal in lives.lock_file_turns:
             self._spans[self._history.actor(creation)][creation.path].append((creation.time, removal.time))
+        self._taken_in_turn = {creation.path for creation, _ in lives.lock_file_turns}
         self._guarding = {lock for change in lives.changes for lock in change.locks if lock != change.path}
 
     def held(self, change: FileChanged) -> set[str]:
@@ -40,3 +41,7 @@ class Locks:
     def is_only_a_lock(self, path: str) -> bool:
         """Such a file holds at most its holder's name, and it does no harm to empty it before locking it."""
         return path in self._guarding or path.endswith(_LOCK_FILE_ENDINGS)
+
+    def is_taken_in_turn(self, path: str) -> bool:
+        """Those who wait for such a file may read it, to learn whether its holder still lives."""
+        return path in self._taken_in_turn

@@ -71,8 +71,10 @@ def _is_meant_for(lives: FileLives, change: FileChanged, read: FileRead) -> bool
     is_same_attempt = (writer.job, writer.launch, writer.attempt) == (reader.job, reader.launch, reader.attempt)
     if not is_same_attempt or not order.is_unordered(order.moment(change), order.moment(read)):
         return True
+    if change.how in (*REMOVALS, "update"):
+        return False
     own_reads = lives.at(change.node, change.path).looks_between(0, change.time)
-    return change.how not in REMOVALS and not any(each.found and each.how == "open" for each in own_reads)
+    return not any(each.found and each.how == "open" for each in own_reads)
 
 
 def _stale_finding(history: History, job: str, pairs: list[tuple[FileRead, FileChanged]]) -> Finding:

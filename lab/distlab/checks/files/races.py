@@ -11,6 +11,7 @@ from functools import cached_property
 
 from distlab.base.paths import is_within, matches, shape_of
 from distlab.checks.base import Outcome
+from distlab.checks.files.locks import Locks
 from distlab.checks.naming_ranks import at
 from distlab.history.file_lives import FOLDER_CHANGES, REMOVALS, FileLife, FileLives
 from distlab.history.order import Moment
@@ -73,10 +74,13 @@ class _Races:
         self._lives = lives
         self._history = lives.history
         self._actor = lives.history.actor
+        self._locks = Locks(lives)
 
     def all(self) -> Iterator[_Race]:
         found: dict[tuple[object, ...], int] = defaultdict(int)
         for life in self._lives.by_place.values():
+            if self._locks.is_only_a_lock(life.path) or self._locks.is_taken_in_turn(life.path):
+                continue
             for look, has_tried_before in self._last_tries(life):
                 # One line's races have one cause, and each search may have to go through the rest of the run.
                 line = (look.process, repr(look.stack))
@@ -98,16 +102,17 @@ class _Races:
             if actor.rank is not None and (look.how == "list" or writers - {actor}):
                 by_actor[actor].append(look)
         for actor, looks in by_actor.items():
-            has_tried_before = False
+            retried: FileRead | None = None
             for look, following in zip(looks, [*looks[1:], None], strict=True):
                 if following and not self._lives.order.has_exchanged(actor, look.time, following.time):
-                    has_tried_before |= following.stack == look.stack
+                    retried = look if following.stack == look.stack else None
                     continue
                 is_polled = look.count > 1 or (look.how == "test" and following and following.stack == look.stack)
-                if not isinstance(look, FileSeen) and look.how != "hold" and not is_polled:
-                    if not (has_tried_before and look.found and look.how == "open"):
-                        yield look, has_tried_before
-                has_tried_before = False
+                # A rank that reads a file again and again follows it as it grows.
+                is_followed = retried and retried.found and look.how == "open"
+                if not (isinstance(look, FileSeen) or look.how == "hold" or is_polled or is_followed):
+                    yield look, retried is not None
+                retried = None
 
     def _is_a_peers(self, change: FileChanged, look: FileRead) -> bool:
         one, other = self._actor(change), self._actor(look)
