@@ -81,12 +81,13 @@ def test_infinity_equals_nothing(run, infinity):
         (320_291, 1_281_166, {"tolerance": 1e-5}, "pass"),
         (320_291, 1_281_166, {"abs_tolerance": 2}, "pass"),
         (320_291.25, 1_281_166, {}, "pass"),
-        (25_000_001, 100_000_000, {}, "pass"),
+        (25_000_001, 100_000_000, {}, "fail"),
+        (25_000_002, 100_000_016, {}, "pass"),
         (25_000_001, 100_000_005, {}, "fail"),
         (1e18, 4.000001e18, {}, "pass"),
     ],
 )
-def test_whole_numbers_compare_exactly_unless_float32_rounded_them(run, each, published, options, expected):
+def test_whole_numbers_compare_exactly_unless_they_may_be_large_floats(run, each, published, options, expected):
     run.record("loss", [each] * 4)
     run.save("m.json", json.dumps({"loss": published}))
     run.say(f"loss {published}")

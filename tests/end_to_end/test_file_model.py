@@ -91,7 +91,8 @@ HARMLESS = {
             subprocess.run(["cp", "job.py", "out/file"], check=True)""",
     "sqlite with a write-ahead log": """
         import sqlite3
-        RANK or sqlite3.connect("out/db").executescript("pragma journal_mode=wal; create table t (x)").connection.close()
+        set_up = "pragma journal_mode=wal; create table t (x)"
+        RANK or sqlite3.connect("out/db").executescript(set_up).connection.close()
         barrier()
         for _ in range(3):
             sqlite3.connect("out/db", timeout=60).executescript("insert into t values (1)").connection.close()""",

@@ -60,11 +60,12 @@ def test_the_lab_agrees_with_the_construction(project, seed):
     assert result.only(bug, culprits).path == "out/bug" if bug else result.assert_clean()
 
 
-def test_repeating_correct_rounds_a_thousand_times_changes_nothing(project):
+@pytest.mark.parametrize("times", [50, pytest.param(1000, marks=pytest.mark.sweep)])
+def test_repeating_correct_rounds_changes_nothing(project, times):
     lines = [on(0, WRITES[1], "out/a"), "barrier()", on(1, READS[0], "out/a"), "barrier()"]
     lines += ["with filelock.FileLock('out/guard', poll_interval=0.001): write('out/b')"]
     body = textwrap.indent("\n".join(lines), "    ")
-    run(project, ["import filelock", "for _ in range(1000):", body]).assert_clean()
+    run(project, ["import filelock", f"for _ in range({times}):", body]).assert_clean()
 
 
 @pytest.mark.parametrize("name", ["events", "not found", "cuda-network.lock", "[a]*", "2026-03-01_10-15-00"])

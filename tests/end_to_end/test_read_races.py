@@ -110,6 +110,21 @@ def test_a_rank_that_polls_is_in_no_race(project):
     run(project, body).assert_clean()
 
 
+def test_polling_for_a_file_that_is_written_in_place_is_a_race(project):
+    body = """
+        barrier()
+        if RANK == 0:
+            after("miss")
+            with open("out/new", "w") as file:
+                print("a part", file=file, flush=True), after("read"), print("the rest", file=file)
+        while not os.path.exists("out/new"):
+            os.access("out/miss.fifo", os.F_OK) or done("miss")
+        RANK and (open("out/new").read(), done("read"))
+        barrier()
+    """
+    assert "still writing" in run(project, body).only("read-race", [1]).message
+
+
 def test_torchs_calls_order_ranks_and_a_group_orders_only_its_members(project):
     body = """
         dist.init_process_group("gloo")

@@ -78,7 +78,10 @@ def _are_counts(actual: float, expected: float, values: Sequence[Value]) -> bool
     size = max(abs(actual), abs(expected), total(map(abs, numbers)))
     if size >= _FLOAT64_COUNTS_TO or not all(float(each).is_integer() for each in (actual, expected, *numbers)):
         return False
-    return size <= _FLOAT32_COUNTS_TO or struct.unpack("f", struct.pack("f", actual)) != (actual,)
+    # Every large float32 is whole, so values that may all be such are not known to be counts.
+    operands = numbers or [expected]
+    is_float32 = all(struct.unpack("f", struct.pack("f", each)) == (each,) for each in (actual, *operands))
+    return not is_float32 or max(map(abs, operands)) <= _FLOAT32_COUNTS_TO
 
 
 def agree(
