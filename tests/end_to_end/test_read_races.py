@@ -110,6 +110,28 @@ def test_a_rank_that_polls_is_in_no_race(project):
     run(project, body).assert_clean()
 
 
+@pytest.mark.parametrize("look", ['os.path.exists("out/new")', 'glob.glob("out/n*")', 'open("out/old").read()'])
+def test_ranks_that_all_look_before_rank_zero_writes_got_what_they_were_meant_to(project, look):
+    body = f"""
+        barrier()
+        {look}
+        done("look") if RANK else (after("look"), write("out/new"), write("out/old"))
+        barrier()
+    """
+    run(project, body).assert_clean()
+
+
+def test_a_miss_does_no_harm_if_the_rank_reads_the_file_after_a_barrier(project):
+    body = """
+        barrier()
+        RANK and (os.path.exists("out/new"), done("look"))
+        RANK or (after("look"), write("out/new"))
+        barrier()
+        open("out/new").read()
+    """
+    run(project, body).assert_clean()
+
+
 def test_polling_for_a_file_that_is_written_in_place_is_a_race(project):
     body = """
         barrier()

@@ -55,7 +55,8 @@ def stale_reads(lives: FileLives) -> list[Finding]:
         changes = changed.get(read.path, [])
         if read.found and read.how != "list" and all(each.node != read.node for each in changes):
             earlier = [each for each in changes if each.time < read.time and _replaces_contents(each)]
-            if earlier and _is_meant_for(lives, earlier[0], read):
+            is_callers = any(each.existed or each.how == "rename" for each in earlier[:1])
+            if is_callers and _is_meant_for(lives, earlier[0], read):
                 write = next((each for each in earlier if each.how not in REMOVALS), earlier[0])
                 stale[history.actor(read).job, read.path].append((read, write))
     return [_stale_finding(history, job, pairs) for (job, _), pairs in list(stale.items())[:20]]

@@ -129,11 +129,14 @@ class _Races:
         if any(self._actor(each) == self._actor(look) for each in life.changes[index : index + 3]) and not look.found:
             # It made the file itself for want of it. Whether that clashes is a question about writes.
             return None
+        if look.how == "test" and any(self._actor(each) == self._actor(look) and each.found for each in life.looks):
+            # As in `if not exists(path) and rank == 0: build()`, with a barrier and a read to follow.
+            return None
         if last and self._is_a_peers(last, look) and not last.failed and (what := self._too_soon(look, last, life)):
             return _Race(look, last, what)
         if coming is None or not self._is_a_peers(coming, look) or coming.how in REMOVALS:
             return None
-        if isinstance(coming, FileAltered) or self._rewrites_it(look, life, index):
+        if isinstance(coming, FileAltered) or self._rewrites_it(look, life, index) or self._looked_first(coming, look):
             return None
         if order.is_unordered(self._moment(look), self._moment(coming)):
             return _Race(look, coming, f"before {{writer}} had written {'its new contents' if look.found else 'it'}")
@@ -147,12 +150,21 @@ class _Races:
             and not self._lives.order.has_exchanged(self._actor(look), look.time, own.time)
         )
 
+    def _looked_first(self, write: FileChanged, look: FileRead) -> bool:
+        """Whether the writer made the same look just before. Then all ranks were meant to see what was there."""
+        writer, line = self._actor(write), self._history.source(look.stack)
+        earlier = self._lives.at(write.node, look.path).looks_between(0, write.time)
+        same = (each for each in reversed(earlier) if self._actor(each) == writer and each.how == look.how)
+        own = next((each for each in same if self._history.source(each.stack) == line), None)
+        return own is not None and not self._lives.order.has_exchanged(writer, own.time, write.time)
+
     def _too_soon(self, look: FileRead, last: FileChanged, life: FileLife) -> str | None:
         """What is wrong with a look that came after another rank had begun a change."""
         order, moments = self._lives.order, (self._moment(last), self._moment(look))
         if not look.found:
             if last.how not in REMOVALS:
-                return "before {writer} had written it" if order.is_unordered(*moments) else None
+                is_race = order.is_unordered(*moments) and not self._looked_first(last, look)
+                return "before {writer} had written it" if is_race else None
             return "after {writer} had removed it" if self._has_failed(look) and order.is_unordered(*moments) else None
         index = life.index_after(look.time)
         coming = life.changes[index] if index < len(life.changes) else None
@@ -204,7 +216,8 @@ class _Races:
                 continue
             is_there = self._history.disk(change.node, change.path) == disk and self._is_a_peers(change, look)
             if is_there and self._was_wanted(look, change.path):
-                if self._lives.order.is_unordered(self._moment(look), self._moment(change)):
+                is_unordered = self._lives.order.is_unordered(self._moment(look), self._moment(change))
+                if is_unordered and not self._looked_first(change, look):
                     return _Race(
                         look, change, f"before {{writer}} had written {posixpath.relpath(change.path, look.path)}"
                     )
