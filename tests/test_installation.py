@@ -38,8 +38,8 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize(("source", "trains"), [("git", False), pytest.param("wheel", True, marks=pytest.mark.sweep)])
-def test_ddp_passes_once_installed(repository, tmp_path, source, trains):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_ddp_passes_once_installed(repository, tmp_path, source):
     python, work = tmp_path / "env/bin/python", tmp_path / "work"
     venv.create(tmp_path / "env", symlinks=True)
     work.mkdir()
@@ -54,7 +54,7 @@ def test_ddp_passes_once_installed(repository, tmp_path, source, trains):
 
     # Both ways install one wheel, so training once is enough. A warm start needs more of the package than a cold one.
     cold = ["--launcher", "env", "--independent", "--set", "checks={}", "--", "python", "-c", "import distlab"]
-    options = ["--runtime", "namespaces", "--out", "run", *(["--warm"] if trains else cold)]
+    options = ["--runtime", "namespaces", "--out", "run", *(["--warm"] if source == "wheel" else cold)]
     run(tmp_path / "env/bin/distlab", "run", "ddp", *options, cwd=work)
 
     assert json.loads((work / "run/result.json").read_text())["verdict"] == "pass"

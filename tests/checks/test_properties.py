@@ -42,7 +42,8 @@ def run_that_writes(writes, **settings):
     run = HistoryBuilder(**settings)
     run.join()
     for rank, path, how in writes:
-        run.write(rank, path, how).size = 1
+        # What one line does to several files is one finding.
+        run.write(rank, path, how, line=sum(path.encode())).size = 1
     run.finish()
     return run
 

@@ -25,7 +25,6 @@ def follow(cli, session):
 
 
 @pytest.mark.needs("namespaces")
-@pytest.mark.sweep
 def test_the_tutorial_does_what_it_says(cli):
     # As for a new user, `auto` chooses.
     del cli.environ["DISTLAB_RUNTIME"]

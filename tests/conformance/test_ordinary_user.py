@@ -94,7 +94,7 @@ def test_a_planted_bug_is_found_with_its_line(home, runtime, start):
     result = json.loads((out / "result.json").read_text())
     findings = [finding for check in result["checks"] for finding in check["findings"]]
     assert [(each["kind"], each["source"]) for each in findings] == [("non-zero-writer", "job.py:10")], done.stdout
-    assert result["notes"] == []
+    assert [(note["kind"], note["path"]) for note in result["notes"]] == [("private-disks", "renamed/file")]
     facts = json.loads((out / "logs/main.rank1.log").read_text().removeprefix("FACTS "))
     assert (facts["uid"], facts["python"]) == (os.getuid() or NOBODY, str(python))
     assert sorted(facts["home"]) == [".python", "project", "venv"]

@@ -51,7 +51,6 @@ def test_accelerates_own_test_of_its_operations_passes(project):
     assert "MULTI_GPU" in run.log(0) and "testing reduce_mean" in run.log(0)
 
 
-@pytest.mark.sweep
 def test_a_trainer_reads_its_model_from_a_mounted_cache(run_trainer):
     run = run_trainer(mount="~/.cache/huggingface", shared="out", rank_zero_only="out/*/model.safetensors")
     assert "trained on cuda:0 among 2" in run.assert_clean().log(1)

@@ -93,7 +93,7 @@ def test_a_missing_barrier_gets_a_slow_disk(project):
             barrier()
         """
     (failure,) = hunted(project, body, shared=["out"]).failures
-    assert (failure.cause.kind, failure.is_settled) == ("rank-failed", True)
+    assert (failure.cause.kind, failure.is_settled) == ("read-race", True)
     assert [each.name for each in failure.trial.ingredients] == ["slow-disk"]
 
 

@@ -41,7 +41,6 @@ def statuses(compose):
     return compose("ps", "--all", "--format", "{{.ExitCode}}").split()
 
 
-@pytest.mark.sweep
 def test_ddp_runs_to_success_without_the_lab(project, compose):
     assert "Left out: all watching and checks" in export(project.path, "ddp", "--ranks-per-node", "1")
     assert "validation loss" in compose("up")

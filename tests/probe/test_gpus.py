@@ -51,7 +51,6 @@ def test_what_is_not_imitated_fails_and_is_named(cases, name, feature):
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.sweep
 def test_frameworks_train_in_their_gpu_modes(tmp_path_factory):
     for ranks in run_cases("gpu_frameworks.py", tmp_path_factory).values():
         assert_ran_cleanly(ranks)

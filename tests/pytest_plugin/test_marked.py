@@ -28,9 +28,7 @@ def session(tmp_path_factory):
     return run_once(tmp_path_factory, "marked", FILES, "-rA", DISTLAB_MEMORY_GB="64")
 
 
-@pytest.fixture(
-    scope="module", params=["namespaces", *(pytest.param(way, marks=pytest.mark.sweep) for way in ("docker", "xdist"))]
-)
+@pytest.fixture(scope="module", params=["namespaces", "docker", pytest.param("xdist", marks=pytest.mark.sweep)])
 def each_session(request, tmp_path_factory):
     if request.param == "namespaces":
         return request.getfixturevalue("session")

@@ -43,7 +43,6 @@ def test_peers_meet_through_the_labs_root_and_need_not_shut_down(project_on_each
     assert outside_contacts(run.folder.read_history()) == []
 
 
-@pytest.mark.sweep
 def test_a_loss_divided_by_the_number_of_peers_and_a_peer_that_logs_too(project):
     copy_scenario(project, "hivemind")
     plant(project, "monitor.py", "for record in records) / mini_steps", "for record in records) / len(records)")

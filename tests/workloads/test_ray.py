@@ -104,7 +104,6 @@ def test_findings_name_the_task_or_actor_and_its_node(project_on_each_runtime):
     assert outside_contacts(run.folder.read_history()) == []
 
 
-@pytest.mark.sweep
 def test_a_task_that_wants_the_drivers_file(project):
     body = """
         ray.init()

@@ -27,7 +27,7 @@ def judge_writes(scenario: Scenario, lives: FileLives, outcome: Outcome) -> None
         if change.how in VERBS and change.how != "append" and (actor := history.actor(change)).rank is not None:
             by_path[actor.job, actor.launch, actor.attempt, change.path].append(change)
     contested = [changes for changes in by_path.values() if len(ranks_of(map(history.actor, changes))) > 1]
-    doubtful = [life for life in lives.by_place.values() if life.unattributed]
+    doubtful = [life for life in lives.by_place.values() if life.unattributed or _cut_short(life)]
     if not contested and not doubtful:
         return
     conflicts = Conflicts(lives)
@@ -60,8 +60,13 @@ def _judge_path(
         outcome.findings.append(_conflict(history, clashes))
 
 
+def _cut_short(life: FileLife) -> list[FileChanged]:
+    """Updates whose later bytes were neither seen nor found by comparing."""
+    return [each for each in life.changes if each.is_partly_seen and each.ranges and type(each) is FileChanged]
+
+
 def _judge_unseen(history: History, conflicts: Conflicts, life: FileLife, outcome: Outcome) -> None:
-    unguarded = [each for each in life.unattributed if not conflicts.is_guarded(each)]
+    unguarded = [each for each in (*life.unattributed, *_cut_short(life)) if not conflicts.is_guarded(each)]
     ranks, short = ranks_of(map(history.actor, unguarded)), history.shorten(life.path)
     if len(ranks) < 2:
         return

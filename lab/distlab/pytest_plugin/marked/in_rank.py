@@ -19,7 +19,7 @@ from typing import Any
 
 import pytest
 
-from distlab.probe import channel
+from distlab.probe import channel, exchanges
 from distlab.protocol.reports import MarkedTestTunnel
 from distlab.pytest_plugin.marked.fixtures.again import Fixtures
 from distlab.pytest_plugin.marked.like_pytest import LikePytest, place_of
@@ -41,8 +41,11 @@ def main() -> None:
     def tell(outcome: RankOutcome) -> bytes:
         """To leave at once would break the connections of ranks that are a moment behind, so the lab says when."""
         fields = dataclasses.asdict(outcome) | {"failed_fixtures": fixtures.failed if fixtures else {}}
+        exchanges.report("marked test", "sent")
         tunnel.sendall(json.dumps(fields).encode() + b"\n")
-        return incoming.read(1)
+        answer = incoming.read(1)
+        exchanges.report("marked test", "received")
+        return answer
 
     try:
         _prepare(call, like_pytest)
