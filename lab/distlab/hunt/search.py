@@ -19,6 +19,7 @@ from distlab.hunt.trial import ONE_RANK, Leads, Sighting, Trial
 from distlab.scenario.model.conditions import SlowDisk
 
 Purpose = Literal["start", "search", "shrink", "repeat"]
+_FROM_A_RACE = (*FAILURE_KINDS, "read-race")
 _REPEATS = 3
 _OUT_OF_BUDGET = "the budget ran out; raise --budget"
 _ATTEMPTS_PER_CAUSE = 3
@@ -216,7 +217,7 @@ class Search:
     def _with_race_widened(self, trial: Trial, cause: Cause) -> list[Trial]:
         """A reader that got to a file first may not do so next time, unless the writer is slow."""
         writer = self._sightings[trial][0].racing_writer
-        if writer is None or cause.kind not in FAILURE_KINDS or _is_slowed(trial):
+        if writer is None or cause.kind not in _FROM_A_RACE or _is_slowed(trial):
             return []
         job = None if writer[0] == self._space.scenario.main_job else writer[0]
         slowed = Trial(trial.shape, (*trial.ingredients, slow_disk(self._leads, writer[1], job)))
@@ -225,7 +226,7 @@ class Search:
     def _is_as_good(self, trial: Trial, cause: Cause, was_slowed: bool) -> bool:
         if not (self._space.allows(trial) and self._shows(trial, cause, "shrink")):
             return False
-        is_luck = cause.kind in FAILURE_KINDS and self._sightings[trial][0].racing_writer and not _is_slowed(trial)
+        is_luck = cause.kind in _FROM_A_RACE and self._sightings[trial][0].racing_writer and not _is_slowed(trial)
         return not (was_slowed and is_luck)
 
     def _shows(self, trial: Trial, cause: Cause, purpose: Purpose, nth: int = 0) -> bool:

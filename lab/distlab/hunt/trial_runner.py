@@ -144,7 +144,7 @@ class LabRunner:
             reason=reason,
             leads=leads_of(history, trial, result.notes),
             has_failed=has_failed,
-            racing_writer=racing_writer(history) if has_failed else None,
+            racing_writer=racing_writer(history) if findings else None,
             timed_out_after_s=scenario.timeout if timed_out else None,
             seconds=result.seconds or 0,
             folder=result.folder,
