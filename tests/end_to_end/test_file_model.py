@@ -145,6 +145,18 @@ def test_mapped_writes_that_cannot_be_told_apart_are_a_note(project):
     assert [note.kind for note in run(project, body).assert_passed().result.notes] == ["unseen-writes"]
 
 
+def test_a_reader_is_not_blamed_for_what_the_files_maker_may_have_written(project):
+    body = """
+        import numpy
+        array = RANK or numpy.memmap("out/file", mode="w+", shape=8)
+        barrier()
+        array = numpy.memmap("out/file") if RANK else array
+        barrier()
+        RANK or array.fill(1)
+    """
+    assert "could not see which" in run(project, body, rank_zero_only=["out/file"]).unknown()
+
+
 def test_a_pattern_covers_the_files_behind_a_link(project):
     project.write("real/.keep", "")
     (project.path / "out").symlink_to("real")

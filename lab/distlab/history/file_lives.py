@@ -92,13 +92,21 @@ class FileLives:
             rest = alteration.copy()
             rest.ranges = _without(alteration.ranges, explained)
             if not is_rewritten and (rest.ranges or not (alteration.ranges or explained)):
-                suspects[life.disk, life.path].append(rest)
+                suspects[life.disk, life.path] += [rest, *self._as_by_its_maker(rest, life, others)]
         for place, alterations in suspects.items():
             life = self.by_place[place]
             for one in alterations:
                 is_shared = any(self._may_be_one_write(one, other) for other in alterations)
                 (life.unattributed if is_shared else life.changes).append(one)
             life.changes.sort(key=lambda change: change.time)
+
+    def _as_by_its_maker(self, change: FileAltered, life: FileLife, others: list[FileChanged]) -> Iterator[FileAltered]:
+        """A process that made the file and mapped it may have written too, though it never opened it for update."""
+        mappers = {look.process for look in life.looks if look.how == "hold"}
+        for making in (each for each in others if each.how in ("overwrite", "create") and each.process in mappers):
+            same = change.copy()
+            same.process, same.stack = making.process, making.stack
+            yield same
 
     def _may_be_one_write(self, one: FileAltered, other: FileAltered) -> bool:
         is_at_once = one.time < other.time + other.open_for and other.time < one.time + one.open_for

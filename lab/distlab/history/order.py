@@ -50,6 +50,9 @@ class Order:
         self._add_locks()
         self._marks.sort(key=lambda mark: (mark.time, mark.way == "received"))
         self._times = [mark.time for mark in self._marks]
+        self._exchange_times: dict[Actor, list[float]] = defaultdict(list)
+        for mark in (each for each in self._marks if not isinstance(each.channel, Moment)):
+            self._exchange_times[mark.actor].append(mark.time)
 
     def moment(self, event: ProcessEvent) -> Moment:
         return Moment(self._history.actor(event), event.time)
@@ -58,16 +61,20 @@ class Order:
         """Whether something that the first did after its moment reached the second before its own."""
         if earlier.actor == later.actor:
             return earlier.time <= later.time
-        start = (bisect_left if from_that_instant else bisect_right)(self._times, earlier.time)
-        informed, carrying = {earlier.actor}, set[Hashable]()
-        for index in range(start, bisect_left(self._times, later.time)):
+        since = earlier.time if from_that_instant else math.nextafter(earlier.time, math.inf)
+        informed, carrying = {earlier.actor: since}, set[Hashable]()
+        for index in range(bisect_left(self._times, since), bisect_left(self._times, later.time)):
             time, way, actor, channel = self._marks[index]
-            if actor not in informed:
+            if isinstance(channel, Moment):
+                if informed.get(channel.actor, math.inf) <= channel.time:
+                    informed.setdefault(actor, time)
+            elif actor not in informed:
                 if way != "sent" and channel in carrying:
-                    informed.add(actor)
+                    informed[actor] = time
             elif way != "received" and channel not in carrying:
                 carrying.add(channel)
-                informed.update(each.actor for each in self._members.get(channel, ()) if each.time <= time)
+                for member in (each for each in self._members.get(channel, ()) if each.time <= time):
+                    informed.setdefault(member.actor, time)
             if later.actor in informed:
                 return True
         return False
@@ -86,14 +93,13 @@ class Order:
 
     def has_exchanged(self, actor: Actor, start: float, end: float) -> bool:
         """Whether an actor sent a message or entered a collective between two times."""
-        marks = (self._marks[at] for at in range(bisect_right(self._times, start), bisect_left(self._times, end)))
-        return any(mark.actor == actor and not isinstance(mark.channel, int) for mark in marks)
+        times = self._exchange_times.get(actor, [])
+        return bisect_right(times, start) < bisect_left(times, end)
 
     def _hand_over(self, earlier: Moment, later: Moment) -> None:
+        """It has one mark, which names its origin. So a search need not pass every file that a rank has handed over."""
         if earlier.actor != later.actor:
-            channel = len(self._marks)
-            self._marks.append(_Mark(earlier.time, "sent", earlier.actor, channel))
-            self._marks.append(_Mark(max(earlier.time, later.time), "received", later.actor, channel))
+            self._marks.append(_Mark(max(earlier.time, later.time), "received", later.actor, earlier))
 
     def _add_processes(self) -> None:
         roster = self._history.roster

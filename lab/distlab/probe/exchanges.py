@@ -7,7 +7,7 @@ import os
 import sys
 
 from distlab.probe import channel
-from distlab.probe.patching import before_call, guarded, when_imported
+from distlab.probe.patching import after_call, before_call, guarded, when_imported
 from distlab.protocol.events import Exchanged
 
 TYPE_CHECKING = False
@@ -102,6 +102,8 @@ def _patch_semaphores(synchronize: Any) -> None:
     _watch(synchronize.Barrier, "wait", "wait", _within_node)
     _watch(synchronize.Event, "set", "wait is_set", _within_node)
     _watch(synchronize.SemLock, "__exit__", "__enter__", _within_node)
+    # Each lock gets these two as attributes of its own.
+    after_call(synchronize.SemLock, "_make_methods", lambda _, lock: _watch(lock, "release", "acquire", _within_node))
 
 
 def _patch_torch(c10d: Any) -> None:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 # A scattered write of more elements is left to the agent, which compares the file's contents.
 _SCATTERED_ELEMENTS, _LONGEST_AXIS = 100_000, 10_000_000
+_SHAPES_KEPT = 4
+
+_indices: dict[tuple[int, ...], Any] = {}
 
 
 def install() -> None:
@@ -110,8 +113,12 @@ def _bytes_of(numpy: Any, array: Any, key: Any, base: int) -> list[list[int]]:
         array, key = chosen, ...
     if not 0 < chosen.size <= _SCATTERED_ELEMENTS or max(array.shape, default=0) > _LONGEST_AXIS:
         return []
-    axes = zip(numpy.indices(array.shape, sparse=True), array.strides, strict=True)
-    offsets = sum(numpy.broadcast_to(indices * stride, array.shape)[key] for indices, stride in axes)
+    if array.shape not in _indices:
+        if len(_indices) >= _SHAPES_KEPT:
+            _indices.clear()
+        _indices[array.shape] = numpy.indices(array.shape, sparse=True)
+    axes = zip(_indices[array.shape], array.strides, strict=True)
+    offsets = sum(numpy.broadcast_to(indices, array.shape)[key] * stride for indices, stride in axes)
     starts = numpy.unique(offsets) + (_address(array) - base)
     breaks = numpy.flatnonzero(numpy.diff(starts) != array.itemsize)
     firsts, lasts = starts[numpy.r_[0, breaks + 1]], starts[numpy.r_[breaks, -1]]

@@ -44,7 +44,7 @@ class Owner:
         try:
             return action(*args, **kwargs)
         except Exception as error:
-            if _is_from_a_signal_handler(error):
+            if is_from_a_signal_handler(error):
                 raise
             self._report(error)
             return None
@@ -71,7 +71,7 @@ class _Running(_thread._local):
 _running = _Running()
 
 
-def _is_from_a_signal_handler(error: Exception) -> bool:
+def is_from_a_signal_handler(error: Exception) -> bool:
     """The job's handlers run wherever the main thread happens to be, and what they raise is the job's."""
     handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
     codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]

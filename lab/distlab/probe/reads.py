@@ -11,7 +11,7 @@ import sys
 import time
 
 from distlab.probe import channel, exceptions
-from distlab.probe.patching import before_call, when_imported
+from distlab.probe.patching import before_call, is_from_a_signal_handler, when_imported
 from distlab.protocol.node_paths import is_on_disk
 from distlab.protocol.probe_channel import Looked
 from distlab.protocol.stacks import trim_stack
@@ -59,8 +59,9 @@ def _report_tests(owner: Any, name: str) -> None:
             # It may be there as another kind of file, or have been written only since the test.
             is_missed = not (is_there or (os.access(path, os.F_OK) and not test(path, *args, **kwargs)))
             report_look(path, "test", sys._getframe(1), is_missed)
-        except Exception:
-            return is_there
+        except Exception as error:
+            if is_from_a_signal_handler(error):
+                raise
         return is_there
 
     for attribute in ("__name__", "__qualname__", "__doc__"):
@@ -86,8 +87,9 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
             _last_glob = os.path.join(arguments[0], "**" * event.endswith("rglob"), arguments[1])
         elif "importlib._bootstrap" not in (caller := sys._getframe(1)).f_code.co_filename:
             report_look("." if arguments[0] is None else arguments[0], "list", caller)
-    except Exception:
-        return
+    except Exception as error:
+        if is_from_a_signal_handler(error):
+            raise
 
 
 def report_look(name: Any, how: Look, caller: FrameType, is_missed: bool = False) -> None:
@@ -123,7 +125,10 @@ def _identify(path: str) -> tuple[str, os.stat_result | None]:
     """A path with its links resolved, and what lies there. The kernel does it faster than `realpath`."""
     try:
         fd = os.open(path, os.O_PATH)
-    except OSError:
+    except OSError as error:
+        if error.errno is None:
+            # Such as the TimeoutError of a job's own alarm.
+            raise
         folder, name = os.path.split(path.rstrip("/"))
         if not name or name == ".":
             return os.path.abspath(path), None

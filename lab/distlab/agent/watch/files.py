@@ -67,7 +67,7 @@ class FileWatch:
         self._stacks_taken: Counter[object] = Counter()
         self.is_full = False
         self.written: dict[str, None] = {}
-        self.folders_made: list[str] = []
+        self.folders_made: dict[str, None] = {}
         self.has_changed_old_files = False
 
     def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
@@ -223,7 +223,7 @@ class FileWatch:
     def _emit(self, event: FileChanged) -> None:
         path, how = event.path, event.how
         if how == "mkdir":
-            self.folders_made.append(path)
+            self.folders_made[path] = None
         elif how == "rmdir":
             self.has_changed_old_files |= event.existed and path not in self.folders_made
         else:
