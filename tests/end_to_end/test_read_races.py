@@ -166,3 +166,16 @@ def test_torchs_calls_order_ranks_and_a_group_orders_only_its_members(project):
         dist.destroy_process_group()
     """
     assert [note.path for note in run(project, body, project.torch_job).assert_passed().result.notes] == ["out/nothing"]
+
+
+def test_a_test_that_a_broadcast_overrules_is_no_race(project):
+    body = """
+        dist.init_process_group("gloo")
+        RANK or (after("look"), write("out/new"))
+        is_there = torch.tensor(int(os.path.exists("out/new")))
+        RANK and done("look")
+        dist.AGREE
+        dist.destroy_process_group()
+    """
+    run(project, body.replace("AGREE", "broadcast(is_there, 0)"), project.torch_job).assert_clean()
+    run(project, body.replace("AGREE", "barrier()"), project.torch_job).only("read-race", [1])

@@ -9,6 +9,7 @@ from pathlib import Path
 from distlab.base.paths import absolute, compile_pattern, shorten
 from distlab.cluster.cluster import LiveCluster
 from distlab.execution.recorder import Recorder
+from distlab.history.file_lives import FOLDER_CHANGES
 from distlab.history.folder import RunFolder
 from distlab.history.observations import Observations
 from distlab.protocol.events import FileAltered, FileChanged, FileKept, Linked, Remark, RunStarted
@@ -108,7 +109,10 @@ def _append(place: Path, data: bytes) -> bool:
 
 def collect_reads(cluster: LiveCluster, recorder: Recorder) -> None:
     """Agents hold every read back, and now hand over those of paths that the run changed."""
-    paths = {event.path for kind in (FileChanged, FileAltered) for event in recorder.history.of(kind)}
+    history = recorder.history
+    changes = (*history.of(FileChanged), *history.of(FileAltered))
+    # Libraries make folders of their own on every node, and look for them first.
+    paths = {each.path for each in changes if each.how not in FOLDER_CHANGES or history.is_in_jobs_folders(each.path)}
     if paths:
         folders = {os.path.dirname(path) for path in paths}
         cluster.connection.ask_all(cluster.plan.nodes, SendReads(paths=list(paths | folders)))

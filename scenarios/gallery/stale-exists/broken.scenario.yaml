@@ -6,4 +6,4 @@ jobs:
   train: {launcher: env, command: python broken.py}
 warm: true
 hang_after: 5
-expect: [hang]
+expect: [hang, read-race]

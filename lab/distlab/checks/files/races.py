@@ -17,7 +17,7 @@ from distlab.history.file_lives import FOLDER_CHANGES, REMOVALS, FileLife, FileL
 from distlab.history.order import Moment
 from distlab.history.result import Finding, Note
 from distlab.history.roster import Actor
-from distlab.protocol.events import FileAltered, FileChanged, FileRead, FileSeen
+from distlab.protocol.events import Collective, FileAltered, FileChanged, FileRead, FileSeen
 from distlab.scenario.model.declarations import FindingKind
 
 READ_RACE = FindingKind("read-race", "a rank read what another had not finished writing", repeats_per_file=True)
@@ -89,7 +89,7 @@ class _Races:
                 race = self._of_listing(look) if look.how == "list" else self._of_read(look, life)
                 if race is None and look.how == "open" and not has_tried_before and found[line, False] < _MOST_PER_LINE:
                     race = self._by_luck(look, life)
-                if race:
+                if race and not self._is_overruled(look):
                     found[line, bool(race.what)] += 1
                     yield race
 
@@ -113,6 +113,19 @@ class _Races:
                 if not (isinstance(look, FileSeen) or look.how == "hold" or is_polled or is_followed):
                     yield look, retried is not None
                 retried = None
+
+    @cached_property
+    def _collectives(self) -> dict[str, list[Collective]]:
+        by_process: dict[str, list[Collective]] = defaultdict(list)
+        for call in self._history.of(Collective):
+            by_process[call.process].append(call)
+        return by_process
+
+    def _is_overruled(self, look: FileRead) -> bool:
+        """Ranks often all look, and then take one rank's answer from a broadcast."""
+        calls = self._collectives.get(look.process, [])
+        following = bisect_right(calls, look.time, key=lambda call: call.time)
+        return look.how != "open" and following < len(calls) and calls[following].operation == "broadcast"
 
     def _is_a_peers(self, change: FileChanged, look: FileRead) -> bool:
         one, other = self._actor(change), self._actor(look)
