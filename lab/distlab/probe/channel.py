@@ -118,7 +118,11 @@ def stack_of(frame: FrameType | None = None) -> Stack:
 
 def current_stack() -> Stack:
     """The job's stack at this moment, without the frames of the lab and of probes."""
-    return [frame for frame in stack_of() if not frame[0].startswith(_LABS_OWN)]
+    return without_the_lab(stack_of())
+
+
+def without_the_lab(stack: Stack) -> Stack:
+    return [frame for frame in stack if not frame[0].startswith(_LABS_OWN)]
 
 
 def traceback_stack(traceback: TracebackType | None) -> Stack:

@@ -19,6 +19,17 @@ or came out of a call of a process group or the look-up of a name."""
 GpuMode = Literal["none", "simulated", "real"]
 LossCause = Literal["limit", "overflow", "unsendable", "malformed", "probe-failed", "unavailable"]
 
+Cargo = Literal["gradients", "weights", "activations", "handover"]
+"""A handover is a send, a receive or an all-to-all, as between the stages of a pipeline."""
+Drawing = Literal["once", "independent", "unknown"]
+"""A sampler hands each index out once a pass, or draws at random with no regard for other ranks."""
+WeightsMoment = Literal["before", "after", "use", "settled"]
+"""Before and after a step, at a call outside the training loop, and at the end of a Join or of the process's group."""
+TensorRole = Literal["trained", "frozen", "table", "statistic"]
+"""The last two are buffers: a matrix such as a codebook, and a vector or a number."""
+Keeper = Literal["ddp", "added", "sharded", "none"]
+"""What keeps a tensor's copies equal. An added one is in a module that DDP had wrapped without it."""
+
 ReasonCode = Literal[
     "crashed",
     "evidence-lost",

@@ -1,0 +1,102 @@
+"""Hooks on torch's hottest paths, which `torch.compile` and the job's tracebacks must not notice."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from distlab.probe.patching import Owner, guarded, when_imported
+from distlab.protocol.training import PROBE_NAME
+
+Value = TypeVar("Value")
+Function = Callable[..., Any]
+
+OWNER = Owner(PROBE_NAME)
+"""Of the hooks that several checks share."""
+is_compiling = torch.compiler.is_compiling
+_set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
+_without_overrides = torch._C.DisableTorchFunction
+
+
+def shielded(hook: Function) -> Function:
+    """A hook that never raises, and that neither the compiler nor a tensor subclass of the job's sees."""
+    hook = guarded(hook)
+
+    def run(*args: Any) -> Any:
+        compiler = _set_compiler(None)
+        try:
+            with _without_overrides():
+                return hook(*args)
+        finally:
+            _set_compiler(compiler)
+
+    return never_compiled(run)
+
+
+@functools.cache
+def _skip(code: Any) -> None:
+    when_imported("torch._dynamo", lambda dynamo: dynamo.eval_frame.skip_code(code))
+
+
+def never_compiled(function: Function) -> Function:
+    """The functions that it calls still are."""
+    _skip(function.__code__)
+    return function
+
+
+def around(holder: Any, name: str, before: Function, after: Function | None = None) -> None:
+    """Calls `before(args, kwargs)`, and unless that gives None, `after(what it gave, result, error)`."""
+    original, begin, end = getattr(holder, name), shielded(before), shielded(after or (lambda *_: None))
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
+        begun = begin(args, kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            if begun is not None:
+                end(begun, None, error)
+            hide_frame(error)
+            raise
+        if begun is not None:
+            end(begun, result, None)
+        return result
+
+    setattr(holder, name, functools.update_wrapper(never_compiled(wrapper), original))
+
+
+def hide_frame(error: BaseException) -> None:
+    """The job's traceback is as it would be without the lab."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+class Attached(Generic[Value]):
+    """Facts about the job's objects, which need not be hashable and are not kept alive. Oldest first.
+
+    Never attach to a tensor: torch refuses to swap one that has a weak reference.
+    """
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, tuple[weakref.ref[Any], Value]] = {}
+
+    def __setitem__(self, owner: object, value: Value) -> None:
+        key, table = id(owner), self._by_id
+        try:
+            table[key] = (weakref.ref(owner, lambda _: table.pop(key, None)), value)
+        except TypeError:
+            return  # Such as a list.
+
+    def get(self, owner: object) -> Value | None:
+        entry = self._by_id.get(id(owner))
+        return entry and entry[1]
+
+    def items(self) -> list[tuple[Any, Value]]:
+        return [(owner, value) for ref, value in self._by_id.copy().values() if (owner := ref()) is not None]
+
+    def clear(self) -> None:
+        self._by_id.clear()

@@ -1,0 +1,74 @@
+"""Digests of tensors, made without changing them and without drawing a random number."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import zlib
+from typing import Any
+
+import torch
+
+from distlab.protocol.training import WIDTH
+
+GLANCE_ELEMENTS = 2048
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+def is_eager() -> bool:
+    """Whether tensors hold real values, and an operation of the probe's would be recorded or counted nowhere."""
+    native = torch._C
+    return not (native._len_torch_dispatch_stack() or native._are_functorch_transforms_active() or native._is_tracing())
+
+
+def readable(tensor: Any) -> Any:
+    """A tensor with memory of its own, or a distributed one's local part. None for any other."""
+    while type(tensor) not in _PLAIN and type(tensor).__torch_dispatch__ is not _NO_DISPATCH:
+        # The second is the result of a functional collective, which may be under way.
+        if (tensor := getattr(tensor, "_local_tensor", None)) is None or hasattr(tensor, "trigger_wait"):
+            return None
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        return None
+    if not tensor.is_cpu and (tensor.device.type != "cuda" or torch.cuda.is_current_stream_capturing()):
+        return None
+    # FSDP frees the storage under a parameter, and leaves its shape.
+    return tensor if tensor.untyped_storage().nbytes() or not tensor.numel() else None
+
+
+def memory_of(tensor: Any) -> Any:
+    """The bytes of a readable tensor. They are not copied if they lie in order, so use them at once."""
+    if not (tensor.is_cpu and tensor.is_contiguous()):
+        tensor = tensor.detach().cpu().contiguous()
+        return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
+    return (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()) if tensor.numel() else b""
+
+
+def glance(tensor: Any) -> bytes:
+    """The bytes of a small tensor, or of elements spread over a large one."""
+    if (count := tensor.numel()) > GLANCE_ELEMENTS:
+        # An odd stride does not stay in one column.
+        tensor = tensor.detach().reshape(-1)[:: 2 * count // GLANCE_ELEMENTS | 1]
+    return bytes(memory_of(tensor))
+
+
+def digest(data: Any) -> str:
+    return f"{zlib.crc32(data):0{WIDTH}x}"
+
+
+def are_finite(data: bytes, dtype: Any) -> bool:
+    return not data or bool(torch.frombuffer(bytearray(data), dtype=dtype).isfinite().all())
+
+
+def is_finite(tensor: Any) -> bool:
+    """The sum is the quick test, though it can overflow by itself."""
+    tensor = tensor.detach()
+    return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
+
+
+def sum_of_squares(tensor: Any) -> float:
+    flat = tensor.detach().reshape(-1)
+    if flat.dtype in (torch.float32, torch.float64):
+        return float(torch.dot(flat, flat))
+    return float(torch.linalg.vector_norm(flat, dtype=torch.float32).square())
