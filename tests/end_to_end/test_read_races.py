@@ -121,6 +121,37 @@ def test_ranks_that_all_look_before_rank_zero_writes_got_what_they_were_meant_to
     run(project, body).assert_clean()
 
 
+SAVERS = {
+    "a thread": ("saver = threading.Thread(target=save, args=[epoch]); saver.start()", "saver.join()"),
+    "a pool's thread": ("saver = pool.submit(save, epoch)", "saver.result()"),
+    "a child": ("saver = multiprocessing.Process(target=save, args=[epoch]); saver.start()", "saver.join()"),
+}
+
+
+@pytest.mark.parametrize("saver", SAVERS)
+def test_a_barrier_does_not_wait_for_a_save_in_the_background(project, saver):
+    start, join = SAVERS[saver]
+    body = f"""
+        import concurrent.futures, multiprocessing, threading
+        pool, saver = concurrent.futures.ThreadPoolExecutor(1), None
+        def save(epoch):
+            done(f"saving{{epoch}}"), [after(f"loaded{{LOADED}}-{{rank}}") for rank in range(2) if LOADED >= 0]
+            write("out/draft", str(epoch)), os.replace("out/draft", "out/old")
+        for epoch in range(2):
+            if RANK == 0:
+                saver and {join}
+                {start}
+                after(f"saving{{epoch}}"), WAIT
+            barrier()
+            open("out/old").read(), done(f"loaded{{epoch}}-{{RANK}}")
+        saver and {join}
+    """
+    finding = run(project, body.replace("LOADED", "epoch").replace("WAIT", "")).only("read-race", [1])
+    assert (finding.path, finding.source) == ("out/old", project.line_of('open("out/old")'))
+    assert "wait for" in finding.fix
+    run(project, body.replace("LOADED", "epoch - 1").replace("WAIT", join)).assert_clean()
+
+
 def test_a_miss_does_no_harm_if_the_rank_reads_the_file_after_a_barrier(project):
     body = """
         barrier()

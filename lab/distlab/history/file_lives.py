@@ -33,6 +33,16 @@ class FileLife:
     def index_after(self, time: float) -> int:
         return bisect_right(self.changes, time, key=lambda change: change.time)
 
+    def changes_around(self, time: float) -> tuple[FileChanged | None, FileChanged | None]:
+        """The last change up to a time, and the first after it."""
+        index = self.index_after(time)
+        return self.changes[index - 1] if index else None, self.changes[index] if index < len(self.changes) else None
+
+    @cached_property
+    def first_changes(self) -> dict[str, FileChanged]:
+        """By process."""
+        return {change.process: change for change in reversed(self.changes)}
+
     def looks_between(self, start: float, end: float) -> list[FileRead]:
         first, last = (bisect_left(self.looks, time, key=lambda look: look.time) for time in (start, end))
         return self.looks[first:last]
@@ -129,8 +139,8 @@ class FileLives:
             for look in life.looks:
                 if look.how == "hold":
                     continue
-                before = life.index_after(look.time)
-                seen = [each for each in life.changes[max(0, before - 1) : before] if look.found != _is_gone(each)]
+                last, _ = life.changes_around(look.time)
+                seen = [last] if last and look.found != _is_gone(last) else []
                 while look.how == "list" and passed < len(inside) and inside[passed].time < look.time:
                     latest[actor(inside[passed])], passed = inside[passed], passed + 1
                 for change in [*seen, *(latest.values() if look.how == "list" else ())]:

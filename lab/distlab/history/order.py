@@ -38,6 +38,7 @@ class Order:
         self._members: dict[Hashable, list[_Mark]] = defaultdict(list)
         self._blind: dict[Actor, list[tuple[float, float]]] = defaultdict(list)
         """The spans in which an actor may have talked to others unseen."""
+        self._collectives: dict[str, list[Collective]] = defaultdict(list)
         self.was_in_doubt = False
         """Whether a gap in the history has decided an answer of `is_unordered`."""
         self._is_recorded = was_recorded(history, Exchanged)
@@ -96,6 +97,11 @@ class Order:
         times = self._exchange_times.get(actor, [])
         return bisect_right(times, start) < bisect_left(times, end)
 
+    def next_collective(self, event: ProcessEvent) -> Collective | None:
+        calls = self._collectives.get(event.process, [])
+        index = bisect_right(calls, event.time, key=lambda call: call.time)
+        return calls[index] if index < len(calls) else None
+
     def _hand_over(self, earlier: Moment, later: Moment) -> None:
         """It has one mark, which names its origin. So a search need not pass every file that a rank has handed over."""
         if earlier.actor != later.actor:
@@ -120,10 +126,11 @@ class Order:
         calls: dict[str, dict[str, list[Collective]]] = defaultdict(lambda: defaultdict(list))
         for call in history.of(Collective):
             actor = history.actor(call)
-            channel = (actor.job, actor.launch, actor.attempt, call.group, call.sequence)
+            channel = (actor.cohort, call.group, call.sequence)
             self._marks.append(_Mark(call.time, "met", actor, channel))
             self._members[channel].append(self._marks[-1])
             calls[call.process][call.group].append(call)
+            self._collectives[call.process].append(call)
         lost = {loss.cause for loss in losses(history, [Collective])}
         asked = {snapshot.process for snapshot in history.of(Snapshot)}
         for process in history.roster.processes.values():

@@ -22,6 +22,9 @@ from distlab.protocol.events import (
     Spawned,
 )
 
+Cohort = tuple[str, int, int]
+"""A job, a launch and an attempt."""
+
 
 @dataclass(slots=True, eq=False)
 class Process:
@@ -78,6 +81,11 @@ class Actor:
     label: str | None = field(default=None, compare=False)
     worker: str | None = None
     """Tells workers apart, since they have no rank."""
+
+    @property
+    def cohort(self) -> Cohort:
+        """Is equal for the ranks that ran together."""
+        return self.job, self.launch, self.attempt
 
     def __str__(self) -> str:
         if self.role == "launcher":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from distlab.history.coverage import losses
+from distlab.history.file_lives import FileLives
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import Reason
@@ -35,6 +37,10 @@ class Run:
         """Whether every job finished, or was stopped as planned."""
         endings = [self.history.ending(job) for job in self.scenario.jobs]
         return all(ending and ending.has_succeeded for ending in endings)
+
+    @cached_property
+    def file_lives(self) -> FileLives:
+        return FileLives(self.history)
 
     def data(self, name: str) -> Iterator[tuple[Actor, bytes]]:
         """The bulk data of a name, one process's at a time."""

@@ -27,6 +27,7 @@ _GLOBS = ("glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
 _EVENTS = frozenset(("open", "os.listdir", "os.scandir", "sys.excepthook", *_GLOBS))
 _OF_THE_SYSTEM = ("/etc/", "/usr/lib", "/usr/share/", "/usr/local/lib", os.path.dirname(os.__file__) + "/")
 _GLOBBING_FILES = ("/glob.py", "/pathlib.py", "/pathlib/_local.py", "/pathlib/__init__.py")
+_WAITING_FILES = ("/threading.py", "/queue.py", "/selectors.py", "/futures/thread.py", "/futures/_base.py", "/pool.py")
 
 _last_glob: str | None = None
 
@@ -117,8 +118,24 @@ def report_look(name: Any, how: Look, caller: FrameType, is_missed: bool = False
             modified_ns=0 if is_missed or status is None else status.st_mtime_ns,
             pattern=os.path.abspath(_last_glob or "") if is_globbing else None,
             stack=trim_stack(channel.stack_of(caller)),
+            busy_threads=_busy_threads(),
         )
     )
+
+
+def _busy_threads() -> list[int]:
+    """The main thread is never among them, since it may only be waiting for the one that looks."""
+    threading = sys.modules.get("threading")
+    threads = getattr(threading, "_active", {})
+    if threading is None or len(threads) < 2:
+        return []
+    left_out = (threading.get_ident(), threading.main_thread().ident)
+    return [
+        thread.native_id
+        for ident, frame in sys._current_frames().items()
+        if ident not in left_out and not frame.f_code.co_filename.endswith(_WAITING_FILES)
+        if (thread := threads.get(ident)) and thread.native_id
+    ]
 
 
 def _identify(path: str) -> tuple[str, os.stat_result | None]:

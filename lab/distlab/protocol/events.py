@@ -385,6 +385,8 @@ class FileChanged(ProcessEvent):
     """For an update: the process had read from the file since it opened it."""
     replaces_data: bool = False
     """For an update: those bytes were known to hold more than a filler such as zeros."""
+    thread: int = 0
+    """The kernel's id of the thread that made it, or 0 for a main thread."""
     stack: Stack = []
 
 
@@ -417,6 +419,8 @@ class FileRead(ProcessEvent):
     pattern: str | None = None
     """For a listing: the glob that it served."""
     count: int = 1
+    busy_threads: list[int] = []
+    """The process's other side threads that were at work just then, and not waiting to be given some."""
     stack: Stack = []
 
 

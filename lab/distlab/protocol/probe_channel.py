@@ -60,6 +60,7 @@ class Looked(Message):
     modified_ns: int
     pattern: str | None
     stack: Stack
+    busy_threads: list[int] = []
 
 
 class WroteToMapping(Message):

@@ -211,6 +211,7 @@ class FileWatch:
         event = FileChanged(time=call.time, process=process.id, path=path, how=how)
         event.existed, event.size = before is not None, before.st_size if before else 0
         event.locks = self._locks.held_at(call)
+        event.thread = 0 if call.thread.tid == process.pid else call.thread.tid
         # Elsewhere, only a file that is overwritten can be in a finding, and libraries make many others.
         if process.is_probed and ((is_checked := self._is_checked(path)) or how == "overwrite"):
             budget, shape = (process.id, is_checked), (process.id, how, _DIGITS.sub("0", path))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import struct
-import time
 from collections.abc import Callable, Iterator
 
 from distlab.agent.linux import kernel
@@ -59,7 +58,7 @@ class LockWatch:
             now = dict(_locks_of(process))
             # Closing a file ends its lock with no call that stops.
             for path in process.locked_files - now.keys():
-                self._release(process, path, min(call.time, time.monotonic()) - 1e-6)
+                self._release(process, path, call.time - 1e-6)
             held += [path for path, keeps_writers_out in now.items() if keeps_writers_out and path not in held]
         return held
 

@@ -17,8 +17,8 @@ _BYTES_ON_DISK = 256 << 20
 
 _Gist = tuple[Any, ...]
 """A process, a path, how and where it looked, and what it saw."""
-_Repeats = tuple[float, float, int, Stack]
-"""The times of the first and the last such look, their number, and the stack."""
+_Repeats = tuple[float, float, int, list[int], Stack]
+"""The times of the first and the last such look, their number, the threads busy at the last, and the stack."""
 
 
 class HeldReads:
@@ -37,7 +37,7 @@ class HeldReads:
     def add(self, process: str, look: Looked) -> None:
         lines = sum(frame[1] << 4 * depth for depth, frame in enumerate(look.stack))
         gist = (process, look.path, look.how, look.size, look.pattern, look.modified_ns, lines)
-        _join(self._newest, gist, (look.time, look.time, 1, look.stack))
+        _join(self._newest, gist, (look.time, look.time, 1, look.busy_threads, look.stack))
         if len(self._newest) >= _READS_IN_MEMORY:
             self._move_to_disk()
 
@@ -47,12 +47,12 @@ class HeldReads:
             for gist, repeats in batch:
                 if gist[1] in paths:
                     _join(wanted, gist, repeats)
-        for (process, path, how, size, pattern, *_), (first, last, count, stack) in wanted.items():
+        for (process, path, how, size, pattern, *_), (first, last, count, busy, stack) in wanted.items():
             found = size is not None
             # A rank learns that a file is there the first time that it sees it.
             kind, time = (FileSeen, first) if found and how == "test" else (FileRead, last)
             read = kind(time=time, process=process, path=path, found=found, how=how, stack=stack)
-            read.size, read.pattern, read.count = size, pattern, count
+            read.size, read.pattern, read.count, read.busy_threads = size, pattern, count, busy
             self._loop.emit(read)
 
     def _move_to_disk(self) -> None:
@@ -87,4 +87,4 @@ class HeldReads:
 
 def _join(looks: dict[_Gist, _Repeats], gist: _Gist, later: _Repeats) -> None:
     earlier = looks.get(gist)
-    looks[gist] = (earlier[0], later[1], earlier[2] + later[2], earlier[3]) if earlier else later
+    looks[gist] = (earlier[0], later[1], earlier[2] + later[2], later[3], earlier[4]) if earlier else later

@@ -5,11 +5,11 @@ from __future__ import annotations
 from distlab.base.paths import shape_of
 from distlab.checks.base import Check, Outcome
 from distlab.checks.files.habits import run_folder_notes
+from distlab.checks.files.locks import Locks
 from distlab.checks.files.private_disks import MISSING_ON_NODE, stale_reads
 from distlab.checks.files.races import READ_RACE, judge_races
 from distlab.checks.files.write_conflicts import WRITE_CONFLICT, judge_writes
 from distlab.history.coverage import was_recorded
-from distlab.history.file_lives import FileLives
 from distlab.history.runs import Runs
 from distlab.protocol.events import Exchanged, FileChanged, FileKept, FileLocked, FileRead
 from distlab.protocol.message import Message
@@ -29,12 +29,12 @@ class FilesCheck(Check):
         return [FileChanged, FileLocked, FileRead, FileKept]
 
     def judge(self, settings: NoSettings, runs: Runs) -> Outcome:
-        history = runs.main.history
-        lives, outcome = FileLives(history), Outcome(summary="no two ranks wrote one file, and none read a stale copy")
-        judge_writes(runs.main.scenario, lives, outcome)
+        history, lives = runs.main.history, runs.main.file_lives
+        locks, outcome = Locks(lives), Outcome(summary="no two ranks wrote one file, and none read a stale copy")
+        judge_writes(runs.main.scenario, lives, locks, outcome)
         outcome.findings += stale_reads(lives)
         if was_recorded(history, Exchanged):
-            judge_races(lives, outcome)
+            judge_races(lives, locks, outcome)
             outcome.summary = "no two ranks wrote one file, and none read a stale or an unfinished one"
             if lives.has_unseen_order:
                 outcome.summary += "; not all that orders the ranks was recorded, so an early read may have gone unseen"

@@ -39,10 +39,10 @@ class _LastWriters:
 
 
 class Conflicts:
-    def __init__(self, lives: FileLives) -> None:
+    def __init__(self, lives: FileLives, locks: Locks) -> None:
         self._lives = lives
         self._actor = lives.history.actor
-        self._locks = Locks(lives)
+        self._locks = locks
         self._turns = {id(each): turn for turn in lives.lock_file_turns for each in turn}
 
     def among(self, changes: list[FileChanged], life: FileLife) -> Iterator[Clash]:

@@ -55,7 +55,7 @@ def run_folder_notes(history: History) -> list[Note]:
             stamp = _TIME_STAMP.search(short)
             if stamp and "/" not in short[stamp.end() :] and actor.rank is not None:
                 name = short[: stamp.start()], short[stamp.end() :]
-                firsts[actor.job, actor.launch, actor.attempt, name].setdefault(actor.rank, change)
+                firsts[actor.cohort, name].setdefault(actor.rank, change)
     notes = []
     for made in firsts.values():
         folders = {history.shorten(change.path): rank for rank, change in sorted(made.items(), reverse=True)}

@@ -69,8 +69,7 @@ def _replaces_contents(change: FileChanged) -> bool:
 def _is_meant_for(lives: FileLives, change: FileChanged, read: FileRead) -> bool:
     """A rank that is merely slower, as in loading a checkpoint that rank 0 soon replaces, wanted the old copy."""
     order, writer, reader = lives.order, lives.history.actor(change), lives.history.actor(read)
-    is_same_attempt = (writer.job, writer.launch, writer.attempt) == (reader.job, reader.launch, reader.attempt)
-    if not is_same_attempt or not order.is_unordered(order.moment(change), order.moment(read)):
+    if writer.cohort != reader.cohort or not order.is_unordered(order.moment(change), order.moment(read)):
         return True
     if change.how in (*REMOVALS, "update"):
         return False

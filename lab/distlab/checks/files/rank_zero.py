@@ -10,7 +10,7 @@ from pydantic import ConfigDict, RootModel, model_validator
 from distlab.base.words import name_ranks
 from distlab.checks.base import Check, Outcome
 from distlab.checks.naming_ranks import VERBS, at, nodes_of, ranks_of
-from distlab.history.file_lives import FileLife, FileLives
+from distlab.history.file_lives import FileLife
 from distlab.history.history import History
 from distlab.history.observations import WatchFiles
 from distlab.history.result import Finding, Reason
@@ -70,7 +70,7 @@ class RankZeroOnlyCheck(Check):
         scenario, history = runs.main.scenario, runs.main.history
         outcome, written = Outcome(), set()
         intrusions: dict[tuple[str, str], list[FileChanged]] = defaultdict(list)
-        lives = FileLives(history)
+        lives = runs.main.file_lives
         changes = [event for event in lives.changes if event.how in VERBS and not event.failed]
         for entry in settings.root:
             own = set()

@@ -8,11 +8,13 @@ from distlab.base.words import name_ranks
 from distlab.checks.base import Outcome
 from distlab.checks.files.conflicts import Clash, Conflicts
 from distlab.checks.files.habits import habit_note
+from distlab.checks.files.locks import Locks
 from distlab.checks.files.rank_zero import rank_zero_patterns
 from distlab.checks.naming_ranks import VERBS, at, nodes_of, ranks_of
 from distlab.history.file_lives import REMOVALS, FileLife, FileLives
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, Reason
+from distlab.history.roster import Cohort
 from distlab.protocol.events import FileChanged, FileLocked
 from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.scenario import Scenario
@@ -20,17 +22,17 @@ from distlab.scenario.model.scenario import Scenario
 WRITE_CONFLICT = FindingKind("write-conflict", "two ranks changed one file on one disk", repeats_per_file=True)
 
 
-def judge_writes(scenario: Scenario, lives: FileLives, outcome: Outcome) -> None:
+def judge_writes(scenario: Scenario, lives: FileLives, locks: Locks, outcome: Outcome) -> None:
     history = lives.history
-    by_path: dict[tuple[str, int, int, str], list[FileChanged]] = defaultdict(list)
+    by_path: dict[tuple[Cohort, str], list[FileChanged]] = defaultdict(list)
     for change in lives.changes:
         if change.how in VERBS and change.how != "append" and (actor := history.actor(change)).rank is not None:
-            by_path[actor.job, actor.launch, actor.attempt, change.path].append(change)
+            by_path[actor.cohort, change.path].append(change)
     contested = [changes for changes in by_path.values() if len(ranks_of(map(history.actor, changes))) > 1]
     doubtful = [life for life in lives.by_place.values() if life.unattributed or _cut_short(life)]
     if not contested and not doubtful:
         return
-    conflicts = Conflicts(lives)
+    conflicts = Conflicts(lives, locks)
     for changes in contested:
         _judge_path(scenario, lives, conflicts, changes, outcome)
     for life in doubtful:
@@ -111,13 +113,13 @@ def _conflict(history: History, clashes: list[Clash]) -> Finding:
 
 
 def _fix(history: History, clashes: list[Clash]) -> str:
-    kinds = {(earlier.how in REMOVALS or earlier.how, later.how in REMOVALS or later.how) for earlier, later in clashes}
+    kinds = {(earlier.how, later.how) for earlier, later in clashes}
     path = clashes[0][0].path
     if kinds == {("update", "update")}:
         return "give each rank its own range of the file, or write under a lock"
     if kinds == {("overwrite", "update")} and not any(later.replaces_data for _, later in clashes):
         return "put a barrier between making the file and the other ranks' writing into it"
-    if all(later is True and earlier is not True for earlier, later in kinds):
+    if all(later in REMOVALS and earlier not in REMOVALS for earlier, later in kinds):
         return "put a barrier between the writing and the clean-up"
     if any(lock.path == path for lock in history.of(FileLocked)):
         return "opening with 'w' empties the file before it is locked; take a lock on another file first"
