@@ -64,6 +64,40 @@ def test_a_loggers_empty_cells_are_no_nan(run, path, table, expected):
     assert gist(run.judge({"csv": path, "key": "loss"}, SMALL)) == expected
 
 
+@pytest.mark.parametrize(
+    ("cells", "recorded", "expected"),
+    [
+        ("111_11", "111111", "fail"),
+        ("11111_", "111111", "fail"),
+        ("1__11111", "11111111", "fail"),
+        ("111_11", "111_11", "unknown"),
+        ("111_11", "111n11", "unknown"),
+        ("11_1_11", "1111111", "unknown"),
+        ("1111111111____11", "1" * 16, "unknown"),
+        ("1__1__1", "1111111", "note"),
+    ],
+)
+@pytest.mark.parametrize("source", [TABLE, IN_JSON])
+def test_a_hole_in_a_full_column_is_wrong_where_the_ranks_have_a_value(run, source, cells, recorded, expected):
+    for step, cell in enumerate(recorded):
+        if cell != "_":
+            run.record("loss", [1.0 if cell == "1" else math.nan] * 4, step=step)
+    save_steps(run, dict(enumerate(cell.strip("_") for cell in cells)))
+    run.save("m.json", json.dumps([{"step": n, "loss": None if c == "_" else 1} for n, c in enumerate(cells)]))
+    outcome = run.judge(source, {"mean": LOSS})
+    assert gist(outcome) == expected
+    assert expected != "fail" or f"is empty at step {cells.index('_')}" in outcome.findings[0].message
+    assert gist(run.judge({**source, "skip_nan": True}, {"mean": LOSS, "gaps": "skip"})) == "pass"
+
+
+@pytest.mark.parametrize("path", ["m.csv", "logs/version_0/metrics.csv"])
+def test_a_loggers_row_for_other_metrics_is_no_hole(run, path):
+    for step in range(6):
+        run.record("loss", [1.0] * 4, step=step)
+    run.save(path, "step,loss,val\n0,1,\n1,1,\n2,1,\n3,,5\n4,1,\n5,1,\n5,,5\n")
+    assert passes(run.judge({"csv": path, "key": "loss"}, {"mean": LOSS}))
+
+
 @pytest.mark.parametrize("infinity", [math.inf, -math.inf])
 def test_infinity_equals_nothing(run, infinity):
     run.record("loss", [infinity] * 4)

@@ -15,6 +15,7 @@ class Row(NamedTuple):
     has_value: bool
     filled: frozenset[object]
     """The columns or keys that hold something."""
+    step: float | None = None
 
 
 def blanks_among(rows: Sequence[Row], subject: str) -> Iterator[Sample]:
@@ -35,4 +36,18 @@ def blanks_among(rows: Sequence[Row], subject: str) -> Iterator[Sample]:
         how, first = "between", next(row for row in held[places[0] :] if not row.has_value)
     else:
         how, first = "regular", blanks[0]
-    yield {"blanks": how, "detail": f"{subject} is empty in {len(blanks)} of {len(rows)} rows, as on {first.place}"}
+    detail = f"{subject} is empty in {len(blanks)} of {len(rows)} rows, as on {first.place}"
+    yield {"blanks": how, "detail": detail, "holes": _holes(held)}
+
+
+def _holes(rows: Sequence[Row]) -> list[float]:
+    """The steps of the blanks that no pace of logging explains.
+
+    Loggers add the first steps and the last to their pace, so it takes other neighbours to show that it is every row.
+    """
+    blanks = [index for index, row in enumerate(rows) if not row.has_value]
+    neighbours = [index for index in range(1, len(rows) - 2) if rows[index].has_value and rows[index + 1].has_value]
+    if not (blanks and neighbours) or len(blanks) * 3 >= len(rows) or (len(blanks) > 1 and neighbours[-1] < blanks[0]):
+        return []
+    steps = (rows[index].step for index in blanks)
+    return [step for step in steps if step is not None]

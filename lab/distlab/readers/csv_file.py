@@ -26,9 +26,9 @@ class _Row(NamedTuple):
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
-    def outline(self, column: int) -> Row:
+    def outline(self, column: int, step: float | None) -> Row:
         filled = frozenset(index for index, cell in enumerate(self.cells) if cell)
-        return Row(f"line {self.line}", column in filled, filled)
+        return Row(f"line {self.line}", column in filled, filled, step)
 
 
 def read(files: list[File], query: Query) -> Iterator[Sample]:
@@ -121,11 +121,22 @@ class _Table(NamedTuple):
         mark = self._decimal_mark()
         rows = [row for row in self.rows if all(is_wanted(row.cell(column), wanted) for column, wanted in terms)]
         if not all(row.cell(values) for row in rows) and not self._spells_nan():
-            yield from blanks_among([row.outline(values) for row in rows], f"{self.header[values]} in {self.name}")
+            outlines = [row.outline(values, self._step_if_any(row, steps, mark)) for row in rows]
+            yield from blanks_among(outlines, f"{self.header[values]} in {self.name}")
         for row in rows:
             if row.cell(values):
-                step = self._number(row, steps, mark) if steps is not None and row.cell(steps) else math.nan
-                yield sample(self._number(row, values, mark), step if math.isfinite(step) else None, self.name)
+                yield sample(self._number(row, values, mark), self._step(row, steps, mark), self.name)
+
+    def _step(self, row: _Row, column: int | None, mark: str | None) -> float | None:
+        step = self._number(row, column, mark) if column is not None and row.cell(column) else math.nan
+        return step if math.isfinite(step) else None
+
+    def _step_if_any(self, row: _Row, column: int | None, mark: str | None) -> float | None:
+        """A row with no value may have anything there, such as "total"."""
+        try:
+            return self._step(row, column, mark)
+        except Unreadable:
+            return None
 
     def _spells_nan(self) -> bool:
         """Whether the table's writer has a word for NaN, so that an empty cell is none."""

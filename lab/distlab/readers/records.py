@@ -116,7 +116,9 @@ def samples_in(document: Any, query: Query, name: str, default_step: str = "step
     place = f"{query.key or 'the value'} in {name}"
     found = [each for each in found if passes(each.scopes, query.where)]
     if any(each.value is None and each.in_row for each in found):
-        yield from blanks_among([_as_row(number, each) for number, each in enumerate(found, 1)], place)
+        yield from blanks_among(
+            [_as_row(n, each, query.step or default_step) for n, each in enumerate(found, 1)], place
+        )
     for value, scopes, in_row in found:
         if value is None and in_row:
             continue
@@ -134,9 +136,12 @@ def samples_in(document: Any, query: Query, name: str, default_step: str = "step
             yield sample(as_number(value, place), _as_step(its_step, query, name), name)
 
 
-def _as_row(number: int, found: _Found) -> Row:
+def _as_row(number: int, found: _Found, step_key: str) -> Row:
     filled = (name for scope in found.scopes[:1] for name, value in scope.items() if value is not None)
-    return Row(f"row {number}", found.value is not None, frozenset(filled))
+    step = _look_up(found.scopes, step_key)
+    return Row(
+        f"row {number}", found.value is not None, frozenset(filled), step if type(step) in (int, float) else None
+    )
 
 
 def _as_step(value: Any, query: Query, name: str) -> float | None:

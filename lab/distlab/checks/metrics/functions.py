@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
-from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, function_of, total_weight
+from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, apply, function_of, total_weight
 from distlab.checks.metrics.doubts import origin
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.pairing import Pair
@@ -37,6 +38,7 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
     if function == "weighted_mean" and all(v.weight is None for series in members for v in series.values):
         message = f"{operand.describe()} has no weights, so its weighted mean is a plain one; record `weight=`"
         judge.outcome.notes.append(Note(kind="metric-unweighted", message=message, job=members[0].job))
+    _take_holes_for_nan(judge, published, members, operand)
     pairing = judge.pair(published, members, operand.describe())
     if function in ("weighted_mean", "ratio"):
         weightless = [pair for pair in pairing.pairs if total_weight(pair.values) == 0]
@@ -48,6 +50,18 @@ def judge_function(judge: Judge, published: Series, operand: Source) -> str:
     compared = len(pairing.pairs)
     total = 1 if judge.check.at else len(published.values)
     return right + (f" ({compared} of {total} values)" if compared < total else f" ({total} values)" * (total > 1))
+
+
+def _take_holes_for_nan(judge: Judge, published: Series, members: list[Series], operand: Source) -> None:
+    """An empty cell in a column that is otherwise full is wrong if the ranks have a value for its step."""
+    source = judge.check.published
+    holes = {step for each in published.blanks for step in each.get("holes", ())} - {v.step for v in published.values}
+    is_by_step = published.stepped and all(series.stepped for series in members)
+    if holes and is_by_step and not (source.skip_nan or source.at or judge.check.at):
+        blanks = replace(published, values=[Value(math.nan, step, is_blank=True) for step in sorted(holes)])
+        pairs, function = judge.pair(blanks, members, operand.describe()).pairs, function_of(judge.check)
+        owed = [pair.actual for pair in pairs if pair.place and math.isfinite(apply(function, pair.values))]
+        published.values = sorted([*published.values, *owed], key=lambda value: value.step or 0)
 
 
 def _is_itself(judge: Judge, published: Series, operand: Source, members: list[Series]) -> bool:

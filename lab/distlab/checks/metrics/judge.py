@@ -159,7 +159,11 @@ class Judge:
         if show(expected) == show(pair.actual.number) and not math.isfinite(expected):
             message = f"{self.name(published)} is {show(expected)}{place}"
         world = len(self.history.rank_nodes(next(iter(pair.parts), published).job))
-        if poisoned := [s.name for s, values in pair.parts.items() if any(math.isnan(v.number) for v in values)]:
+        if pair.actual.is_blank:
+            message = f"{self.name(published)} is empty{place}, which is how pandas writes NaN, but {right} is "
+            message += show(expected)
+            fix = "Find what made it NaN on its way to the file. If it is meant to be empty, say `skip_nan: true`."
+        elif poisoned := [s.name for s, values in pair.parts.items() if any(math.isnan(v.number) for v in values)]:
             message += f"; {', '.join(poisoned)} had NaN"
             fix = "One NaN poisons a total: find its cause there, or leave it out and say `skip_nan: true`."
         elif overflown := [s.name for s, values in pair.parts.items() if any(math.isinf(v.number) for v in values)]:

@@ -6,6 +6,7 @@ import difflib
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from distlab.checks.metrics.settings import MetricCheck
 from distlab.history.history import History
@@ -28,6 +29,8 @@ class Value:
     attempt: int | None = None
     time: float | None = None
     stack: Stack | None = None
+    is_blank: bool = False
+    """It is an empty cell, taken for NaN."""
 
 
 @dataclass(eq=False)
@@ -46,7 +49,7 @@ class Series:
     """The attempts in which the rank took part."""
     only_nan: bool = False
     """`skip_nan` left nothing of it."""
-    blanks: list[dict[str, str]] = field(default_factory=list)
+    blanks: list[dict[str, Any]] = field(default_factory=list)
     near_misses: list[str] = field(default_factory=list)
 
     @property
