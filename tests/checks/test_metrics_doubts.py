@@ -189,6 +189,25 @@ def test_a_stopped_job_may_have_gone_on_since_it_published(run, published, expec
     assert gist(run.judge(IN_JSON, {"mean": LOSS})) == expected
 
 
+def test_a_stopped_job_may_have_recorded_a_value_and_not_yet_its_weight(run):
+    for step in range(4):
+        run.record("loss", [1.0] * 4, step=step)
+        run.record("count", [2] * (4 if step < 3 else 3), step=step)
+    save_steps(run, dict.fromkeys(range(3), 1))
+    equals = {"weighted_mean": LOSS, "weight": {"recorded": "count"}}
+    assert gist(run.judge(TABLE, equals)) == "fail"
+    run.finish("until")
+    assert gist(run.judge(TABLE, equals)) == "pass"
+
+
+@pytest.mark.parametrize(("published", "expected"), [([0], "unknown"), ([0, 1], "fail"), ([1], "fail")])
+def test_a_value_of_the_first_step_alone_does_not_show_how_often_a_job_logs(run, published, expected):
+    for step in range(5):
+        run.record("loss", [1.0] * 4, step=step)
+    save_steps(run, dict.fromkeys(published, 1))
+    assert gist(run.judge(TABLE, {"mean": LOSS})) == expected
+
+
 def test_what_a_stopped_job_had_yet_to_publish_is_unknown(run):
     run.save("m.json", "")
     assert gist(run.judge(IN_JSON, SMALL)) == "fail"

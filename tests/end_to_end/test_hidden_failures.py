@@ -26,6 +26,14 @@ def test_a_shell_may_have_programs_that_fail_and_so_may_a_rank(project):
     project.job("barrier()\nassert RANK == 0", command="sh -c 'python job.py; echo done'").only("rank-failed", [1])
 
 
+@pytest.mark.parametrize("step", ["python optional.py || true", "python optional.py | tee /tmp/log"])
+def test_an_optional_step_may_fail_before_a_launcher_starts_the_ranks(project, step):
+    project.write("optional.py", "import apex")
+    launch = "torchrun --nnodes 2 --node-rank $NODE_RANK --master-addr $MASTER_ADDR --master-port $MASTER_PORT job.py"
+    project.write("run.sh", f"{step}\n{launch}")
+    project.job("barrier()", command="sh run.sh", launcher="per-node").assert_passed()
+
+
 CATCHES = """
     import logging
     def main():

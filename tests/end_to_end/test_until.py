@@ -51,6 +51,14 @@ def test_a_first_save_may_come_just_after_the_line(project):
     project.job(body, until="step 9", rank_zero_only="out").assert_clean()
 
 
+def test_a_dump_that_the_job_had_yet_to_save_is_unknown(project):
+    run = project.job(
+        TRAINING.format(prints="True") + "    write('out/model.pt')", until="step 3", rank_zero_only="out"
+    )
+    assert "when `until` stopped the job" in run.unknown()
+    assert run.result.check("rank_zero_only").reason_codes == ["not-reached"]
+
+
 def test_a_rank_that_never_gets_there_is_no_pass(project):
     body = """
         barrier()

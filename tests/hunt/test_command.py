@@ -8,7 +8,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from distlab.hunt import trial_runner
 from distlab.hunt.hunting import HuntOptions, hunt
+from distlab.hunt.space import Space
+from distlab.hunt.trial import ONE_RANK, Trial
+from distlab.lab.options import RunOptions
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from support.jobs import PEERS, PLAIN
@@ -119,6 +123,33 @@ def test_a_correct_job_passes_even_if_it_refuses_some_shapes(project):
     assert "'usage: one more, please' and exited with 0" in dict(outcome.not_covered)["1 node of 1 rank"]
     assert "'each on its own node, please' and exited with 0" in dict(outcome.not_covered)["1 node of 2 ranks"]
     assert not list((project.path.parent / "hunt/repro").iterdir())
+
+
+def test_a_failure_on_a_shape_that_has_worked_is_no_refusal_of_it(project):
+    body = """
+        import array
+        barrier()
+        write("counts", "x" * 4, "a")
+        barrier()
+        if WORLD == 2 and os.path.getsize("counts") == 8 and os.environ["LOCAL_WORLD_SIZE"] == "1":
+            array.array("i").frombytes(b"torn!")
+        barrier()
+        """
+    (failure,) = hunted(project, body, nodes=2, ranks_per_node=2).failures
+    assert (failure.cause.kind, str(failure.trial)) == ("rank-failed", "2 nodes of 1 rank, with shared-disk")
+
+
+def test_one_rank_that_leaves_at_once_sets_no_limit_for_the_shape_given(project, monkeypatch):
+    monkeypatch.setattr(trial_runner, "_PATIENCE_S", 0)
+    monkeypatch.setattr(trial_runner, "_PATIENCE_FACTOR", 1)
+    plant(project, "if WORLD == 1: print('one more, please'); sys.exit(0)\nbarrier(); time.sleep(1); barrier()")
+    overrides = Overrides.from_options(command="python job.py", launcher="env")
+    space, options = Space(load_scenario(None, overrides, base=project.path)), RunOptions(runtime="namespaces")
+    runner = trial_runner.LabRunner(
+        project.lab, space, options, project.path.parent / "runs", 600, False, trial_runner.Listener()
+    )
+    runner.run(Trial(ONE_RANK), "start")
+    assert runner.run(space.given, "start").verdict == "pass"
 
 
 def test_a_job_that_outlasts_the_budget_is_unknown_and_not_a_timeout(project):

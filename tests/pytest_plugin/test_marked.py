@@ -14,6 +14,7 @@ SOURCE = (PROGRAMS / "marked.py").read_text()
 FILES = {
     "tests/test_it.py": SOURCE,
     "tests/conftest.py": (PROGRAMS / "marked_conftest.py").read_text(),
+    "tests/noisy.py": "class Noise(UserWarning): pass",
     "data.txt": "the caller's",
 }
 ESSENTIALS = "test_sum or test_fresh or test_assertion or test_crash or test_deadlock or test_fixtures or test_after"
@@ -81,7 +82,9 @@ def test_only_failures_keep_their_run_folders(each_session):
     assert not any(case.values("folder") for case in each_session.cases.values() if case.outcome == "passed")
 
 
-@pytest.mark.parametrize("name", ["test_method[3]", "test_torchrun_with_simulated_gpus", "test_unmarked"])
+@pytest.mark.parametrize(
+    "name", ["test_method[3]", "test_ignored_warning", "test_torchrun_with_simulated_gpus", "test_unmarked"]
+)
 def test_what_should_pass_does(session, name):
     session.case(name, "passed")
 

@@ -40,9 +40,17 @@ def crash_behind(history: History, programs: list[Process]) -> Process | None:
         has_crashed = bool(program.raised or (program.exit and (program.exit.status or 0) < 0))
         is_the_only_one = all(map(history.has_failed, programs)) and program.argv[1:2] != ["-c"]
         is_piped = not later and _is_piped(history, program)
-        if _has_met_a_peer(history, program) or is_piped or (has_crashed and is_the_only_one):
+        may_be_the_work = is_piped or (has_crashed and is_the_only_one)
+        if _has_met_a_peer(history, program) or (may_be_the_work and not _came_before_the_work(history, program)):
             return program
     return None
+
+
+def _came_before_the_work(history: History, program: Process) -> bool:
+    """Whether its shell went on to start a launcher, or a program of any language that met a peer."""
+    shell = next(each for each in program.lineage() if each.identity)
+    later = (each for each in history.roster.processes.values() if each.started > program.ended)
+    return any(each.identity or _has_met_a_peer(history, each) for each in later if shell in each.lineage())
 
 
 def _ended_by_itself_badly(history: History, program: Process) -> bool:

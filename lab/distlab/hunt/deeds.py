@@ -28,6 +28,12 @@ class Deeds:
     last_words: tuple[str, ...] = ()
     """What the ranks printed last, if they all exited with 0 by themselves."""
 
+    @property
+    def are_only_words(self) -> bool:
+        """The job printed a few lines and left, so how long it took says nothing of its work."""
+        kinds = {deed[0] for deed in self.done - {_CONNECTED}}
+        return bool(self.last_words) and not self.repeated and kinds == {"printed"}
+
 
 def deeds_of(history: History, logs: Path) -> Deeds:
     times, last_words = Counter[tuple[object, Deed]](), list[str]()

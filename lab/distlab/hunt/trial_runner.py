@@ -16,7 +16,7 @@ from distlab.hunt.deeds import Deeds, deeds_of, refusal
 from distlab.hunt.leads import leads_of, racing_writer, refuses_its_size, working_seconds
 from distlab.hunt.search import OutOfTime, Purpose
 from distlab.hunt.space import Space
-from distlab.hunt.trial import Sighting, Trial
+from distlab.hunt.trial import ONE_RANK, Shape, Sighting, Trial
 from distlab.lab.options import RunOptions
 from distlab.lab.runner import Runner
 from distlab.protocol.events import JobEnded
@@ -73,6 +73,8 @@ class LabRunner:
         """Of the runs in which every job got to its end."""
         self._usual = Deeds()
         """What the job does in the shape given."""
+        self._shapes_taken: set[Shape] = set()
+        """Those on which the job has done its work. What fails there under a condition is no refusal."""
 
     @property
     def seconds(self) -> float:
@@ -114,8 +116,12 @@ class LabRunner:
         sighting = self._read(trial, scenario, result, history, deeds_of(history, RunFolder(out).logs), is_cut)
         if purpose == "start" and trial == self._space.given:
             self._usual = sighting.deeds
-        if not is_cold and all(each.has_succeeded for each in history.of(JobEnded)):
-            self._durations += [working_seconds(history)] if history.of(JobEnded) else []
+        has_ended_well = bool(history.of(JobEnded)) and all(each.has_succeeded for each in history.of(JobEnded))
+        may_have_refused = trial.shape == ONE_RANK != self._space.given.shape and sighting.deeds.are_only_words
+        if has_ended_well and sighting.verdict != "unknown" and trial.shape != ONE_RANK:
+            self._shapes_taken.add(trial.shape)
+        if has_ended_well and not is_cold and not may_have_refused:
+            self._durations.append(working_seconds(history))
         if sighting.verdict == "pass":
             # Dozens of runs would each keep their checkpoints.
             shutil.rmtree(out, ignore_errors=True)
@@ -154,9 +160,10 @@ class LabRunner:
     def _refusal(self, trial: Trial, result: Result, history: History, deeds: Deeds) -> str | None:
         space, shape, given = self._space, trial.shape, self._space.given.shape
         starts_own_ranks = space.lead is not None and space.scenario.jobs[space.lead].traits.command_starts_ranks
+        sizes_taken = {1, sum(given), *map(sum, self._shapes_taken)}
         for finding in result.findings:
-            if sum(shape) not in (1, sum(given)) and refuses_its_size(history, finding):
+            if sum(shape) not in sizes_taken and refuses_its_size(history, finding):
                 return f"the job does not take this number of ranks: {finding.message}"
             if finding.kind == "world-mismatch" and starts_own_ranks and not set(shape) <= set(given):
                 return "the command does not follow NPROC_PER_NODE"
-        return None if shape == given else refusal(deeds, self._usual, sum(shape))
+        return None if shape in (given, *self._shapes_taken) else refusal(deeds, self._usual, sum(shape))

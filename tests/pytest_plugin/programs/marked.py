@@ -138,6 +138,12 @@ class TestWithoutGroup:
         warnings.warn("harmless", stacklevel=1)
         warnings.warn("too old", stacklevel=1)
 
+    @pytest.mark.filterwarnings("error", "ignore::noisy.Noise")
+    def test_ignored_warning(self):
+        import noisy
+
+        warnings.warn("of a library that is imported late", noisy.Noise, stacklevel=1)
+
     @pytest.mark.distlab(rank_zero_only="model.pt")
     def test_finding(self):
         Path("model.pt").write_text("weights")

@@ -85,7 +85,7 @@ class RankZeroOnlyCheck(Check):
                     _judge_unseen(entry, history, life, outcome, intrusions)
             written |= own
             if not own:
-                outcome.absences.append(_dump_missing(scenario, history, entry, changes))
+                _judge_missing(history, _dump_missing(scenario, history, entry, changes), outcome)
         outcome.findings = [_intrusion(history, job, path, events) for (job, path), events in intrusions.items()]
         patterns = ", ".join(entry.path for entry in settings.root)
         outcome.summary = f"rank 0 alone wrote {patterns} ({len(written)} file{'s' * (len(written) != 1)})"
@@ -137,6 +137,18 @@ def _intrusion(history: History, job: str, path: str, events: list[FileChanged])
         if is_local_zero
         else "write it only where the global rank is 0, and make sure that the rank is known by then",
     )
+
+
+def _judge_missing(history: History, missing: Finding, outcome: Outcome) -> None:
+    ending = history.ending(missing.job or "")
+    if ending and ending.how == "until":
+        text = (
+            f"rank 0 had written no file that matches {missing.path} when `until` stopped the job; "
+            f"{missing.evidence[0]}. Stop it after its first save, or correct the pattern"
+        )
+        outcome.unknown.append(Reason("not-reached", text))
+    else:
+        outcome.absences.append(missing)
 
 
 def _dump_missing(scenario: Scenario, history: History, entry: RankZeroOnly, changes: list[FileChanged]) -> Finding:

@@ -10,7 +10,7 @@ from distlab.checks.metrics.arithmetic import FUNCTION_WORDS, apply, function_of
 from distlab.checks.metrics.doubts import origin
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.pairing import Pair
-from distlab.checks.metrics.values import Series, Value, job_of, load, load_workers, recorded_names
+from distlab.checks.metrics.values import Series, Value, job_of, load, load_workers, recorded_names, was_stopped
 from distlab.history.history import History
 from distlab.history.result import Note
 from distlab.scenario.model.sources import Source
@@ -109,6 +109,8 @@ def _attach_weights(judge: Judge, published: Series, members: list[Series], sour
     by_name = {series.name: series for series in all_weights}
     for series in members:
         weights = by_name.get(series.name, all_weights[0] if len(all_weights) == 1 else None)
+        if weights and was_stopped(judge.history, series.job):
+            _drop_unpaired_end(series, weights)
         weighted = _weigh(series, weights) if weights else None
         if weighted is None:
             message = f"{judge.name(published)} cannot be checked: {source.describe()} is cut short or out of step"
@@ -117,6 +119,15 @@ def _attach_weights(judge: Judge, published: Series, members: list[Series], sour
             return False
         series.values = weighted
     return True
+
+
+def _drop_unpaired_end(series: Series, weights: Series) -> None:
+    """A job may be stopped between a value and its weight."""
+    if series.stepped and weights.stepped:
+        end = weights.values[-1].step or 0
+        series.values = [value for value in series.values if (value.step or 0) <= end] or series.values
+    elif len(weights.values) > 1 and (count := min(len(series.values), len(weights.values))):
+        series.values, weights.values = series.values[:count], weights.values[:count]
 
 
 def _weigh(series: Series, weights: Series) -> list[Value] | None:

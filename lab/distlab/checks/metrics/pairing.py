@@ -122,12 +122,15 @@ class Pairer:
         if not shared:
             return Pairing(shortfall=f"has no step to compare: it has {spans}")
         pairing = self._line_up(actuals, tables, shared, "step")
+        pairing.doubt = self._too_few(list(actuals), raw_steps, shared)
         if not (pairing.shortfall or self.stopped or self.check.equals.gaps):
-            if _ends_early(list(actuals), raw_steps):
+            if list(actuals) == raw_steps[:1] != raw_steps and not self.check.at:
+                # So it is with `step % 100 == 0` in a short run, and with a logger that lost the rest.
+                pairing.doubt = f"may be cut short or only seldom logged: it has {spans}. Log more often, or run longer"
+            elif _ends_early(list(actuals), raw_steps):
                 pairing.shortfall = f"is cut short: it has {spans}"
             elif _ends_early(raw_steps, list(actuals)):
                 pairing.shortfall = f"goes on after {self.subject} is cut short: it has {spans}"
-        pairing.doubt = self._too_few(list(actuals), raw_steps, shared)
         return pairing
 
     def _too_few(self, own: list[float], raw: list[float], shared: list[float]) -> str | None:

@@ -111,10 +111,11 @@ def _join(group: Group, wait_for_rank_zero: Callable[[], object]) -> None:
 
 
 def _call(function: Any, arguments: dict[str, Any], call: PackedCall) -> None:
+    can_fail = any(action == "error" for action, *_ in call.warning_filters)
     with warnings.catch_warnings():
         for action, message, category, module, line in call.warning_filters:
             # To import a library only for its warning's class could take seconds.
-            if action == "error" or category.partition(":")[0] in sys.modules:
+            if can_fail or category.partition(":")[0] in sys.modules:
                 with contextlib.suppress(ImportError, AttributeError, ValueError):
                     warnings.filterwarnings(action, message, pkgutil.resolve_name(category), module, line)  # type: ignore[arg-type]
         if inspect.iscoroutine(returned := function(**arguments)):
