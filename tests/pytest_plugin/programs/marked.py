@@ -73,6 +73,7 @@ def test_fixtures(corpus, tmp_path):
     assert corpus == {"size": 5}
     assert Path(os.environ["CORPUS"]).read_text() == "words"
     assert (os.environ["FROM_CONFTEST"], os.environ["MASTER_ADDR"]) == ("yes", "node0")
+    assert os.environ["WANDB_MODE"] == "disabled"
     (tmp_path / f"rank{RANK}").write_text("shared")
     dist().barrier()
     assert sorted(os.listdir(tmp_path)) == ["corpus.txt", "rank0", "rank1"]

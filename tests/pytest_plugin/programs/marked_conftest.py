@@ -28,5 +28,6 @@ def price():
 def corpus(tmp_path, monkeypatch):
     (tmp_path / "corpus.txt").write_text("words")
     monkeypatch.setenv("CORPUS", str(tmp_path / "corpus.txt"))
+    monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("MASTER_ADDR", "localhost")
     return {"size": 5}

@@ -14,7 +14,9 @@ from distlab.checks.base import Outcome
 from distlab.checks.files.locks import Locks
 from distlab.checks.files.looks import Looks
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.history.batch_scripts import is_python
 from distlab.history.file_lives import FOLDER_CHANGES, REMOVALS, FileLife, FileLives
+from distlab.history.history import History
 from distlab.history.result import Finding, Note
 from distlab.history.roster import Actor
 from distlab.protocol.events import FileAltered, FileChanged, FileRead
@@ -66,9 +68,15 @@ def judge_races(lives: FileLives, locks: Locks, outcome: Outcome) -> None:
         else:
             finding.evidence = [f"{writer} wrote {path}{at(written)}"]
             finding.fix = f"put a barrier on every rank after the file is written{at(written)} and closed"
-            if race.write.thread or race.write.process not in {each.id for each in history.ranks_of(writer.job)}:
+            if _is_in_the_background(history, race.write):
                 finding.fix += "; before the barrier, wait for the thread or child that writes it"
         outcome.findings.append(finding)
+
+
+def _is_in_the_background(history: History, write: FileChanged) -> bool:
+    process = history.roster.processes[write.process]
+    is_a_helper = not (process.identity or process.joining) and process.parent and is_python(process.parent)
+    return bool(write.thread or is_a_helper)
 
 
 class _Races:

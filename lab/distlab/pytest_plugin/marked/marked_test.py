@@ -42,6 +42,8 @@ _NOT_FOR_A_MARK = {
     "jobs": "the test's function is the one job; the `lab` fixture runs others",
     "project": "the project is pytest's rootdir; `mounts` adds other folders",
 }
+# A rank keeps its node's variables, such as MASTER_ADDR. These are only defaults, which a fixture may change.
+_LABS_DEFAULTS = ("OMP_NUM_THREADS", "HF_HUB_OFFLINE", "WANDB_MODE", "LANG")
 _OUTPUTS_SHOWN, _OUTPUT_BYTES = 16, 100_000
 
 
@@ -121,7 +123,8 @@ def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any], joins:
     hidden = [folder for folder in unseen if project.resolve() in folder.parents]
     cluster = {"shared": list(map(str, shared)), "hide": list(map(str, hidden))}
     command = ["python", "-c", f"from {_IN_RANK} import main; main()"]
-    job = {"command": command, "launcher": "env", "independent": not joins}
+    env = {name: value for name, value in packing.variables_set(item.config).items() if name in _LABS_DEFAULTS}
+    job = {"command": command, "launcher": "env", "env": env, "independent": not joins}
     document = {"project": str(project), "cluster": cluster, "jobs": {_JOB: job}, "hang_after": _HANG_AFTER_S}
     scenario = runs.load(document, warm=warm, **options)
     if not scenario.jobs[_JOB].traits.sets_torch_variables:

@@ -94,7 +94,7 @@ def pack(item: pytest.Function, project: Path, candidates: list[Candidate]) -> P
     attributes = getattr(item.instance, "__dict__", {})
     classes = [node for node in item.listchain() if isinstance(node, pytest.Class)]
     listed = list(listed_values([item.module, *(node.obj for node in classes), item.obj]))
-    variables = _variables(item.config)
+    variables = variables_set(item.config)
     pickler = _Pickler(values := io.BytesIO(), temporary_root(item.config), listed)
     for value in variables.values():
         pickler.persistent_id(value)
@@ -156,7 +156,7 @@ def _why_it_cannot_travel(values: dict[str, Any], listed: list[Any], error: Exce
     )
 
 
-def _variables(config: pytest.Config) -> dict[str, str]:
+def variables_set(config: pytest.Config) -> dict[str, str]:
     # A worker of pytest-xdist was born with what the controller's conftests had set.
     names = {*changed_variables(), *getattr(config, "workerinput", {}).get("distlab_variables", ())}
     return {name: os.environ[name] for name in names if name in os.environ and not _THE_NODES_OWN.search(name)}
