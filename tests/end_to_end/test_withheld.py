@@ -98,6 +98,7 @@ WANTS_THE_REPOSITORY = {
 }
 HAS_ITS_OWN_BUG = {
     "another-none": "root = os.getenv('DATA_DIR')\nmodel = None\nprint(root, model.weight)",
+    "another-argument": "root, rate = os.getenv('DATA_DIR'), None\nprint(root, float(rate))",
     "computed": "def train(name):\n    return 2\nloss = train(os.getenv('DATA_DIR'))\nassert loss < 1",
     "optional": "try:\n    commit = subprocess.check_output(['git', 'rev-parse', 'HEAD'])\nexcept Exception:\n"
     "    commit = None\nos.path.exists('../data')\n[][0]",

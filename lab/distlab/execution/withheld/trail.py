@@ -105,6 +105,8 @@ def _operands(node: ast.AST, message: str) -> list[ast.expr]:
             return [node.value]
         case ast.Call() if "'NoneType' object is not callable" in message:
             return [node.func]
+        case ast.Call() if message.startswith(f"{called(node)}() argument"):
+            return node.args
         case ast.BinOp() if re.match("unsupported operand|can only concatenate", message):
             return [node.left, node.right]
         case ast.Compare() if "not supported between instances" in message:
