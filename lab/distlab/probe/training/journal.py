@@ -26,6 +26,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 on_leaving: list[Callable[[], object]] = []
 """Called before the process leaves or changes its default group, and at its end."""
+after_leaving: list[Callable[[], object]] = []
 
 
 class _Journal:
@@ -128,3 +129,5 @@ def leave() -> None:
         _add(Left())
         _journal.is_open = False
         flush()
+    for listener in after_leaving:
+        listener()

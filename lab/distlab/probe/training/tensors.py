@@ -5,6 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import zlib
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,6 +16,7 @@ from distlab.protocol.training import WIDTH
 
 GLANCE_ELEMENTS = 2048
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+_MOST_PARTS = 64
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _NO_DISPATCH = torch.Tensor.__torch_dispatch__
 
@@ -35,6 +39,37 @@ def readable(tensor: Any) -> Any:
         return None
     # FSDP frees the storage under a parameter, and leaves its shape.
     return tensor if tensor.untyped_storage().nbytes() or not tensor.numel() else None
+
+
+def inside(value: Any, depth: int = 4) -> Iterator[Any]:
+    """The readable tensors in the arguments or the result of a call."""
+    if isinstance(value, torch.Tensor):
+        if (tensor := readable(value)) is not None:
+            yield tensor
+    elif depth and not isinstance(value, torch.nn.Module):
+        for part in islice(parts_of_container(value) or (), _MOST_PARTS):
+            yield from inside(part, depth - 1)
+
+
+def parts_of_container(value: Any) -> Iterable[Any] | None:
+    """Read without calling a method of the job's. None if it is nothing that can be looked into."""
+    if isinstance(value, dict):
+        return dict.values(value)
+    if isinstance(value, list):
+        return list.__iter__(value)
+    if isinstance(value, tuple):
+        return tuple.__iter__(value)
+    if callable(value) or isinstance(value, ModuleType):
+        return None
+    return attributes_of(value).values() or None
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return found if isinstance(found, dict) else {}
 
 
 def memory_of(tensor: Any) -> Any:

@@ -29,6 +29,7 @@ _DEFAULT_MODULES = (
     "torch._dynamo",
     "distlab.probe.torch.observer",
     "distlab.probe.torch.gpu_demand",
+    *(f"distlab.probe.training.{part}" for part in ("inputs", "loaders", "weights")),
     *(f"distlab.probe.gpus.{part}" for part in ("limits", "models", "queries", "streams", "tensors")),
 )
 _NODE_NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC | kernel.NEW_NET

@@ -26,6 +26,7 @@ CHECKS = (
     "distlab.checks.ports:PortsCheck",
     "distlab.checks.files.rank_zero:RankZeroOnlyCheck",
     "distlab.checks.metrics.check:MetricsCheck",
+    "distlab.checks.training.data:DataCheck",
     "distlab.checks.training.replicas:ReplicasCheck",
     "distlab.checks.faults:FaultsCheck",
 )

@@ -1,0 +1,167 @@
+"""Compares the ranks' copies of some tensors by the states that they went through.
+
+Ranks may take different numbers of steps, as under Join or local SGD, and a record may end early. So states are
+matched by their digests, and not by their places.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from distlab.history.training.trainee import Look, Model, Trainee, pick
+from distlab.protocol.events import Stack
+
+
+class State(NamedTuple):
+    digest: str
+    step: int
+    is_before: bool
+    """It was found before that step, and is not what the step before had left."""
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Copy:
+    trainee: Trainee
+    model: Model
+    is_complete: bool
+    """It is known to have taken no further step."""
+
+
+class Chain:
+    """The states of one copy."""
+
+    def __init__(self, copy: Copy, places: Sequence[int]) -> None:
+        self.copy = copy
+        self.trained: list[State] = []
+        """Those that it trained with, and the last."""
+        self.produced: set[str] = set()
+        """By its own steps."""
+        self.seen: dict[str, int] = {}
+        """All, each with the number of `trained` states ahead of it."""
+        self.is_rewritten = False
+        """Something other than a step has changed it, so the last step's result may never have been used."""
+        self.steps = 0
+        last: State | None = None
+        for look in copy.model.looks:
+            last = self._add(look, pick(look.digests, places), last)
+        if last and not (self.is_rewritten and self.trained):
+            self.trained.append(last)
+
+    def _add(self, look: Look, digest: str, last: State | None) -> State:
+        if look.moment == "after" and last:
+            self.trained.append(last._replace(stack=last.stack or look.stack))
+            self.produced.add(digest)
+            self.steps += 1
+        self.seen.setdefault(digest, len(self.trained))
+        if look.moment == "after":
+            self._latest = State(digest, look.step, False, look.stack)
+            return self._latest
+        if last is None:
+            self._latest = State(digest, look.step + 1, True, [])
+            return self._latest
+        if digest == self._latest.digest:
+            return self._latest
+        if look.moment == "settled" and look is self.copy.model.looks[-1]:
+            return last
+        self.is_rewritten = True
+        return State(digest, look.step + 1, True, [])
+
+    def first_unknown_to(self, other: Chain) -> int | None:
+        return next((at for at, state in enumerate(self.trained) if state.digest not in other.seen), None)
+
+
+@dataclass
+class Parting:
+    """The first states in which copies that should be one were not."""
+
+    sides: dict[str | None, list[tuple[Chain, State | None]]]
+    """By digest. None for those that had taken their last step."""
+
+    @property
+    def states(self) -> list[State]:
+        return [state for side in self.sides.values() for _, state in side if state]
+
+
+def were_averaged(one: Chain, other: Chain) -> bool:
+    """They differed, and then met in a state that is not merely one of theirs, copied over the other."""
+    own, others = one.first_unknown_to(other), other.first_unknown_to(one)
+    if own is None or others is None:
+        return False
+    return any(
+        at > own and other.seen.get(digest, -1) > others and (digest in one.produced) == (digest in other.produced)
+        for digest, at in one.seen.items()
+    )
+
+
+def _parts_at(longer: Chain, other: Chain) -> int | None:
+    """The place in the longer chain."""
+    if (place := longer.first_unknown_to(other)) is None or were_averaged(longer, other):
+        return None
+    if other.first_unknown_to(longer) is not None:
+        return place
+    last = longer.trained[-1].digest
+    has_skipped = other.copy.is_complete and not other.is_rewritten and last not in other.seen
+    return place if has_skipped and longer.copy.model.looks[-1].digests != other.copy.model.looks[-1].digests else None
+
+
+def first_parting(chains: list[Chain]) -> Parting | None:
+    longest = max(chains, key=lambda chain: len(chain.trained))
+    places = [place for other in chains if other is not longest and (place := _parts_at(longest, other)) is not None]
+    if not places:
+        return None
+    common = longest.trained[min(places) - 1].digest if min(places) else None
+    sides: dict[str | None, list[tuple[Chain, State | None]]] = defaultdict(list)
+    for chain in (each for each in chains if common is None or common in each.seen):
+        later = chain.trained[chain.seen[common] :] if common else chain.trained
+        state = next((each for each in later if each.digest != common), None)
+        if state or chain.copy.is_complete:
+            sides[state.digest if state else None].append((chain, state))
+    return Parting(sides) if len(sides) > 1 else None
+
+
+def parting_of_whole(chains: list[Chain], places: Sequence[int]) -> Parting | None:
+    """A difference in elements that the look at each step passes over, as in a few rows of an embedding."""
+    looks: dict[tuple[int, str], list[tuple[Chain, Look]]] = defaultdict(list)
+    for chain in chains:
+        for look in {each.step: each for each in chain.copy.model.looks if each.whole}.values():
+            looks[look.step, pick(look.digests, places)].append((chain, look))
+    first = None
+    for _, alike in sorted((item for item in looks.items() if len(item[1]) > 1), key=lambda item: item[0]):
+        sides: dict[str | None, list[tuple[Chain, State | None]]] = defaultdict(list)
+        for chain, look in alike:
+            digest = pick(look.whole, places)
+            sides[digest].append((chain, State(digest, look.step, False, look.stack or chain.trained[-1].stack)))
+        first = (first or Parting(sides)) if len(sides) > 1 else None
+    return first
+
+
+class UnequalUse(NamedTuple):
+    look: Look
+    base: str
+    changed: list[Copy]
+    unchanged: list[Copy]
+
+
+def first_unequal_use(copies: list[Copy], places: Sequence[int]) -> UnequalUse | None:
+    """A line that some ranks ran with the weights that training left, and others with weights put in their place."""
+    uses: dict[tuple[str, str, int], list[tuple[Copy, Look, str]]] = defaultdict(list)
+    for copy in copies:
+        base, seen = None, defaultdict[str, list[str]](list)
+        for look in copy.model.looks:
+            digest = pick(look.digests, places)
+            if look.moment == "after":
+                base = digest
+                seen.clear()
+            elif look.moment == "use" and base and digest not in (earlier := seen[repr(look.stack)]):
+                uses[base, repr(look.stack), len(earlier)].append((copy, look, digest))
+                earlier.append(digest)
+    for (base, _, _), alike in uses.items():
+        changed = [(copy, look) for copy, look, digest in alike if digest != base]
+        if 0 < len(changed) < len(alike):
+            unchanged = [copy for copy, _, digest in alike if digest == base]
+            return UnequalUse(changed[0][1], base, [copy for copy, _ in changed], unchanged)
+    return None

@@ -1,0 +1,118 @@
+"""`data`: each rank trains on its own samples, in a new order each pass, and on none that another holds out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from distlab.base.words import counted, name_ranks
+from distlab.checks.base import Check, Outcome
+from distlab.checks.naming_ranks import at
+from distlab.checks.training import data_probe, duplicates
+from distlab.checks.training.duplicates import DUPLICATE_DATA, Round, identities, rounds_of
+from distlab.checks.training.same_order import SAME_ORDER, same_orders
+from distlab.checks.training.split_leak import SPLIT_LEAK, split_leaks
+from distlab.checks.training.teams import NO_STEP, Training, ambiguity, ranks_of, steps_of, trainings_of
+from distlab.history.observations import Probe
+from distlab.history.result import Finding, Note
+from distlab.history.runs import Runs
+from distlab.history.training.reading import read_trainees
+from distlab.protocol.message import Message
+from distlab.protocol.reports import BulkData
+from distlab.scenario.model.declarations import NoSettings
+
+
+class DataCheck(Check):
+    name = "data"
+    description = "Checks that ranks train on different samples, in a new order each pass, and agree on the split."
+    kinds = (DUPLICATE_DATA, SAME_ORDER, SPLIT_LEAK)
+    is_default = True
+
+    def observe(self, settings: NoSettings) -> list[Probe]:
+        return [Probe(data_probe)]
+
+    def needs(self, settings: NoSettings) -> list[type[Message]]:
+        return [BulkData]
+
+    def judge(self, settings: NoSettings, runs: Runs) -> Outcome:
+        trainings = trainings_of(runs.main, read_trainees(runs.main))
+        outcome = Outcome()
+        findings: dict[object, Finding] = {}
+        notes: dict[object, Note] = {}
+        for training in trainings:
+            if training.is_ambiguous:
+                outcome.unknown.append(ambiguity(training))
+                continue
+            # Attempts and ranks that are in no group repeat one mistake.
+            for finding in _findings(training):
+                findings.setdefault((finding.job, finding.kind, finding.source), finding)
+            for note in (*_padding(training), *_one_random_stream(training)):
+                notes.setdefault((note.job, note.kind), note)
+        outcome.findings, outcome.notes = list(findings.values()), list(notes.values())
+        outcome.summary = _summary(trainings)
+        if outcome.summary is None:
+            unseen = "the job's samples came through no DataLoader, and no call of a module showed them"
+            outcome.nothing_to_check = unseen if trainings else NO_STEP
+        return outcome
+
+
+def _findings(training: Training) -> Iterator[Finding]:
+    rounds = rounds_of(training)
+    of_ranks = list(duplicates.between_ranks(training, rounds))
+    # A loader's pass may hold other samples than the model gets, as when one rank reads for all.
+    if not any(len(each.passes) > 1 for each in rounds):
+        of_ranks += duplicates.without_loaders(training)
+    leaks = list(split_leaks(training))
+    # Ranks that each make their own split overlap in training too, and mending the split mends both.
+    for finding in (each for each in of_ranks if leaks and "differs from rank to rank" in each.message):
+        leaks[0].consequences.append(finding.message.partition(";")[0])
+        of_ranks.remove(finding)
+    yield from (*of_ranks, *duplicates.between_workers(training, rounds), *leaks, *same_orders(training))
+
+
+def _padding(training: Training) -> Iterator[Note]:
+    for use in ("evaluation", "training"):
+        for each in rounds_of(training, use):
+            passes = list(each.passes.values())
+            facts = passes[0].facts
+            if len({p.facts.told_rank for p in passes}) != facts.told_world or not all(p.is_finished for p in passes):
+                continue
+            extra = sum(len(p.samples) for p in passes) - (facts.size or 0)
+            if len(passes) == facts.told_world and 0 < extra < len(passes) * passes[0].batch_ends[0]:
+                source = training.run.history.source(passes[0].sampler or passes[0].loader)
+                effect = "unless the job drops them, they count twice in its results" if use == "evaluation" else None
+                message = f"the sampler{at(source)} pads {facts.size:,} samples with {extra:,} repeated ones for {use}"
+                message += f"; {effect}" if effect else ", so that all ranks have as many"
+                yield Note(kind="sampler-padding", message=message, job=training.job)
+                return
+
+
+def _one_random_stream(training: Training) -> Iterator[Note]:
+    for trainee in training.trainees:
+        states = [each.random_state for each in trainee.losses[:8]]
+        alike = [
+            other
+            for other in training.trainees
+            if any(states) and [each.random_state for each in other.losses[:8]] == states
+            if other is trainee or training.are_data_parallel(trainee, other)
+        ]
+        if len(alike) > 1:
+            message = (
+                f"{name_ranks(ranks_of(alike))} draw the same random numbers in the model, so their dropout masks and "
+                "noise are the same; for different ones, add the rank to the seed once the model is built"
+            )
+            yield Note(kind="one-random-stream", message=message, job=training.job, ranks=ranks_of(alike))
+            return
+
+
+def _summary(trainings: list[Training]) -> str | None:
+    trainees = [each for training in trainings for each in training.trainees if each.steps]
+    ranks = counted(len({(each.actor.job, each.actor.rank) for each in trainees}), "rank")
+    trained = f"{ranks} trained {counted(steps_of(trainees), 'step')}"
+    rounds: list[Round] = [each for training in trainings for each in rounds_of(training)]
+    if samples := {sample for each in rounds for of_pass in each.passes.values() for sample in identities(of_pass)}:
+        is_in_one_group = all(each.rank is not None for each in trainees) or len(trainees) == 1
+        once = is_in_one_group and all(each.has_no_repeats for each in rounds)
+        return f"{trained} on {counted(len(samples), 'sample')}{', each once a pass' if once else ''}"
+    if rows := {row for each in trainees for given in each.trained_inputs for row in given.rows}:
+        return f"{trained} on {counted(len(rows), 'different row')}, as the model was given them"
+    return None

@@ -1,0 +1,55 @@
+"""Whether two sequences of samples have more in common than chance and equal rows explain."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
+
+# Ranks that draw at random are taken for duplicates in one run of 2 to the power of this.
+_SURPRISE_BITS = 13
+_LOCKSTEP_BITS, _LOCKSTEP_SHARE = 15, 0.9
+_LEAST_SHARE = 0.05
+_FEWEST_IN_EQUAL_SETS = 8
+
+
+def in_lockstep(one: Sequence[int], other: Sequence[int]) -> bool:
+    """The same samples in the same order. Each counts for as much as it is rare, so a common row proves nothing."""
+    pairs = list(zip(one, other, strict=False))
+    if 2 * sum(a == b for a, b in pairs) <= len(pairs):
+        return False
+    counts = Counter(sample for pair in pairs for sample in pair)
+    bits = [math.log2(2 * len(pairs) / min(counts[a], counts[b])) for a, b in pairs]
+    matched = sum(each for each, (a, b) in zip(bits, pairs, strict=True) if a == b)
+    return matched >= max(_LOCKSTEP_BITS, _LOCKSTEP_SHARE * sum(bits))
+
+
+def until_first_repeat(samples: Sequence[int]) -> list[int]:
+    seen: set[int] = set()
+    first = []
+    for sample in takewhile(lambda each: each not in seen, samples):
+        seen.add(sample)
+        first.append(sample)
+    return first
+
+
+def overlap_beyond_chance(one: Sequence[int], other: Sequence[int], comparisons: int) -> bool:
+    """Equal rows, and draws with replacement, meet within a rank as often as across two.
+
+    So each sample that two ranks share before either has repeated one halves the odds that this is chance.
+    """
+    one, other = until_first_repeat(one), until_first_repeat(other)
+    length = min(len(one), len(other))
+    shared = len(set(one[:length]).intersection(other[:length]))
+    if shared == length:
+        return length >= _FEWEST_IN_EQUAL_SETS
+    return shared >= max(_SURPRISE_BITS + comparisons.bit_length(), _LEAST_SHARE * length)
+
+
+def overlap_in_streams(one: Sequence[int], other: Sequence[int], ranks: int) -> bool:
+    """For what has no passes. Ranks that swap their shards between epochs share nothing at first."""
+    if in_lockstep(one, other):
+        return True
+    first_share = math.ceil(min(len(until_first_repeat(each)) for each in (one, other)) / ranks)
+    return not set(one[:first_share]).isdisjoint(other[:first_share]) and overlap_beyond_chance(one, other, ranks**2)

@@ -1,0 +1,126 @@
+"""One process's training within one default group. A `step` here is the number of optimizer steps taken so far."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from distlab.history.roster import Actor
+from distlab.protocol.codes import Cargo, Keeper, TensorRole, WeightsMoment
+from distlab.protocol.events import Stack
+from distlab.protocol.training import WIDTH, PassBegan, Step
+
+
+@dataclass(eq=False)
+class Pass:
+    """What one iteration of a loader handed to the job, in order."""
+
+    facts: PassBegan
+    loader: Stack
+    """Where the loader was made. It tells loaders apart, and is the same on all ranks."""
+    sampler: Stack
+    """Where its `DistributedSampler` was made, if it has one."""
+    first_step: int
+    last_step: int
+    use: Literal["training", "evaluation", "other"] = "other"
+    samples: array[int] = field(default_factory=lambda: array("Q"))
+    labels: array[int] = field(default_factory=lambda: array("Q"))
+    indices: array[int] = field(default_factory=lambda: array("q"))
+    """Each sample's place in the dataset whose fingerprint is in `facts`. Empty for a stream."""
+    batch_ends: list[int] = field(default_factory=list)
+    workers: list[int | None] = field(default_factory=list)
+    """Of each batch."""
+    elements: int = 0
+    is_finished: bool = False
+
+    @property
+    def has_indices(self) -> bool:
+        return len(self.indices) == len(self.samples) > 0
+
+    @property
+    def last_batch_start(self) -> int:
+        return self.batch_ends[-2] if len(self.batch_ends) > 1 else 0
+
+
+class Input(NamedTuple):
+    """What a model was called with."""
+
+    step: int
+    stack: Stack
+    rows: Sequence[int]
+    """Digests of the first rows."""
+    size: int
+    """Its number of rows."""
+    elements: int
+
+
+class Loss(NamedTuple):
+    """A backward pass. Those of one `step` went into optimizer step `step + 1`."""
+
+    step: int
+    stack: Stack
+    value: float | None
+    output: str
+    random_state: str
+
+
+class Tensor(NamedTuple):
+    name: str
+    role: TensorRole
+    keeper: Keeper
+    ranks: tuple[int, ...] | None
+
+
+class Look(NamedTuple):
+    moment: WeightsMoment
+    step: int
+    stack: Stack
+    digests: str
+    whole: str = ""
+    non_finite: Sequence[int] = ()
+
+
+def pick(digests: str, places: Sequence[int]) -> str:
+    """Those of some tensors."""
+    if len(places) * WIDTH == len(digests):
+        return digests
+    return "".join(digests[at * WIDTH : (at + 1) * WIDTH] for at in places)
+
+
+@dataclass(eq=False)
+class Model:
+    signature: str
+    tensors: list[Tensor]
+    looks: list[Look] = field(default_factory=list)
+    is_closed: bool = False
+    """The process was done with it, and the record is whole."""
+
+
+@dataclass(eq=False)
+class Trainee:
+    actor: Actor
+    process: str
+    rank: int | None
+    """In torch's default group, by which its records name ranks. None if it was in none. Show `actor.rank`."""
+    group: str
+    steps: list[Step] = field(default_factory=list)
+    """With their gradient norms, and their times on the run's clock."""
+    losses: list[Loss] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=list)
+    trained_inputs: list[Input] = field(default_factory=list)
+    evaluated_inputs: list[Input] = field(default_factory=list)
+    models: list[Model] = field(default_factory=list)
+    shared: set[tuple[Cargo, tuple[int, ...]]] = field(default_factory=set)
+
+    def step(self, number: int) -> Step | None:
+        """The optimizer step of that number, or the nearest."""
+        return self.steps[max(0, min(number - self.steps[0].number, len(self.steps) - 1))] if self.steps else None
+
+    def time_of(self, number: int) -> float | None:
+        step = self.step(number)
+        return step.time if step else None
+
+    def passes_for(self, use: str) -> list[Pass]:
+        return [each for each in self.passes if each.use == use]

@@ -1,0 +1,225 @@
+"""Finds the models that a process trains: the modules that hold its optimizers' parameters."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import torch
+
+from distlab.probe.training import calls, journal, steps, tensors, wrappers
+from distlab.probe.training.calls import named_parts_of, parts_of
+from distlab.probe.training.hooking import Attached
+from distlab.protocol.codes import Keeper, TensorRole
+from distlab.protocol.training import Model as ModelRecord
+
+# A job that makes an optimizer at every step, for an inner loop, must not pay for a search each time.
+_MOST_SEARCHES = 40
+
+
+@dataclass
+class Slot:
+    """The place of a tensor. It is looked up anew each time, since loading a checkpoint can replace it."""
+
+    name: str
+    role: TensorRole
+    keeper: Keeper
+    ranks: list[int] | None
+    find: Callable[[], Any]
+
+
+@dataclass(eq=False)
+class Model:
+    number: int
+    slots: list[Slot]
+    parts: set[int] = field(default_factory=set)
+    """The ids of its modules."""
+
+    @property
+    def is_sharded(self) -> bool:
+        return any(slot.keeper == "sharded" for slot in self.slots)
+
+    def tensors(self) -> list[Any]:
+        return [slot.find() for slot in self.slots]
+
+
+@dataclass
+class _Trained:
+    """What an optimizer trains."""
+
+    parameters: int
+    models: list[Model]
+    is_settled: bool
+
+
+living: list[Model] = []
+on_found: list[Callable[[Model], object]] = []
+_by_optimizer = Attached[_Trained]()
+_called = Attached[bool]()
+"""The modules that were called with gradients since the last step."""
+_numbers, _searches = count(), count()
+
+
+def install() -> None:
+    calls.on_call.append(_note_call)
+    calls.after_backward.append(_after_backward)
+    steps.before_step.append(trained_by)
+    steps.after_step.append(lambda _: _called.clear())
+
+
+def forget() -> None:
+    living.clear()
+    _by_optimizer.clear()
+
+
+def _note_call(module: Any, *_: object) -> None:
+    if torch.is_grad_enabled():
+        _called[module] = True
+
+
+def _after_backward() -> None:
+    """A rank that never steps has a model too."""
+    for optimizer, _ in steps.optimizers.items():
+        trained_by(optimizer, has_gradients=True)
+
+
+def trained_by(optimizer: Any, has_gradients: bool = False) -> list[Model]:
+    size = sum(len(group["params"]) for group in getattr(optimizer, "param_groups", ()))
+    known = _by_optimizer.get(optimizer)
+    if known is None or known.parameters != size or (has_gradients and not known.is_settled):
+        known = _by_optimizer[optimizer] = _Trained(size, _discover(optimizer, has_gradients), True)
+        # Only a backward pass shows which of the tensors outside any module are weights.
+        known.is_settled = has_gradients and (bool(known.models) or calls.State.backwards > 4)
+    return known.models
+
+
+def _followed() -> dict[int, Model]:
+    found = {
+        id(tensor): model
+        for model in living
+        for slot in model.slots
+        if slot.role == "trained" and (tensor := slot.find()) is not None
+    }
+    alive = set(found.values())
+    living[:] = [model for model in living if model in alive]
+    return found
+
+
+def _discover(optimizer: Any, has_gradients: bool) -> list[Model]:
+    own, followed = {id(each) for each in steps.parameters_of(optimizer)}, _followed()
+    if own <= followed.keys():
+        return list(dict.fromkeys(followed[each] for each in map(id, steps.parameters_of(optimizer))))
+    if next(_searches) < _MOST_SEARCHES:
+        trained = {id(each) for other, _ in steps.optimizers.items() for each in steps.parameters_of(other)}
+        for root in _roots_holding(own - followed.keys()):
+            _add_module(root, trained - _followed().keys())
+        if has_gradients:
+            _add_loose_tensors(optimizer, _followed().keys())
+    followed = _followed()
+    if own.isdisjoint(followed):
+        # It steps copies, as DeepSpeed's does, and they stand for the modules that were called.
+        for module, _ in _called.items():
+            parameters = [each for each in _parameters(module) if each.requires_grad]
+            _add_module(module, set(map(id, parameters)) - _followed().keys())
+            own.update(map(id, parameters))
+        followed = _followed()
+    return sorted({followed[each] for each in own if each in followed}, key=lambda model: model.number)
+
+
+def _parameters(module: Any) -> Iterator[Any]:
+    return (each for part in parts_of(module) for each in part._parameters.values() if each is not None)
+
+
+def _roots_holding(wanted: set[int]) -> list[Any]:
+    """The outermost modules, the largest first. A search finds them however the job calls them."""
+    kinds, waiting = set(), [torch.nn.Module]
+    while waiting:
+        kinds.add(kind := waiting.pop())
+        waiting += type.__subclasses__(kind)
+    modules = [each for each in gc.get_objects() if type(each) in kinds and "_modules" in tensors.attributes_of(each)]
+    # The collector does not list what the job has frozen.
+    modules += [module for module, _ in _called.items()]
+    children = {id(child) for module in modules for child in module._modules.values()}
+    sizes = {
+        id(module): (-held, type(module).__name__, module)
+        for module in modules
+        if id(module) not in children and (held := sum(id(each) in wanted for each in _parameters(module)))
+    }
+    return [module for *_, module in sorted(sizes.values(), key=lambda each: each[:2])]
+
+
+def _in_module(holder: Any, table: str, name: str) -> Callable[[], Any]:
+    reference = weakref.ref(holder)
+
+    def find() -> Any:
+        module = reference()
+        entries = None if module is None else getattr(module, table)
+        # A scripted module's tables have no `get`.
+        return entries[name] if entries is not None and name in entries else None
+
+    return find
+
+
+def _add_module(root: Any, trained: set[int]) -> None:
+    if trained.isdisjoint(map(id, _parameters(root))):
+        return
+    keepers, slots, parts = wrappers.Keepers(root), [], set(map(id, parts_of(root)))
+    seen = {id(tensor) for model in living for tensor in model.tensors()} - trained
+    for prefix, part in named_parts_of(wrappers.unwrapped(root)):
+        for table in ("_parameters", "_buffers"):
+            for name, tensor in getattr(part, table).items():
+                if tensor is None or id(tensor) in seen:
+                    continue
+                seen.add(id(tensor))
+                keeper, ranks = keepers.of(tensor, part)
+                if table == "_buffers":
+                    role = None if keepers.sends_buffers(part) else _role_of_buffer(part, name, tensor)
+                else:
+                    role = "trained" if id(tensor) in trained else "frozen" if keeper == "ddp" else None
+                if role:
+                    find = _in_module(part, table, name)
+                    slots.append(Slot(wrappers.plain_name(prefix + name), role, keeper, ranks, find))
+    _add(Model(next(_numbers), slots, parts))
+
+
+def _role_of_buffer(holder: Any, name: str, buffer: Any) -> TensorRole | None:
+    """None for what ranks rightly keep for themselves: norms' statistics, caches and queues of recent samples."""
+    is_torchs = type(holder).__module__.startswith("torch.")
+    is_saved = name not in tensors.attributes_of(holder).get("_non_persistent_buffers_set", ())
+    is_own = any(word in name.lower() for word in ("running_", "queue", "bank", "cache", "memory"))
+    if is_torchs or is_own or not is_saved or not buffer.is_floating_point():
+        return None
+    return "table" if sum(size > 1 for size in buffer.shape) > 1 else "statistic"
+
+
+def _add_loose_tensors(optimizer: Any, followed: Any) -> None:
+    """Such as a learned temperature. Copies that a mixed-precision optimizer steps get no gradient from autograd."""
+    reference, keepers, slots = weakref.ref(optimizer), wrappers.Keepers(None), []
+
+    def finder(group: int, place: int) -> Callable[[], Any]:
+        def find() -> Any:
+            groups = getattr(reference(), "param_groups", ())
+            return next(iter(groups[group]["params"][place:]), None) if group < len(groups) else None
+
+        return find
+
+    for number, group in enumerate(optimizer.param_groups):
+        for place, tensor in enumerate(group["params"]):
+            if id(tensor) not in followed and tensor.is_leaf and tensor.grad is not None:
+                name = f"{place} in group {number} of the {type(optimizer).__name__} optimizer"
+                slots.append(Slot(name, "trained", *keepers.of(tensor, None), finder(number, place)))
+    if slots:
+        _add(Model(next(_numbers), slots))
+
+
+def _add(model: Model) -> None:
+    living.append(model)
+    described = [[slot.name, slot.role, slot.keeper, slot.ranks] for slot in model.slots]
+    shapes = [(slot.name, slot.keeper, tuple(slot.find().shape)) for slot in model.slots]
+    journal.write(ModelRecord(number=model.number, signature=tensors.digest(repr(shapes).encode()), tensors=described))
+    for listener in on_found:
+        listener(model)

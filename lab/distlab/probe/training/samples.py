@@ -1,0 +1,101 @@
+"""Digests of samples and of datasets. Nothing here calls the job's code."""
+
+from __future__ import annotations
+
+import hashlib
+import marshal
+import os
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+
+import torch
+
+from distlab.probe.training import tensors
+from distlab.protocol.training import SAMPLE_WIDTH, WIDTH
+
+NO_LABEL = "0" * WIDTH
+_SCALARS = (int, float, bool, complex, type(None), range, torch.dtype, torch.device)
+_DEEPEST = 8
+_ITEMS_OF_A_LIST, _MOST_ATTRIBUTES = 16, 3000
+
+
+def digest(*parts: Any) -> str:
+    whole = hashlib.sha1(usedforsecurity=False)
+    for part in parts:
+        whole.update(part)
+    return whole.hexdigest()[:SAMPLE_WIDTH]
+
+
+def describe(sample: Any) -> tuple[str, str, int]:
+    """Its digest, that of its smallest part, and the elements of its largest."""
+    leaves = list(_leaves(sample, _DEEPEST))
+    label = min(reversed(leaves), key=lambda leaf: leaf[1])[0] if len(leaves) > 1 else None
+    return (
+        digest(*(data for data, _ in leaves)),
+        NO_LABEL if label is None else tensors.digest(label),
+        max((elements for _, elements in leaves), default=0),
+    )
+
+
+def _leaves(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
+    """The bytes and the number of elements of each. What cannot be read is equal to nothing else."""
+    if value is None:
+        return
+    if (leaf := _leaf(value)) is not None:
+        yield leaf
+    elif depth and not isinstance(value, torch.Tensor) and (parts := tensors.parts_of_container(value)) is not None:
+        for part in parts:
+            yield from _leaves(part, depth - 1)
+    else:
+        yield os.urandom(8), 2
+
+
+def _leaf(value: Any) -> tuple[Any, int] | None:
+    if isinstance(value, torch.Tensor):
+        tensor = tensors.readable(value)
+        return None if tensor is None else (tensors.memory_of(tensor), tensor.numel())
+    if type(value) in _SCALARS:
+        return repr(value).encode(), 1
+    if isinstance(value, str | PurePath):
+        return (text := str(value)).encode(errors="replace"), len(text)
+    if isinstance(value, bytes | bytearray):
+        return value, len(value)
+    if type(value) in (list, tuple) and len(value) > 4 and set(map(type, value)) <= {int, float}:
+        # Later versions write the same list in several ways.
+        return marshal.dumps(value, 2), len(value)
+    numpy, images = sys.modules.get("numpy"), sys.modules.get("PIL.Image")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic) and not value.dtype.hasobject:
+        return numpy.asarray(value).tobytes(), value.size
+    # An image that is not decoded yet is left so.
+    if images and isinstance(value, images.Image) and not tensors.attributes_of(value).get("tile"):
+        return (pixels := value.tobytes()), len(pixels)
+    return None
+
+
+def fingerprint(dataset: Any) -> str:
+    """Equal on ranks that have built the same dataset, as far as a spread of its attributes shows."""
+    return digest(*islice(_features(dataset, 5), _MOST_ATTRIBUTES))
+
+
+def _features(value: Any, depth: int) -> Iterator[Any]:
+    numpy = sys.modules.get("numpy")
+    yield type(value).__name__.encode()
+    if isinstance(value, torch.Tensor):
+        if (tensor := tensors.readable(value)) is not None:
+            rows = tensor[:: max(1, len(tensor) // _ITEMS_OF_A_LIST)] if tensor.ndim else tensor
+            yield repr(tensor.shape).encode() + tensors.glance(rows)
+    elif numpy and isinstance(value, numpy.ndarray):
+        spread = numpy.asarray(value).flat[:: 2 * value.size // 256 | 1]
+        yield repr(value.shape).encode() + (b"" if value.dtype.hasobject else spread.tobytes())
+    elif type(value) in _SCALARS or isinstance(value, str | bytes | PurePath):
+        yield repr(value[:1000] if isinstance(value, str | bytes) else value).encode(errors="replace")
+    elif depth and type(value) in (list, tuple):
+        yield str(len(value)).encode()
+        for item in value[:: max(1, len(value) // _ITEMS_OF_A_LIST)]:
+            yield from _features(item, depth - 1)
+    elif depth:
+        for part in islice(tensors.parts_of_container(value) or (), 4 * _ITEMS_OF_A_LIST):
+            yield from _features(part, depth - 1)

@@ -1,0 +1,130 @@
+"""Tells what a job sends through its groups by hand, and so which ranks train one model and which split it."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from distlab.probe.patching import when_imported
+from distlab.probe.training import journal, steps, tensors, wrappers
+from distlab.probe.training.calls import State
+from distlab.probe.training.hooking import around
+from distlab.protocol.codes import Cargo
+from distlab.protocol.training import Shared
+
+# Methods of a process group, under the names that they have had.
+_REDUCTIONS = "allreduce allreduce_coalesced reduce reduce_scatter reduce_scatter_single _reduce_scatter_base"
+_GATHERINGS = "allgather all_gather_single _allgather_base gather scatter"
+_HANDOVERS = "send recv recv_anysource alltoall alltoall_base all_to_all_single"
+_AVERAGERS = "torch.distributed.algorithms.model_averaging.averagers"
+# A few numbers are a metric.
+_FEWEST_IN_A_BUCKET = 16
+
+_told: set[tuple[Cargo, str]] = set()
+
+
+def install() -> None:
+    if not torch.distributed.is_available():
+        return
+    group = torch.distributed.ProcessGroup
+    kinds = {_REDUCTIONS: _reduced, _GATHERINGS: _gathered, _HANDOVERS: _handed_over, "broadcast": _broadcast}
+    for names, classify in kinds.items():
+        for name in filter(partial(hasattr, group), names.split()):
+            around(group, name, partial(_on_sending, classify))
+    # A short run of local SGD may end before its first average.
+    when_imported(
+        _AVERAGERS, lambda module: around(module.ModelAverager, "__init__", lambda args, _: args[0], _on_averager)
+    )
+
+
+def _on_averager(averager: Any, *_: object) -> None:
+    if group := getattr(averager, "process_group", None):
+        journal.write(Shared(what="weights", ranks=wrappers.ranks_of(group)))
+
+
+def forget() -> None:
+    _told.clear()
+
+
+def _on_sending(classify: Any, args: tuple[Any, ...], _: object) -> None:
+    group = args[0]
+    if not steps.optimizers.items() or group.size() < 2 or not tensors.is_eager():
+        return
+    # Where a call has an output and an input, the input comes last.
+    sent = [each for each in tensors.inside(args[1:3]) if each.is_floating_point()]
+    if sent and group in torch.distributed.distributed_c10d._world.pg_group_ranks:
+        name = group.group_name
+        if (what := classify(sent[-1], lambda what: (what, name) in _told)) and (what, name) not in _told:
+            _told.add((what, name))
+            journal.write(Shared(what=what, ranks=wrappers.ranks_of(group)))
+
+
+def _handed_over(*_: object) -> Cargo:
+    return "handover"
+
+
+def _gathered(tensor: Any, is_told: Any) -> Cargo | None:
+    if State.phase == "forward":
+        # A rank that gathers a weight in order to use it holds only a part.
+        return "activations" if tensor.ndim > 1 or _is_weight(tensor) else None
+    if State.phase == "backward":
+        return "activations" if tensor.ndim > 1 and not _is_like_a_parameter(tensor) else None
+    return _reduced(tensor, is_told) if State.phase == "gradients" else _of_a_first_step(tensor)
+
+
+def _of_a_first_step(tensor: Any) -> Cargo | None:
+    """A model that is made of functions has a forward pass that the probe does not see."""
+    return "activations" if not State.backwards and tensor.ndim > 1 and not _is_weight(tensor) else None
+
+
+def _broadcast(tensor: Any, _: object) -> Cargo | None:
+    return "activations" if State.phase == "forward" and tensor.requires_grad and not _is_weight(tensor) else None
+
+
+def _reduced(tensor: Any, is_told: Any) -> Cargo | None:
+    if State.phase == "forward":
+        return "activations" if tensor.ndim > 1 and not is_told("activations") and not _is_weight(tensor) else None
+    if State.phase == "idle" and not steps.count():
+        return _of_a_first_step(tensor)
+    if State.phase == "idle":
+        return "weights" if not is_told("weights") and _holds_weights(tensor) else None
+    if State.phase == "backward" and tensor.ndim > 1 and not _is_like_a_parameter(tensor):
+        return "activations"
+    if is_told("gradients"):
+        return None
+    is_bucket = tensor.ndim == 1 and tensor.numel() >= _FEWEST_IN_A_BUCKET
+    return "gradients" if is_bucket or _is_gradient(tensor) or _has_the_size_of_weights(tensor) else None
+
+
+def _parameters() -> list[list[Any]]:
+    """Of each optimizer."""
+    return [list(steps.parameters_of(optimizer)) for optimizer, _ in steps.optimizers.items()]
+
+
+def _address(tensor: Any) -> int | None:
+    readable = None if tensor is None else tensors.readable(tensor)
+    return None if readable is None else int(readable.data_ptr())
+
+
+def _is_weight(tensor: Any) -> bool:
+    return any(_address(each) == tensor.data_ptr() for own in _parameters() for each in own)
+
+
+def _is_gradient(tensor: Any) -> bool:
+    return any(each.is_leaf and _address(each.grad) == tensor.data_ptr() for own in _parameters() for each in own)
+
+
+def _is_like_a_parameter(tensor: Any) -> bool:
+    return any(each.shape == tensor.shape for own in _parameters() for each in own)
+
+
+def _has_the_size_of_weights(tensor: Any) -> bool:
+    """A copy of one matrix, or of them all in a row."""
+    totals = {sum(each.numel() for each in own) for own in _parameters()}
+    return _is_like_a_parameter(tensor) if tensor.ndim > 1 else tensor.numel() in totals and tensor.numel() > 3
+
+
+def _holds_weights(tensor: Any) -> bool:
+    return _is_weight(tensor) or _has_the_size_of_weights(tensor)
