@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from distlab.base.words import counted, name_ranks
 from distlab.checks.base import Check, Outcome
 from distlab.checks.naming_ranks import at
-from distlab.checks.training import data_probe, duplicates
-from distlab.checks.training.duplicates import DUPLICATE_DATA, Round, identities, rounds_of
+from distlab.checks.training import data_probe
+from distlab.checks.training.duplicate_streams import between_workers, without_loaders
+from distlab.checks.training.duplicates import DUPLICATE_DATA, between_ranks
+from distlab.checks.training.rounds import Round, identities, rounds_of
 from distlab.checks.training.same_order import SAME_ORDER, same_orders
 from distlab.checks.training.split_leak import SPLIT_LEAK, split_leaks
 from distlab.checks.training.teams import NO_STEP, Training, ambiguity, ranks_of, steps_of, trainings_of
@@ -57,16 +59,17 @@ class DataCheck(Check):
 
 def _findings(training: Training) -> Iterator[Finding]:
     rounds = rounds_of(training)
-    of_ranks = list(duplicates.between_ranks(training, rounds))
-    # A loader's pass may hold other samples than the model gets, as when one rank reads for all.
-    if not any(len(each.passes) > 1 for each in rounds):
-        of_ranks += duplicates.without_loaders(training)
     leaks = list(split_leaks(training))
-    # Ranks that each make their own split overlap in training too, and mending the split mends both.
-    for finding in (each for each in of_ranks if leaks and "differs from rank to rank" in each.message):
-        leaks[0].consequences.append(finding.message.partition(";")[0])
-        of_ranks.remove(finding)
-    yield from (*of_ranks, *duplicates.between_workers(training, rounds), *leaks, *same_orders(training))
+    for finding, is_split in between_ranks(training, rounds):
+        # Ranks that each make their own split overlap in training too, and mending the split mends both.
+        if leaks and is_split:
+            leaks[0].consequences.append(finding.message)
+        else:
+            yield finding
+    # Where one rank reads for all, its loader says nothing of what the others got.
+    if not any(len(each.passes) > 1 for each in rounds):
+        yield from without_loaders(training)
+    yield from (*between_workers(training, rounds), *leaks, *same_orders(training))
 
 
 def _padding(training: Training) -> Iterator[Note]:

@@ -1,10 +1,9 @@
-"""`duplicate-data`: data-parallel ranks, or one loader's workers, trained on the same samples in one pass."""
+"""`duplicate-data` between the loaders of data-parallel ranks."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 
 from distlab.base.words import counted, name_ranks
@@ -12,57 +11,28 @@ from distlab.checks.naming_ranks import at, nodes_of
 from distlab.checks.training.excuses import is_padding, is_repeated_on_purpose, take_their_own_slices
 from distlab.checks.training.identity import read_one_dataset
 from distlab.checks.training.overlap import in_lockstep, overlap_beyond_chance, overlap_in_streams
+from distlab.checks.training.rounds import Round
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.scenario.model.declarations import FindingKind
 
 DUPLICATE_DATA = FindingKind("duplicate-data", "ranks or workers trained on the same samples", moves_with_shape=True)
-_SPLIT_A_STREAM = "in the dataset's __iter__, keep only the samples of this rank and of this worker (get_worker_info)"
+SPLIT_A_STREAM = "in the dataset's __iter__, keep only the samples of this rank and of this worker (get_worker_info)"
 
 
-@dataclass
-class Round:
-    """One pass of one loader, on each rank that made it."""
-
-    number: int
-    passes: dict[Trainee, Pass]
-
-    @property
-    def has_no_repeats(self) -> bool:
-        passes = list(self.passes.values())
-        return sum(len(each.samples) for each in passes) == len({s for each in passes for s in identities(each)})
-
-
-def identities(of_pass: Pass) -> Iterator[object]:
-    """For counting."""
-    if of_pass.has_indices:
-        return ((of_pass.facts.fingerprint, index) for index in of_pass.indices)
-    return iter(of_pass.samples)
-
-
-def rounds_of(training: Training, use: str = "training") -> list[Round]:
-    rounds: dict[tuple[str, int], Round] = {}
-    for trainee in training.trainees:
-        numbers = Counter[str]()
-        for each in trainee.passes_for(use):
-            numbers[loader := repr(each.loader)] += 1
-            rounds.setdefault((loader, numbers[loader]), Round(numbers[loader], {})).passes[trainee] = each
-    return list(rounds.values())
-
-
-def _finding(training: Training, message: str, blamed: Sequence[Trainee], step: int) -> Finding:
+def duplicate_finding(training: Training, message: str, blamed: Sequence[Trainee], step: int) -> Finding:
     finding = Finding(kind=DUPLICATE_DATA.name, message=message, job=training.job, ranks=ranks_of(blamed))
     finding.nodes, finding.time = nodes_of(each.actor for each in blamed), blamed[0].time_of(step + 1)
     return finding
 
 
-def _both(trainees: Sequence[Trainee]) -> str:
+def name_circle(trainees: Sequence[Trainee]) -> str:
     ranks = ranks_of(trainees)
     return f"ranks {ranks[0]} and {ranks[1]}" if len(ranks) == 2 else name_ranks(ranks)
 
 
-def _circles(pairs: Sequence[tuple[Trainee, Trainee]]) -> list[list[Trainee]]:
+def circles_of(pairs: Sequence[tuple[Trainee, Trainee]]) -> list[list[Trainee]]:
     circles: list[set[Trainee]] = []
     for pair in pairs:
         touched = [each for each in circles if not each.isdisjoint(pair)]
@@ -70,14 +40,12 @@ def _circles(pairs: Sequence[tuple[Trainee, Trainee]]) -> list[list[Trainee]]:
     return sorted((sorted(each, key=lambda t: t.rank or 0) for each in circles), key=ranks_of)
 
 
-def _shared_count(streams: Sequence[Sequence[int]]) -> int:
+def shared_count(streams: Sequence[Sequence[int]]) -> int:
     return sum(count > 1 for count in Counter(sample for each in streams for sample in set(each)).values())
 
 
-# Between ranks that have loaders.
-
-
-def between_ranks(training: Training, rounds: list[Round]) -> Iterator[Finding]:
+def between_ranks(training: Training, rounds: list[Round]) -> Iterator[tuple[Finding, bool]]:
+    """Each finding with whether the ranks did take their own shares, of datasets or orders that differ."""
     comparisons = sum(len(each.passes) ** 2 // 2 for each in rounds)
     reported: set[str] = set()
     for each in rounds:
@@ -91,12 +59,14 @@ def between_ranks(training: Training, rounds: list[Round]) -> Iterator[Finding]:
         ]
         if pairs:
             reported.add(loader)
-            yield _describe(training, each, _circles(pairs))
+            one, other = (each.passes[trainee] for trainee in pairs[0])
+            is_split = one.facts.told_rank != other.facts.told_rank or one.facts.size != len(one.samples)
+            yield _describe(training, each, circles_of(pairs)), is_split and not in_lockstep(one.samples, other.samples)
 
 
 def _may_overlap(passes: list[Pass]) -> bool:
     kinds = ([each.samples for each in passes], [each.indices for each in passes])
-    return any(_shared_count(streams) for streams in kinds)
+    return any(shared_count(streams) for streams in kinds)
 
 
 def _are_duplicates(of_round: Round, one: Trainee, other: Trainee, comparisons: int) -> bool:
@@ -134,10 +104,10 @@ def _describe(training: Training, of_round: Round, circles: list[list[Trainee]])
         by_index = False
 
     def sentence(circle: list[Trainee]) -> str:
-        shared = _shared_count(
+        shared = shared_count(
             [(p.indices if by_index else p.samples) for p in map(of_round.passes.__getitem__, circle)]
         )
-        return f"{_both(circle)} trained on the same {counted(shared, 'sample')}"
+        return f"{name_circle(circle)} trained on the same {counted(shared, 'sample')}"
 
     message = f"{sentence(circles[0])} in pass {of_round.number}"
     team = [p for trainee, p in of_round.passes.items() if trainee.rank in training.team_of(circles[0][0])]
@@ -147,7 +117,9 @@ def _describe(training: Training, of_round: Round, circles: list[list[Trainee]])
             message += f", and {unseen:,} of {size:,} were never seen"
     source = history.source(first.sampler or first.loader)
     cause, fix = _cause(passes, source, len(team))
-    finding = _finding(training, f"{message}; {cause}", [each for c in circles for each in c], first.first_step)
+    finding = duplicate_finding(
+        training, f"{message}; {cause}", [each for c in circles for each in c], first.first_step
+    )
     finding.source, finding.fix, finding.evidence = source, fix, [sentence(each) for each in circles[1:]]
     return finding
 
@@ -157,7 +129,7 @@ def _cause(passes: list[Pass], source: str | None, ranks: int) -> tuple[str, str
     on_all = "on both" if len(passes) == 2 else "on each"
     sampler = f"the sampler{at(source)}" if first.sampler else f"the {first.facts.sampler} of the loader{at(source)}"
     if first.facts.is_iterable:
-        return f"the stream of the loader{at(source)} is not split by rank", _SPLIT_A_STREAM
+        return f"the stream of the loader{at(source)} is not split by rank", SPLIT_A_STREAM
     if len(told) == 1 and None not in told:
         fix = "give the sampler the global rank and the world size, after the process group exists"
         return f"{sampler} was given rank {told.pop()} {on_all}", fix
@@ -177,74 +149,3 @@ def _cause(passes: list[Pass], source: str | None, ranks: int) -> tuple[str, str
         return f"the dataset behind {sampler} gave the same samples for different indices", fix
     fix = "give the sampler the same seed and epoch on every rank, and build the dataset in the same order on each"
     return f"{sampler} split an order that differs from rank to rank", fix
-
-
-# Between a loader's workers.
-
-
-def between_workers(training: Training, rounds: list[Round]) -> Iterator[Finding]:
-    reported: set[str] = set()
-    for each in rounds:
-        found = {t: streams for t, p in each.passes.items() if (streams := _duplicated_streams(p))}
-        if not found or (loader := repr(each.passes[first := next(iter(found))].loader)) in reported:
-            continue
-        reported.add(loader)
-        of_pass = each.passes[first]
-        source = training.run.history.source(of_pass.loader)
-        message = (
-            f"{len(found[first])} workers of {first.actor} gave the same {counted(_shared_count(found[first]), 'sample')}"
-            f" in pass {each.number}; the stream of the loader{at(source)} is not split by worker"
-        )
-        finding = _finding(training, message, list(found), of_pass.first_step)
-        finding.source, finding.fix = source, _SPLIT_A_STREAM
-        yield finding
-
-
-def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
-    """The workers of a dataset with indices are each told what to fetch."""
-    by_worker: dict[int | None, list[int]] = defaultdict(list)
-    for worker, start, end in zip(of_pass.workers, [0, *of_pass.batch_ends], of_pass.batch_ends, strict=False):
-        by_worker[worker] += of_pass.samples[start:end] if of_pass.facts.is_iterable else ()
-    pairs = [
-        p for p in combinations(by_worker, 2) if overlap_in_streams(*map(by_worker.__getitem__, p), len(by_worker))
-    ]
-    return [by_worker[worker] for worker in {worker for pair in pairs for worker in pair}]
-
-
-# Between ranks that have none.
-
-
-def without_loaders(training: Training) -> Iterator[Finding]:
-    """Every call must agree, since noise or a fixed grid is an input too."""
-    streams: dict[Trainee, dict[str, list[int]]] = {}
-    for trainee in (each for each in training.trainees if each.trained_inputs):
-        streams[trainee] = defaultdict(list)
-        for given in trainee.trained_inputs:
-            streams[trainee][repr(given.stack)] += given.rows
-    pairs = [
-        (one, other)
-        for (one, own), (other, others) in combinations(streams.items(), 2)
-        if training.are_data_parallel(one, other) and own.keys() == others.keys()
-        if all(overlap_in_streams(own[site], others[site], len(streams)) for site in own)
-        if not _have_other_targets(one, other)
-    ]
-    if not pairs:
-        return
-    circles = _circles(pairs)
-    first = circles[0][0].trained_inputs[0]
-    source, rows = training.run.history.source(first.stack), [streams[t][repr(first.stack)] for t in circles[0]]
-    how = "the same batches" if in_lockstep(*rows[:2]) else "overlapping data"
-    message = (
-        f"{_both(circles[0])} trained on the same {counted(_shared_count(rows), 'sample')}; "
-        f"the model{at(source)} was given {how} {'on both' if len(rows) == 2 else 'on each'}"
-    )
-    finding = _finding(training, message, [each for circle in circles for each in circle], first.step)
-    finding.source, finding.evidence = source, [f"so did {_both(each)}" for each in circles[1:]]
-    finding.fix = "give each rank its own share of the data, or seed the draws of batches with the global rank"
-    yield finding
-
-
-def _have_other_targets(one: Trainee, other: Trainee) -> bool:
-    """The same output gave another loss."""
-    pairs = zip(one.losses, other.losses, strict=False)
-    return any(a.output and a.output == b.output and repr(a.value) != repr(b.value) for a, b in pairs)

@@ -1,0 +1,82 @@
+"""`duplicate-data` between a loader's workers, and between ranks that have no loader."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+
+from distlab.base.words import counted
+from distlab.checks.naming_ranks import at
+from distlab.checks.training.duplicates import SPLIT_A_STREAM, circles_of, duplicate_finding, name_circle, shared_count
+from distlab.checks.training.overlap import in_lockstep, overlap_in_streams
+from distlab.checks.training.rounds import Round
+from distlab.checks.training.teams import Training
+from distlab.history.result import Finding
+from distlab.history.training.trainee import Pass, Trainee
+
+
+def between_workers(training: Training, rounds: list[Round]) -> Iterator[Finding]:
+    reported: set[str] = set()
+    for each in rounds:
+        found = {t: streams for t, p in each.passes.items() if (streams := _duplicated_streams(p))}
+        if not found or (loader := repr(each.passes[first := next(iter(found))].loader)) in reported:
+            continue
+        reported.add(loader)
+        of_pass = each.passes[first]
+        source = training.run.history.source(of_pass.loader)
+        shared = counted(shared_count(found[first]), "sample")
+        message = (
+            f"{len(found[first])} workers of {first.actor} gave the same {shared} in pass {each.number}; "
+            f"the stream of the loader{at(source)} is not split by worker"
+        )
+        finding = duplicate_finding(training, message, list(found), of_pass.first_step)
+        finding.source, finding.fix = source, SPLIT_A_STREAM
+        yield finding
+
+
+def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
+    """The workers of a dataset with indices are each told what to fetch."""
+    by_worker: dict[int | None, list[int]] = defaultdict(list)
+    for worker, start, end in zip(of_pass.workers, [0, *of_pass.batch_ends], of_pass.batch_ends, strict=False):
+        by_worker[worker] += of_pass.samples[start:end] if of_pass.facts.is_iterable else ()
+    pairs = [
+        (a, b) for a, b in combinations(by_worker, 2) if overlap_in_streams(by_worker[a], by_worker[b], len(by_worker))
+    ]
+    return [by_worker[worker] for worker in {worker for pair in pairs for worker in pair}]
+
+
+def without_loaders(training: Training) -> Iterator[Finding]:
+    """Every call must agree, since noise or a fixed grid is an input too."""
+    streams: dict[Trainee, dict[str, list[int]]] = {}
+    for trainee in (each for each in training.trainees if each.trained_inputs):
+        streams[trainee] = defaultdict(list)
+        for given in trainee.trained_inputs:
+            streams[trainee][repr(given.stack)] += given.rows
+    pairs = [
+        (one, other)
+        for (one, own), (other, others) in combinations(streams.items(), 2)
+        if training.are_data_parallel(one, other) and own.keys() == others.keys()
+        if all(overlap_in_streams(own[site], others[site], len(streams)) for site in own)
+        if not _have_other_targets(one, other)
+    ]
+    if not pairs:
+        return
+    circles = circles_of(pairs)
+    first = circles[0][0].trained_inputs[0]
+    source, rows = training.run.history.source(first.stack), [streams[t][repr(first.stack)] for t in circles[0]]
+    how = "the same batches" if in_lockstep(*rows[:2]) else "overlapping data"
+    message = (
+        f"{name_circle(circles[0])} trained on the same {counted(shared_count(rows), 'sample')}; "
+        f"the model{at(source)} was given {how} {'on both' if len(rows) == 2 else 'on each'}"
+    )
+    finding = duplicate_finding(training, message, [each for circle in circles for each in circle], first.step)
+    finding.source, finding.evidence = source, [f"so did {name_circle(each)}" for each in circles[1:]]
+    finding.fix = "give each rank its own share of the data, or seed the draws of batches with the global rank"
+    yield finding
+
+
+def _have_other_targets(one: Trainee, other: Trainee) -> bool:
+    """The same output gave another loss."""
+    pairs = zip(one.losses, other.losses, strict=False)
+    return any(a.output and a.output == b.output and repr(a.value) != repr(b.value) for a, b in pairs)

@@ -1,0 +1,40 @@
+"""The ranks' passes over their data, side by side."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from distlab.checks.training.teams import Training
+from distlab.history.training.trainee import Pass, Trainee
+
+
+@dataclass
+class Round:
+    """One pass of one loader, on each rank that made it."""
+
+    number: int
+    passes: dict[Trainee, Pass]
+
+    @property
+    def has_no_repeats(self) -> bool:
+        passes = list(self.passes.values())
+        return sum(len(each.samples) for each in passes) == len({s for each in passes for s in identities(each)})
+
+
+def identities(of_pass: Pass) -> Iterator[object]:
+    """For counting."""
+    if of_pass.has_indices:
+        return ((of_pass.facts.fingerprint, index) for index in of_pass.indices)
+    return iter(of_pass.samples)
+
+
+def rounds_of(training: Training, use: str = "training") -> list[Round]:
+    rounds: dict[tuple[str, int], Round] = {}
+    for trainee in training.trainees:
+        numbers = Counter[str]()
+        for each in trainee.passes_for(use):
+            numbers[loader := repr(each.loader)] += 1
+            rounds.setdefault((loader, numbers[loader]), Round(numbers[loader], {})).passes[trainee] = each
+    return list(rounds.values())
