@@ -52,7 +52,7 @@ class Codebook(nn.Module):
     def __init__(self, is_synced):
         super().__init__()
         self.is_synced = is_synced
-        self.register_buffer("codes", torch.randn(4, 16))
+        self.register_buffer("codes", torch.randn(4, 16, generator=torch.Generator().manual_seed(0)))
 
     def forward(self, z):
         nearest = torch.cdist(z.detach(), self.codes).argmin(1)

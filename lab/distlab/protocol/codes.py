@@ -19,8 +19,9 @@ or came out of a call of a process group or the look-up of a name."""
 GpuMode = Literal["none", "simulated", "real"]
 LossCause = Literal["limit", "overflow", "unsendable", "malformed", "probe-failed", "unavailable"]
 
-Cargo = Literal["gradients", "weights", "activations", "handover"]
-"""A handover is a send, a receive or an all-to-all, as between the stages of a pipeline."""
+Cargo = Literal["gradients", "weights", "shards", "activations", "handover"]
+"""Weights are averaged, and shards gathered for use.
+A handover is a send, a receive or an all-to-all, as between the stages of a pipeline."""
 Drawing = Literal["once", "independent", "unknown"]
 """A sampler hands each index out once a pass, or draws at random with no regard for other ranks."""
 WeightsMoment = Literal["before", "after", "use", "settled"]

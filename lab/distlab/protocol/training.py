@@ -95,6 +95,8 @@ class PassBegan(Record):
     number: int
     loader_site: int | None = None
     sampler_site: int | None = None
+    split_site: int | None = None
+    """Where its dataset was made, if that is a `Subset`."""
     sampler: str = ""
     """Its class."""
     drawing: Drawing = "unknown"

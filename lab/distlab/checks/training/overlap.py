@@ -10,6 +10,7 @@ from itertools import takewhile
 # Ranks that draw at random are taken for duplicates in one run of 2 to the power of this.
 _SURPRISE_BITS = 13
 _LOCKSTEP_BITS, _LOCKSTEP_SHARE = 15, 0.9
+_FEWEST_DISTINCT_IN_LOCKSTEP = 4
 _LEAST_SHARE = 0.05
 _FEWEST_IN_EQUAL_SETS = 8
 
@@ -19,6 +20,8 @@ def in_lockstep(one: Sequence[int], other: Sequence[int]) -> bool:
     pairs = list(zip(one, other, strict=False))
     if 2 * sum(a == b for a, b in pairs) <= len(pairs):
         return False
+    if all(a == b for a, b in pairs) and len(set(pairs)) == len(pairs) >= _FEWEST_DISTINCT_IN_LOCKSTEP:
+        return True
     counts = Counter(sample for pair in pairs for sample in pair)
     bits = [math.log2(2 * len(pairs) / min(counts[a], counts[b])) for a, b in pairs]
     matched = sum(each for each, (a, b) in zip(bits, pairs, strict=True) if a == b)

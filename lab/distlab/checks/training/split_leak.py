@@ -59,7 +59,7 @@ def _splits_of_loaders(training: Training) -> Iterator[list[_Split]]:
                 trainee,
                 {sample for each in trained[trainee] for sample in getattr(each, name)},
                 {sample for each in evaluated.get(trainee, ()) for sample in getattr(each, name)},
-                held_out[0].loader,
+                held_out[0].split or held_out[0].loader,
                 by_index and all(each.facts.is_held_out for each in held_out),
             )
             for trainee in training.trainees
@@ -120,7 +120,7 @@ def _leak(training: Training, splits: list[_Split]) -> Finding | None:
         for split, leaked, peers in leaks
     )
     blamed = [split.trainee for split, _, _ in leaks]
-    finding = Finding(kind=SPLIT_LEAK.name, message=f"{first}; the split behind the data{at(source)} differs by rank")
+    finding = Finding(kind=SPLIT_LEAK.name, message=f"{first}; the ranks split the data{at(source)} in different ways")
     finding.job, finding.source, finding.evidence = training.job, source, others
     finding.ranks, finding.nodes = ranks_of(blamed), nodes_of(each.actor for each in blamed)
     finding.fix = "split with a generator that has the same seed on every rank, as in torch.Generator().manual_seed(0)"

@@ -112,7 +112,10 @@ class Training:
         if tensor.keeper != "none":
             return frozenset(tensor.ranks or ())
         team = self.team_of(trainee)
-        partners = {rank for what, ranks in trainee.shared if what in ("activations", "handover") for rank in ranks}
+        # A wrapper says which tensors it shards. Where the job does that by hand, it may be any.
+        has_wrapper = any(each.keeper == "sharded" for other in trainee.models for each in other.tensors)
+        splitting = ("activations", "handover") if has_wrapper else ("activations", "handover", "shards")
+        partners = {rank for what, ranks in trainee.shared if what in splitting for rank in ranks}
         if len(team & partners) > 1 or (self.averages_gradients(trainee) and _is_a_scratch_copy(trainee, model)):
             return frozenset()
         return frozenset(team)

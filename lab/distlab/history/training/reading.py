@@ -98,8 +98,10 @@ class _Reader:
 
     def _add_data(self, record: Record, trainee: Trainee, uses: Uses) -> None:
         if isinstance(record, training.PassBegan):
-            sites = self._sites[record.loader_site], self._sites[record.sampler_site]
-            self._passes[record.number] = Pass(record, *sites, self._step, self._step)
+            loader, sampler, split = map(
+                self._sites.__getitem__, (record.loader_site, record.sampler_site, record.split_site)
+            )
+            self._passes[record.number] = Pass(record, loader, sampler, split, self._step, self._step)
             trainee.passes.append(self._passes[record.number])
         elif isinstance(record, training.Batch):
             of_pass = self._passes[record.of_pass]

@@ -22,6 +22,8 @@ class Pass:
     """Where the loader was made. It tells loaders apart, and is the same on all ranks."""
     sampler: Stack
     """Where its `DistributedSampler` was made, if it has one."""
+    split: Stack
+    """Where its dataset was made, if that is a `Subset`."""
     first_step: int
     last_step: int
     use: Literal["training", "evaluation", "other"] = "other"

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from distlab.probe.training import journal, steps, tensors
-from distlab.probe.training.hooking import around, hide_frame, is_compiling, never_compiled, shielded
+from distlab.probe.training.hooking import around, hide_frame, is_compiling, shielded, unnoticed
 from distlab.protocol.training import Backward
 
 # Whether ranks share their outputs or their random numbers shows at once, or not at all.
@@ -62,7 +62,7 @@ def _watch_modules() -> None:
                 end(begun, result)
         return result
 
-    torch.nn.Module.__call__ = functools.update_wrapper(never_compiled(__call__), original)
+    torch.nn.Module.__call__ = functools.update_wrapper(unnoticed(__call__), original)
 
 
 def _random_state() -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -34,17 +35,20 @@ def shielded(hook: Function) -> Function:
         finally:
             _set_compiler(compiler)
 
-    return never_compiled(run)
+    return unnoticed(run)
 
 
 @functools.cache
-def _skip(code: Any) -> None:
+def _unnoticed_code(code: CodeType) -> CodeType:
+    # A warning that names its caller's line passes over the frames of a file with these words in its name.
+    code = code.replace(co_filename=f"{code.co_filename} (like importlib._bootstrap)")
     when_imported("torch._dynamo", lambda dynamo: dynamo.eval_frame.skip_code(code))
+    return code
 
 
-def never_compiled(function: Function) -> Function:
-    """The functions that it calls still are."""
-    _skip(function.__code__)
+def unnoticed(function: Function) -> Function:
+    """Neither warnings nor the compiler take its frames for the job's. The functions that it calls are compiled."""
+    function.__code__ = _unnoticed_code(function.__code__)
     return function
 
 
@@ -67,7 +71,7 @@ def around(holder: Any, name: str, before: Function, after: Function | None = No
             end(begun, result, None)
         return result
 
-    setattr(holder, name, functools.update_wrapper(never_compiled(wrapper), original))
+    setattr(holder, name, functools.update_wrapper(unnoticed(wrapper), original))
 
 
 def hide_frame(error: BaseException) -> None:

@@ -17,7 +17,7 @@ from torch.utils.data import dataloader, get_worker_info
 from torch.utils.data._utils import fetch, worker
 
 from distlab.probe.training import journal, samplers, samples
-from distlab.probe.training.hooking import Attached, Function, around, hide_frame, never_compiled, shielded
+from distlab.probe.training.hooking import Attached, Function, around, hide_frame, shielded, unnoticed
 from distlab.protocol.training import Batch, PassBegan, PassEnded
 
 
@@ -60,7 +60,7 @@ class _Collate:
         self.index: Any = None
         self.last: Batch | None = None
 
-    @never_compiled
+    @unnoticed
     def __call__(self, fetched: Any) -> Any:
         self.last = _Hooks.last = _Hooks.describe(self, fetched)
         try:

@@ -24,7 +24,7 @@ _subsets = Attached[tuple[int, frozenset[int]]]()
 
 
 def install() -> None:
-    for kind in (data.DataLoader, data.DistributedSampler):
+    for kind in (data.DataLoader, data.DistributedSampler, data.Subset):
         around(kind, "__init__", lambda args, _: _made_at.__setitem__(args[0], journal.site()))
 
 
@@ -120,7 +120,7 @@ def describe(loader: Any) -> PassBegan:
     )
     record.told_rank = _attribute(chain, int, "rank", "process_index")
     record.told_world = _attribute(chain, int, "num_replicas", "num_processes", "world_size")
-    base = _base(dataset)
+    base, record.split_site = _base(dataset), _made_at.get(dataset)
     record.fingerprint = _fingerprints[base] = _fingerprints.get(base) or samples.fingerprint(base)
     record.size, record.is_held_out = _size(dataset), _is_held_out(dataset)
     return record

@@ -67,8 +67,9 @@ def _handed_over(*_: object) -> Cargo:
 
 def _gathered(tensor: Any, is_told: Any) -> Cargo | None:
     if State.phase == "forward":
-        # A rank that gathers a weight in order to use it holds only a part.
-        return "activations" if tensor.ndim > 1 or _is_weight(tensor) else None
+        if is_told("shards") or _is_weight(tensor):
+            return "shards"
+        return "activations" if tensor.ndim > 1 else None
     if State.phase == "backward":
         return "activations" if tensor.ndim > 1 and not _is_like_a_parameter(tensor) else None
     return _reduced(tensor, is_told) if State.phase == "gradients" else _of_a_first_step(tensor)
