@@ -59,8 +59,8 @@ def test_frameworks_train_in_their_gpu_modes(tmp_path_factory):
 def test_installing_imports_nothing_heavy():
     program = (
         "import sys; from distlab.probe import gpus, startup; from distlab.probe.torch import gpu_demand;"
-        "from distlab.checks.training import replicas_probe as replicas; from distlab import ProcessEvent, emit;"
-        "gpus.install(2); gpu_demand.install(); replicas.install();"
+        "from distlab.checks.training import data_probe, replicas_probe; from distlab import ProcessEvent, emit;"
+        "gpus.install(2); gpu_demand.install(); data_probe.install(); replicas_probe.install();"
         "print(*{'torch', 'typing', 'ctypes', 're'} & set(sys.modules))"
     )
     source = sys.modules["distlab"].__path__[0] + "/.."

@@ -48,11 +48,15 @@ def _troubles_in(active: ActiveCheck, history: History) -> Iterator[Reason]:
     kinds = [*active.check.needs(active.settings), *active.check.events]
     for loss in losses(history, kinds, probes):
         yield Reason("probe-failed" if loss.cause == "probe-failed" else "evidence-lost", loss.detail)
-    for loss in history.of(EvidenceLost) if probes else ():
-        # Any probe may have sent it.
+    for loss in history.of(EvidenceLost) if not all(probe.is_the_labs for probe in probes.values()) else ():
+        # Any other package's probe may have sent it.
         if loss.cause == "malformed" and not any(tag in installed_checks().events for tag in loss.evidence):
             yield Reason("evidence-lost", f"{loss.detail}; list its class in the check's `events`")
-    for probe in probes if active.name in history.run.checks else ():
+    yield from unprobed_ranks(active, history)
+
+
+def unprobed_ranks(active: ActiveCheck, history: History) -> Iterator[Reason]:
+    for probe in active.probes() if active.name in history.run.checks else ():
         if missed := ranks_of(ranks_without(history, probe)):
             text = f"{name_ranks(missed)} ran without the probe {probe}; start Python without -I, -S, -E and `env -i`"
             yield Reason("evidence-lost", text)

@@ -66,7 +66,11 @@ def _judge_one(active: ActiveCheck, runs: Runs) -> Outcome:
             outcome = _call_judge(active, runs)
     except Exception:
         return Outcome(unknown=[*of_the_lab, active.crash()])
-    if troubles:
+    is_idle = outcome.nothing_to_check and not outcome.findings and active.name not in runs.main.scenario.checks
+    if is_idle and troubles and troubles == list(evidence.unprobed_ranks(active, history)):
+        # No one asked for it, and nothing suggests that the job has what it looks for.
+        outcome.nothing_to_check = troubles[0]
+    elif troubles:
         # Nothing can be concluded from what was not seen.
         outcome.unknown, outcome.absences, outcome.nothing_to_check = [*troubles], [], None
         if not active.check.findings_outlast_losses and any(each.code in _LOSSES for each in troubles):

@@ -20,7 +20,7 @@ _FOR_NODES = ("distlab.probe.", "distlab.protocol.")
 def package(probe: Probe) -> PackagedProbe:
     """Raises TypeError, and names the cause, for a function that could not run in a node."""
     code = probe.code
-    if isinstance(code, ModuleType) and code.__name__.startswith("distlab."):
+    if probe.is_the_labs:
         return PackagedProbe(module=code.__name__, settings=probe.settings)
     source = inspect.getsource(code) if isinstance(code, ModuleType) else _module_around(code)
     return PackagedProbe(source=source, settings=probe.settings)

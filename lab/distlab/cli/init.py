@@ -48,7 +48,7 @@ _CHECKS: Hints = {
     "rank_zero_only": ('["out/*.pt"]', "rank 0 must write these, and no other rank may"),
     "metrics": ("[{published: {json: out/metrics.json, key: val_loss}, equals: single_process}]", ""),
     "ports": ("{allowed: [29500]}", "the fixed ports on which ranks may listen"),
-    "replicas": ("true", "a DDP model's parameters stay the same on all ranks"),
+    "replicas": ("false", "if each rank is meant to train a model of its own"),
 }
 _TOP: Hints = {
     "until": ('"step 20"', "stop a long job at this line of output, and judge it so far"),

@@ -24,6 +24,10 @@ class Probe:
         self.name: str = code.__name__.rpartition(".")[2]
         self.settings: dict[str, Any] = json.loads(json.dumps(settings))
 
+    @property
+    def is_the_labs(self) -> bool:
+        return isinstance(self.code, ModuleType) and self.code.__name__.startswith("distlab.")
+
 
 @dataclass(frozen=True)
 class WatchFiles:

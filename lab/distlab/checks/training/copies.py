@@ -45,30 +45,29 @@ class Chain:
         self.is_rewritten = False
         """Something other than a step has changed it, so the last step's result may never have been used."""
         self.steps = 0
-        last: State | None = None
-        for look in copy.model.looks:
-            last = self._add(look, pick(look.digests, places), last)
-        if last and not (self.is_rewritten and self.trained):
-            self.trained.append(last)
+        first, *later = copy.model.looks
+        # What the last step or Join left, and what it is now.
+        left = current = State(pick(first.digests, places), first.step + 1, True, [])
+        self.seen[left.digest] = 0
+        for look in later:
+            digest = pick(look.digests, places)
+            if look.moment == "after":
+                self.trained.append(current._replace(stack=current.stack or look.stack))
+                self.produced.add(digest)
+                self.steps += 1
+                left = current = State(digest, look.step, False, look.stack)
+            elif look.moment != "settled" or look is not later[-1]:
+                current = left if digest == left.digest else State(digest, look.step + 1, True, [])
+                left = current if look.moment == "settled" else left
+                self.is_rewritten |= current is not left
+            self.seen.setdefault(digest, len(self.trained))
+        if not (self.is_rewritten and self.trained):
+            self.trained.append(current)
 
-    def _add(self, look: Look, digest: str, last: State | None) -> State:
-        if look.moment == "after" and last:
-            self.trained.append(last._replace(stack=last.stack or look.stack))
-            self.produced.add(digest)
-            self.steps += 1
-        self.seen.setdefault(digest, len(self.trained))
-        if look.moment == "after":
-            self._latest = State(digest, look.step, False, look.stack)
-            return self._latest
-        if last is None:
-            self._latest = State(digest, look.step + 1, True, [])
-            return self._latest
-        if digest == self._latest.digest:
-            return self._latest
-        if look.moment == "settled" and look is self.copy.model.looks[-1]:
-            return last
-        self.is_rewritten = True
-        return State(digest, look.step + 1, True, [])
+    def has_replaced(self, digest: str) -> bool:
+        """Whether it had that state, and trained on with another."""
+        place = self.seen.get(digest, len(self.trained))
+        return place < len(self.trained) and self.trained[place].digest != digest
 
     def first_unknown_to(self, other: Chain) -> int | None:
         return next((at for at, state in enumerate(self.trained) if state.digest not in other.seen), None)
@@ -113,7 +112,10 @@ def first_parting(chains: list[Chain]) -> Parting | None:
     places = [place for other in chains if other is not longest and (place := _parts_at(longest, other)) is not None]
     if not places:
         return None
-    common = longest.trained[min(places) - 1].digest if min(places) else None
+    place = min(places)
+    if place and any(chain.has_replaced(longest.trained[place - 1].digest) for chain in chains):
+        place -= 1
+    common = longest.trained[place - 1].digest if place else None
     sides: dict[str | None, list[tuple[Chain, State | None]]] = defaultdict(list)
     for chain in (each for each in chains if common is None or common in each.seen):
         later = chain.trained[chain.seen[common] :] if common else chain.trained
