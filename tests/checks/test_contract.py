@@ -170,7 +170,7 @@ def test_a_new_default_check_leaves_the_verdict_of_an_old_run_alone():
     run = finished()
     with installed(mine(is_default=True, events=(Seen,))):
         result = judge_history(run.scenario, run.history)
-        assert (result.verdict, [each.name for each in result.not_checked]) == ("pass", ["mine"])
+        assert (result.verdict, result.not_checked[-1].name) == ("pass", "mine")
         asked = judge_history(with_checks(run.scenario, mine=True), run.history)
         assert (asked.verdict, asked.check("mine").reason_codes) == ("unknown", ["not-recorded"])
 

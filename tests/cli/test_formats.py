@@ -47,6 +47,8 @@ def test_no_stored_event_is_dropped(stored):
 def test_a_stored_scenario_means_what_it_did(stored):
     written = load_scenario(stored / "project")
     resolved = load_scenario(stored / "run/scenario.yaml", Overrides.from_options(project=written.project))
-    for key in ("jobs", "checks", "faults", "matrix", "timeout"):
+    for key in ("jobs", "faults", "matrix", "timeout"):
         assert getattr(written, key) == getattr(resolved, key)
+    # It was off by default then, and a stored run says so.
+    assert resolved.checks == {**written.checks, "replicas": False}
     assert written.cluster.conditions == resolved.cluster.conditions

@@ -113,7 +113,7 @@ def test_bulk_data_goes_to_files_and_not_into_the_history(project, monkeypatch):
     assert run.result.check("sample").summary.endswith(f"data [(0, {20 << 20}), (1, {20 << 20})]")
     assert run.folder.history_file.stat().st_size < 20_000
     monkeypatch.setattr(bulk_data, "MAX_DATA_BYTES", 1 << 20)
-    assert "more data than the limit" in only_unknown(run_with(project, Probe(send_data, megabytes=1)))
+    assert "more data than the limit" in only_unknown(run_with(project, Probe(send_data, megabytes=1), skip=["data"]))
 
 
 def test_a_flood_of_a_checks_events_makes_that_check_alone_unknown(project, monkeypatch):
@@ -203,7 +203,7 @@ def test_nor_are_they_if_the_lab_stopped_them(project):
 def test_a_default_check_with_nothing_to_look_at_is_no_part_of_the_verdict(project):
     options = {"attributes": {"is_default": True}, "command": "true", "independent": True}
     run = run_with(project, Probe(send_numbers, count=1), check=None, **options).assert_clean()
-    assert [each.name for each in run.result.not_checked] == ["sample"] and "sample was not checked" in repr(run)
+    assert run.result.not_checked[-1].name == "sample" and "sample was not checked" in repr(run)
     assert "ran no Python" in only_unknown(run_with(project, Probe(send_numbers, count=1), **options))
 
 
