@@ -9,6 +9,7 @@ from benchmarks import empty_nodes, marked_tests, report_open, simulated_gpus
 from benchmarks.commands import distlab, measure, torchrun
 
 LOOP_SECONDS = 30
+_UNCHECKED = ("--skip=data", "--skip=replicas", "--skip=collectives")
 
 
 class Sample(NamedTuple):
@@ -68,6 +69,28 @@ def watching():
     yield Sample("a 30 s loop, watched / unwatched", loop_seconds(steps), "s", unwatched, 1.03)
 
 
+def training():
+    def loop_seconds(model, steps, *options):
+        command = distlab("namespaces", 2, 1, "--launcher=env", *options, job=("large_model.py", model, str(steps)))
+        return float(measure(command).logs["main.rank0.log"])
+
+    for model in ("transformer", "perceptron"):
+        steps = int(10 * LOOP_SECONDS / loop_seconds(model, 10, *_UNCHECKED))
+        unchecked = loop_seconds(model, steps, *_UNCHECKED)
+        yield Sample(f"a 30 s loop on a {model}, checked / unchecked", loop_seconds(model, steps), "s", unchecked, 1.05)
+
+
+def long_run():
+    def peaks_mb(steps, *options):
+        command = distlab("namespaces", 2, 1, "--launcher=env", *options, job=("many_steps.py", str(steps)))
+        usage = measure(command, memory=True)
+        return float(usage.logs["main.rank0.log"]), usage.own_mb
+
+    (short_rank, short_lab), (long_rank, long_lab) = peaks_mb(3_000), peaks_mb(30_000)
+    yield Sample("a rank's memory after 30,000 steps / after 3,000", long_rank, "MB", short_rank, 1.02)
+    yield Sample("the lab's memory for each further step of a rank", (long_lab - short_lab) / 54, "kB", None, 3)
+
+
 def gpus():
     simulated, plain = (statistics.median(each) * 1000 for each in simulated_gpus.measure(20))
     yield Sample("a step, simulated GPUs / CPU", simulated, "ms", plain, 1.05)
@@ -107,5 +130,5 @@ def project():
             yield Sample(f"a project of 200,000 files, 20 GB / a small one, {runtime}", big, "s", small, 1.2)
 
 
-_GROUPS = (start, sixteen, memory, footprint, nodes, watching, gpus, report, scale, project)
+_GROUPS = (start, sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project)
 GROUPS = {each.__name__: each for each in _GROUPS}

@@ -104,6 +104,16 @@ def test_several_models_optimizers_and_groups(project):
     assert "the replicas agree" in finished.result.check("replicas").summary
 
 
+def test_ranks_that_run_out_of_data_first_in_turn(project):
+    body = """
+    model, optimizer = make()
+    for epoch in range(3):
+        with model.join():
+            train(model, optimizer, 1 + (RANK + epoch) % 3)
+    """
+    assert "the replicas agree" in run(project, body).assert_passed().result.check("replicas").summary
+
+
 def test_thousands_of_parameters(project):
     body = """
     model = DDP(nn.ParameterDict({f"{'long_name_' * 10}{n}": torch.ones(1) for n in range(1600)}))

@@ -23,6 +23,11 @@ class State(NamedTuple):
     stack: Stack
 
 
+class Detour(NamedTuple):
+    place: int
+    ends_in: str | None
+
+
 @dataclass(frozen=True)
 class Copy:
     trainee: Trainee
@@ -69,8 +74,18 @@ class Chain:
         place = self.seen.get(digest, len(self.trained))
         return place < len(self.trained) and self.trained[place].digest != digest
 
-    def first_unknown_to(self, other: Chain) -> int | None:
-        return next((at for at, state in enumerate(self.trained) if state.digest not in other.seen), None)
+    def detours_from(self, other: Chain) -> dict[str | None, Detour]:
+        """Where it trained with states that the other never had, by the last state that both had before."""
+        detours: dict[str | None, Detour] = {}
+        trained, common = {state.digest for state in self.trained}, None
+        for digest, place in self.seen.items():
+            if digest in other.seen:
+                if common in detours:
+                    detours[common] = detours[common]._replace(ends_in=digest)
+                common = digest
+            elif digest in trained:
+                detours.setdefault(common, Detour(place, None))
+        return detours
 
 
 @dataclass
@@ -87,24 +102,22 @@ class Parting:
 
 def were_averaged(one: Chain, other: Chain) -> bool:
     """They differed, and then met in a state that is not merely one of theirs, copied over the other."""
-    own, others = one.first_unknown_to(other), other.first_unknown_to(one)
-    if own is None or others is None:
-        return False
-    return any(
-        at > own and other.seen.get(digest, -1) > others and (digest in one.produced) == (digest in other.produced)
-        for digest, at in one.seen.items()
-    )
+    own, others = one.detours_from(other), other.detours_from(one)
+    meetings = (own[common].ends_in for common in own.keys() & others.keys())
+    return any(each and (each in one.produced) == (each in other.produced) for each in meetings)
 
 
 def _parts_at(longer: Chain, other: Chain) -> int | None:
-    """The place in the longer chain."""
-    if (place := longer.first_unknown_to(other)) is None or were_averaged(longer, other):
+    """The place in the longer chain. A detour of one alone is a Join, a record cut short, or a step not taken."""
+    own, others = longer.detours_from(other), other.detours_from(longer)
+    if not own or were_averaged(longer, other):
         return None
-    if other.first_unknown_to(longer) is not None:
-        return place
-    last = longer.trained[-1].digest
-    has_skipped = other.copy.is_complete and not other.is_rewritten and last not in other.seen
-    return place if has_skipped and longer.copy.model.looks[-1].digests != other.copy.model.looks[-1].digests else None
+    if places := [own[common].place for common in own.keys() & others.keys()]:
+        return min(places)
+    last = next(reversed(own.values()))
+    has_skipped = last.ends_in is None and other.copy.is_complete and not other.is_rewritten
+    ends_alike = longer.copy.model.looks[-1].digests == other.copy.model.looks[-1].digests
+    return last.place if has_skipped and not ends_alike else None
 
 
 def first_parting(chains: list[Chain]) -> Parting | None:
