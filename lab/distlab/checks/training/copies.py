@@ -168,7 +168,7 @@ def first_unequal_use(copies: list[Copy], places: Sequence[int]) -> UnequalUse |
         base, seen = None, defaultdict[str, list[str]](list)
         for look in copy.model.looks:
             digest = pick(look.digests, places)
-            if look.moment == "after":
+            if look.moment in ("after", "settled"):
                 base = digest
                 seen.clear()
             elif look.moment == "use" and base and digest not in (earlier := seen[repr(look.stack)]):

@@ -135,7 +135,7 @@ def _is_a_scratch_copy(trainee: Trainee, model: Model) -> bool:
 def trainings_of(run: Run, trainees: list[Trainee]) -> list[Training]:
     by_group: dict[object, list[Trainee]] = defaultdict(list)
     for each in trainees:
-        key = (each.actor.job, each.actor.launch, each.actor.attempt, each.group)
+        key = (each.actor.cohort, each.group)
         by_group[each if each.rank is None else key].append(each)
     return [Training(run, members) for members in by_group.values() if any(each.steps for each in members)]
 

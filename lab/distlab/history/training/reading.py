@@ -34,7 +34,7 @@ def read_trainees(run: Run) -> list[Trainee]:
                 trainees += _Reader(history, event).read(data) if actor.rank is not None else []
             except (ValueError, LookupError, TypeError) as error:
                 raise MissingEvidence(Reason("evidence-lost", f"cannot read {event.file}: {error!r}")) from None
-        _read[history] = sorted(trainees, key=lambda t: (t.actor.job, t.actor.launch, t.actor.attempt, t.actor.rank))
+        _read[history] = sorted(trainees, key=lambda t: (t.actor.cohort, t.actor.rank))
     return _read[history]
 
 
