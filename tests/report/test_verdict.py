@@ -1,6 +1,6 @@
 import io
 
-from distlab.history.result import Finding, Note, Result
+from distlab.history.result import Finding, NotChecked, Note, Result
 from distlab.report.verdict import print_verdict, verdict_text
 from rich.console import Console
 from support.reports import HOSTILE, HOSTILE_SHOWN, failed, passed, unknown, writer_finding
@@ -89,3 +89,12 @@ def test_a_jobs_text_stays_text_in_any_encoding():
     assert HOSTILE_SHOWN + " \\xe9 :smile:" in text
     assert "::error" not in text
     assert "\x1b]" not in printed(result, force_terminal=True)
+
+
+def test_checks_that_were_skipped_for_one_reason_share_a_line():
+    reasons = {"data": "no torch", "mine": "no dump", "replicas": "no torch", "collectives": "no torch"}
+    text = verdict_text(Result(verdict="pass", not_checked=[NotChecked(name=k, reason=v) for k, v in reasons.items()]))
+    assert [line for line in text.splitlines() if line.startswith("skipped")] == [
+        "skipped    data, replicas and collectives were not checked: no torch",
+        "skipped    mine was not checked: no dump",
+    ]

@@ -6,6 +6,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from distlab.agent import disk
@@ -29,7 +30,7 @@ from distlab.agent.watch.processes import ProcessWatch
 from distlab.agent.watch.reads import HeldReads
 from distlab.protocol import requests
 from distlab.protocol.events import Snapshot, Stack
-from distlab.protocol.probe_channel import StartRank
+from distlab.protocol.probe_channel import LAST_WORDS, StartRank
 from distlab.protocol.reports import TerminalTunnel
 from distlab.protocol.requests import Reply, Request, User
 
@@ -84,6 +85,8 @@ class Node:
                 self._run_helper(request)
             case requests.Signal():
                 reply(request, requests.Signalled(processes=[each.id for each in self._signal(request)]))
+            case requests.AskForCalls():
+                self._ask_for_calls(request)
             case requests.TakeSnapshots():
                 self._take_snapshots(request)
             case requests.LookAtJob():
@@ -196,6 +199,20 @@ class Node:
             self._warm.cancel(request.job, request.roots)
         self._processes.signal(chosen, number)
         return chosen
+
+    def _ask_for_calls(self, request: requests.AskForCalls) -> None:
+        left: set[NodeProcess] = set()
+
+        def finish(process: NodeProcess) -> None:
+            left.discard(process)
+            if not left:
+                self._loop.reply(request, Reply())
+
+        for process in self._processes.select(request.job):
+            if self._probes.snapshot(process, partial(finish, process), _SNAPSHOT_PATIENCE_S, LAST_WORDS):
+                left.add(process)
+        if not left:
+            self._loop.reply(request, Reply())
 
     def _take_snapshots(self, request: requests.TakeSnapshots) -> None:
         left = {process for process in self._processes.select(request.job) if process.is_probed}

@@ -36,6 +36,7 @@ _PLENTIFUL = (
     events.Bound,
     events.Recorded,
     events.Collective,
+    events.CollectivesFolded,
     events.Exchanged,
     events.FileLocked,
     events.FileRead,

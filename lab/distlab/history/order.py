@@ -5,22 +5,38 @@ Where the evidence is coarse it errs towards order, since a missing order is wha
 
 from __future__ import annotations
 
+import heapq
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Literal, NamedTuple
 
+from distlab.history.collectives import CallLog, call_logs
 from distlab.history.coverage import losses, was_recorded
 from distlab.history.history import History
 from distlab.history.roster import Actor
-from distlab.protocol.events import Collective, Dialled, Exchanged, FileLocked, Listened, ProcessEvent, Snapshot
+from distlab.protocol.events import (
+    Collective,
+    CollectivesFolded,
+    Dialled,
+    Exchanged,
+    FileLocked,
+    Listened,
+    ProcessEvent,
+    Snapshot,
+)
 
 
 class Moment(NamedTuple):
     actor: Actor
     time: float
+
+
+class _Meeting(NamedTuple):
+    group: Hashable
+    sequence: int
 
 
 class _Mark(NamedTuple):
@@ -30,15 +46,25 @@ class _Mark(NamedTuple):
     channel: Hashable
 
 
+def _turn(mark: _Mark) -> tuple[float, bool]:
+    return mark.time, mark.way == "received"
+
+
+def _meetings(group: Hashable, actor: Actor, log: CallLog, start: float, end: float) -> Iterator[_Mark]:
+    for index in range(bisect_left(log.times, start), bisect_left(log.times, end)):
+        yield _Mark(log.times[index], "met", actor, _Meeting(group, log.sequences[index]))
+
+
 class Order:
     def __init__(self, history: History, handovers: Iterable[tuple[Moment, Moment]] = ()) -> None:
         """`handovers` are further pairs of moments, of which the second is known to follow the first."""
         self._history = history
         self._marks: list[_Mark] = []
-        self._members: dict[Hashable, list[_Mark]] = defaultdict(list)
+        self._logs: dict[Hashable, list[tuple[Actor, CallLog]]] = defaultdict(list)
+        """By their groups. A long run has too many collectives to keep a mark for each."""
+        self._logs_of: dict[Actor, list[CallLog]] = defaultdict(list)
         self._blind: dict[Actor, list[tuple[float, float]]] = defaultdict(list)
         """The spans in which an actor may have talked to others unseen."""
-        self._collectives: dict[str, list[Collective]] = defaultdict(list)
         self.was_in_doubt = False
         """Whether a gap in the history has decided an answer of `is_unordered`."""
         self._is_recorded = was_recorded(history, Exchanged)
@@ -49,7 +75,7 @@ class Order:
         self._add_messages()
         self._add_connections()
         self._add_locks()
-        self._marks.sort(key=lambda mark: (mark.time, mark.way == "received"))
+        self._marks.sort(key=_turn)
         self._times = [mark.time for mark in self._marks]
         self._exchange_times: dict[Actor, list[float]] = defaultdict(list)
         for mark in (each for each in self._marks if not isinstance(each.channel, Moment)):
@@ -64,8 +90,7 @@ class Order:
             return earlier.time <= later.time
         since = earlier.time if from_that_instant else math.nextafter(earlier.time, math.inf)
         informed, carrying = {earlier.actor: since}, set[Hashable]()
-        for index in range(bisect_left(self._times, since), bisect_left(self._times, later.time)):
-            time, way, actor, channel = self._marks[index]
+        for time, way, actor, channel in self._marks_between(since, later.time):
             if isinstance(channel, Moment):
                 if informed.get(channel.actor, math.inf) <= channel.time:
                     informed.setdefault(actor, time)
@@ -74,11 +99,27 @@ class Order:
                     informed[actor] = time
             elif way != "received" and channel not in carrying:
                 carrying.add(channel)
-                for member in (each for each in self._members.get(channel, ()) if each.time <= time):
-                    informed.setdefault(member.actor, time)
+                for member in self._waiting_in(channel, time) if isinstance(channel, _Meeting) else ():
+                    informed.setdefault(member, time)
             if later.actor in informed:
                 return True
         return False
+
+    def _marks_between(self, start: float, end: float) -> Iterator[_Mark]:
+        indices = range(bisect_left(self._times, start), bisect_left(self._times, end))
+        meetings = [_meetings(group, *each, start, end) for group, logs in self._logs.items() for each in logs]
+        return heapq.merge(map(self._marks.__getitem__, indices), *meetings, key=_turn)
+
+    def _waiting_in(self, meeting: _Meeting, time: float) -> Iterator[Actor]:
+        for actor, log in self._logs[meeting.group]:
+            if (index := log.index_of(meeting.sequence)) is not None and log.times[index] <= time:
+                yield actor
+
+    def next_collective(self, event: ProcessEvent) -> Collective | None:
+        process, time = event.process, event.time
+        logs = (log for log in self._logs_of[self._history.roster.actor(process)] if log.process == process)
+        calls = (log.call(index) for log in logs if (index := bisect_right(log.times, time)) < len(log))
+        return min(calls, key=lambda call: call.time, default=None)
 
     def is_seen(self, earlier: Moment, later: Moment) -> bool:
         """Whether all that could order two moments is in the history."""
@@ -94,13 +135,8 @@ class Order:
 
     def has_exchanged(self, actor: Actor, start: float, end: float) -> bool:
         """Whether an actor sent a message or entered a collective between two times."""
-        times = self._exchange_times.get(actor, [])
-        return bisect_right(times, start) < bisect_left(times, end)
-
-    def next_collective(self, event: ProcessEvent) -> Collective | None:
-        calls = self._collectives.get(event.process, [])
-        index = bisect_right(calls, event.time, key=lambda call: call.time)
-        return calls[index] if index < len(calls) else None
+        series: list[Sequence[float]] = [self._exchange_times.get(actor, []), *(x.times for x in self._logs_of[actor])]
+        return any(bisect_right(times, start) < bisect_left(times, end) for times in series)
 
     def _hand_over(self, earlier: Moment, later: Moment) -> None:
         """It has one mark, which names its origin. So a search need not pass every file that a rank has handed over."""
@@ -123,27 +159,25 @@ class Order:
 
     def _add_collectives(self) -> None:
         history = self._history
-        calls: dict[str, dict[str, list[Collective]]] = defaultdict(lambda: defaultdict(list))
-        for call in history.of(Collective):
-            actor = history.actor(call)
-            channel = (actor.cohort, call.group, call.sequence)
-            self._marks.append(_Mark(call.time, "met", actor, channel))
-            self._members[channel].append(self._marks[-1])
-            calls[call.process][call.group].append(call)
-            self._collectives[call.process].append(call)
-        lost = {loss.cause for loss in losses(history, [Collective])}
+        by_process: dict[str, list[CallLog]] = defaultdict(list)
+        for log in call_logs(history):
+            actor = history.roster.actor(log.process)
+            self._logs[actor.cohort, log.group].append((actor, log))
+            self._logs_of[actor].append(log)
+            by_process[log.process].append(log)
+        lost = {loss.cause for loss in losses(history, [Collective, CollectivesFolded])}
         asked = {snapshot.process for snapshot in history.of(Snapshot)}
         for process in history.roster.processes.values():
             if process.joining is None:
                 continue
-            spans, groups = self._blind[history.roster.actor(process.id)], calls[process.id].values()
-            for group in groups if lost else ():
-                spans += [(one.time, two.time) for one, two in pairwise(group) if two.sequence > one.sequence + 1]
-                spans += [(0, group[0].time)] if group[0].sequence > 1 else []
+            spans, logs = self._blind[history.roster.actor(process.id)], by_process[process.id]
+            for log in logs if lost else ():
+                calls = pairwise(chain([(0.0, 0)], zip(log.times, log.sequences, strict=True)))
+                spans += [(start, end) for (start, one), (end, two) in calls if two > one + 1]
             # A process reports its collectives now and then, and a last time only if it ends in good order.
             has_told_all = process.is_finishing or process.raised or process.id in asked
             if lost - {"overflow"} or not has_told_all:
-                spans.append((max((group[-1].time for group in groups), default=process.joining.time), math.inf))
+                spans.append((max((log.times[-1] for log in logs), default=process.joining.time), math.inf))
 
     def _add_messages(self) -> None:
         history = self._history

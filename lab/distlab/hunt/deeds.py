@@ -9,8 +9,9 @@ from pathlib import Path
 
 from distlab.base.paths import is_within, shape_of
 from distlab.base.wording import wording_of
+from distlab.history.collectives import call_logs
 from distlab.history.history import History
-from distlab.protocol.events import Collective, Dialled, FileChanged, JobEnded, Joined, ProcessEvent, Recorded
+from distlab.protocol.events import Dialled, FileChanged, JobEnded, Joined, ProcessEvent, Recorded
 
 Deed = tuple[str, str]
 _CONNECTED: Deed = ("connected", "")
@@ -46,6 +47,11 @@ def deeds_of(history: History, logs: Path) -> Deeds:
         if isinstance(event, ProcessEvent) and (deed := _deed(history, event)):
             if (actor := history.actor(event)).role != "launcher":
                 times[actor, deed] += 1
+    for calls in call_logs(history):
+        if (actor := history.roster.actor(calls.process)).role != "launcher":
+            for number, count in Counter(calls.form_numbers).items():
+                form = calls.forms[number]
+                times[actor, (form.operation, history.source(form.stack) or "")] += count
     is_orderly = all(each.how in ("finished", "stopped") for each in history.of(JobEnded)) and not any(
         map(history.has_failed, history.roster.processes.values())
     )
@@ -59,8 +65,6 @@ def deeds_of(history: History, logs: Path) -> Deeds:
 def _deed(history: History, event: ProcessEvent) -> Deed | None:
     if isinstance(event, Joined) or (isinstance(event, Dialled) and event.outcome == "connected"):
         return _CONNECTED
-    if isinstance(event, Collective):
-        return event.operation, history.source(event.stack) or ""
     if isinstance(event, Recorded):
         return "recorded", event.name
     if isinstance(event, FileChanged) and any(

@@ -22,14 +22,17 @@ if TYPE_CHECKING:
 # A job may log an exception for each bad sample. Past this many of a kind, one a second is reported.
 _ALWAYS_REPORTED = 20
 
+before_hard_exit: list[Callable[[], object]] = []
+"""Each is called before `os._exit`, which runs no `atexit` handler."""
+
 _reported: dict[Sighting, tuple[int, float]] = {}
 _reporting_threads: set[int] = set()
 
 
 def install() -> None:
     on_exit = guarded(_on_exit)
-    for module, name in ((sys, "exit"), (os, "_exit")):
-        setattr(module, name, _StandIn(module, name, before=on_exit))
+    for module, name, before in ((sys, "exit", on_exit), (os, "_exit", guarded(_on_hard_exit))):
+        setattr(module, name, _StandIn(module, name, before=before))
     when_imported("_sitebuiltins", lambda module: setattr(module.Quitter, "__call__", _quitting(module, on_exit)))
     when_imported("traceback", lambda module: before_call(module.TracebackException, "__init__", _on_formatting))
     when_imported("socket", _watch_lookups)
@@ -105,6 +108,12 @@ def _on_exit(code: object = None) -> None:
         message = "" if isinstance(code, int) else exceptions.message_of(code)
         lines = exceptions.deciding_lines(stack)
         channel.emit(Quitting(status=status, message=message, stack=trim_stack(stack), decided_by=lines))
+
+
+def _on_hard_exit(code: object = None) -> None:
+    _on_exit(code)
+    for listener in before_hard_exit:
+        listener()
 
 
 def _on_formatting(_: object, exc_type: object = None, exc_value: object = None, *__: object, **___: object) -> None:

@@ -39,7 +39,7 @@ def install() -> None:
         Owner("reads", events.FileRead, events.Raised): reads.install,
         Owner("mappings"): mappings.install,
         Owner("exchanges", events.Exchanged): exchanges.install,
-        Owner("process-group", events.Joining, events.Joined, events.Collective): process_group.install,
+        Owner("process-group", *process_group.EVIDENCE): process_group.install,
         Owner("debugger"): _route_breakpoints,
         Owner("torchrun", events.Identified): _follow_torchrun,
     }

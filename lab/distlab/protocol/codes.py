@@ -1,6 +1,6 @@
 """The fixed words that messages hold. Stored runs have them, so none may be renamed."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 Role = Literal["rank", "starter", "launcher", "worker"]
 """A starter starts its own ranks. A worker, such as one of Ray's, has no rank."""
@@ -76,3 +76,16 @@ class Identity(_Role, total=False):
     world: int | None
     step: int
     is_script: bool
+
+
+class Transfers(TypedDict):
+    """A process's sends, or its receives, of one type on one route of a group."""
+
+    is_send: bool
+    peer: int | None
+    """Its place in the group, or None for a receive from any."""
+    tag: int
+    dtype: str
+    count: int
+    stack: list[list[Any]]
+    """That of the last."""

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         ReasonCode,
         Role,
         Sighting,
+        Transfers,
         Way,
     )
 
@@ -34,6 +35,8 @@ Stop = list["Any"]
 An exit leaves no stack, and is known by the texts that it prints. For the other two they are None."""
 Lines = list["Any"]
 """`[file, first line, last line]`."""
+CallForm = list["Any"]
+"""A way to call a collective, as `[number, operation, shapes, dtypes, options, number of its stack]`."""
 
 
 class Event(Message):
@@ -343,13 +346,57 @@ class GroupFormed(ProcessEvent):
     ranks: list[int]
 
 
+class GroupEntered(ProcessEvent):
+    """A process became a member of a group. Every member says so."""
+
+    membership: int
+    """Counts this process's groups, from 1."""
+    group: str
+    ranks: list[int]
+    place: int
+    """Its own index among the ranks."""
+    backend: str = ""
+    store: str = ""
+    """The port or the file through which the members met."""
+
+
+class GroupLeft(ProcessEvent):
+    """A process has reported all its calls in a group, as it destroyed that or exited. A later one replaces it."""
+
+    membership: int
+    is_whole: bool = True
+    """False if its last calls may be among those that the flight recorder forgot."""
+    transfers: list[Transfers] = []
+
+
 class Collective(ProcessEvent):
+    """One of a process's first calls. `history/collectives.py` reads these and the folded ones alike."""
+
     group: str
     sequence: int
     operation: str
     shapes: list[list[int]] = []
     dtypes: list[str] = []
     stack: Stack = []
+    membership: int = 0
+    """That of its `GroupEntered`, or 0 if there is none. It is negative for a call that NCCL counted."""
+    options: str = ""
+    """Its reduce op and root, as in "MAX, root 2", if it was called from Python."""
+
+
+class CollectivesFolded(ProcessEvent):
+    """Many calls in one group. Its time is that of the first. Stacks and forms are numbered within the process."""
+
+    group: str
+    membership: int
+    count: int
+    new_stacks: list[list[Any]] = []
+    """`[number, stack]` for those that no earlier event described."""
+    new_forms: list[CallForm] = []
+    forms: str
+    """This and the next two hold a number for each call, as `packing.py` writes them."""
+    sequences: str
+    microseconds: str
 
 
 class Exchanged(ProcessEvent):

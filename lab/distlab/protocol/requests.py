@@ -178,6 +178,12 @@ class TakeSnapshots(Request[Reply]):
     job: str
 
 
+class AskForCalls(Request[Reply]):
+    """Has each member of a process group report what it has held back, before the job is stopped."""
+
+    job: str
+
+
 class Link(TypedDict):
     """A TCP connection."""
 

@@ -189,11 +189,12 @@ def _checked(result: Result) -> Iterator[_Line]:
 
 
 def _notes(result: Result) -> Iterator[_Line]:
-    idle = (
-        f"{each.name} was not checked: {each.reason}" for run in (result, *result.cells) for each in run.not_checked
-    )
-    for text in dict.fromkeys(idle):
-        yield from _labelled("skipped", [text], "yellow", limit=4)
+    idle: dict[str, dict[str, None]] = {}
+    for each in (each for run in (result, *result.cells) for each in run.not_checked):
+        idle.setdefault(each.reason, {})[each.name] = None
+    for reason, (*others, last) in idle.items():
+        names = f"{', '.join(others)} and {last} were" if others else f"{last} was"
+        yield from _labelled("skipped", [f"{names} not checked: {reason}"], "yellow", limit=4)
     notes = list(dict.fromkeys(note.message for run in (result, *result.cells) for note in run.notes))
     for note in notes[:_NOTES]:
         yield from _labelled("note", [note], "yellow", limit=4)

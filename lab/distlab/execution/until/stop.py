@@ -16,7 +16,7 @@ from distlab.execution.until.sightings import RankState, present_ranks, rank_sta
 from distlab.history.roster import Process
 from distlab.protocol.events import Event, FileChanged, UntilReached
 from distlab.protocol.reports import Waiting
-from distlab.protocol.requests import Activity, LookAtJob, Poll, Signal, TakeSnapshots
+from distlab.protocol.requests import Activity, AskForCalls, LookAtJob, Poll, Signal, TakeSnapshots
 from distlab.scenario.model.faults import Trigger
 
 # Looks are frequent at first, when most jobs can be stopped, and take stacks only later.
@@ -151,6 +151,7 @@ class UntilStop:
 
     def _freeze_between_saves(self) -> bool:
         """A save can begin at any moment, so the last look is at a job that stands still."""
+        self._context.connection.ask_all(self._nodes, AskForCalls(job=self._job))
         self._context.connection.ask_all(self._nodes, Signal(job=self._job, signal="SIGSTOP"))
         self._look([])
         if self._unfinished:

@@ -1,108 +1,179 @@
-"""Reads a rank's collectives from torch's flight recorder, which also sees those of DDP's backward pass."""
+"""Reports a process's groups and its calls in them. The flight recorder is read before it is full."""
 
 from __future__ import annotations
 
-import contextlib
-import pickle
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections import defaultdict, deque
 from typing import Any
 
 from distlab.probe import channel
-from distlab.protocol.codes import LossCause
-from distlab.protocol.events import Collective, EvidenceLost
+from distlab.probe.torch import flight_recorder
+from distlab.probe.torch.flight_recorder import Entry, FlightRecorder
+from distlab.probe.torch.folding import Folder, Made
+from distlab.protocol.codes import LossCause, Transfers
+from distlab.protocol.events import Collective, EvidenceLost, GroupEntered, GroupLeft
 from distlab.protocol.stacks import trim_stack
 
-# Reading the recorder may take this share of a job's time. It keeps the last 2000 calls in between.
+# Unless it fills up, reading the recorder may take this share of a job's time.
 _TIME_SHARE = 0.003
-_DUMPS = ("_dump_fr_trace", "_dump_nccl_trace")
+_READ_WHEN_FULL_TO = 0.8
+# Calls that come from Python are counted. Those from C++ are noticed by a look this often.
+_LOOK_EVERY_S, _LOOKS_PER_FILL = 0.03, 10
+# Some jobs give each step a tag of its own.
+_TAGS_TOLD_APART = 64
+
+
+class _Membership:
+    def __init__(self, entered: GroupEntered) -> None:
+        self.entered = entered
+        self.transfers: dict[tuple[object, ...], Transfers] = {}
+        self.is_whole = True
+        self.has_news = True
 
 
 class Collectives:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._reported: dict[str, int] = {}
+        self._others, self._nccl = FlightRecorder("_dump_fr_trace"), FlightRecorder("_dump_nccl_trace")
+        self._capacity = flight_recorder.capacity()
+        self._folder = Folder()
+        self._memberships: dict[str, _Membership] = {}
+        self._entered = 0
+        self._options: deque[tuple[int, int, int, str]] = deque(maxlen=2 * self._capacity)
+        """For calls from Python: the thread, the wall clock before and after, and the reduce op and root."""
+        self._calls_since_look = 0
         self._losses: set[LossCause] = set()
         self._next_due = time.monotonic() + 5
+        self._next_look = 0.0
+        self._has_called = False
+        self._is_exiting = False
         self.unfinished: str | None = None
         """The oldest operation that had not completed at the last reading."""
+
+    def enter(self, name: str, ranks: list[int], place: int, backend: str, store: str) -> None:
+        with self._lock:
+            self._entered += 1
+            entered = GroupEntered(
+                membership=self._entered, group=name, ranks=ranks, place=place, backend=backend, store=store
+            )
+            self._memberships[name] = _Membership(entered)
+            channel.emit(entered)
+
+    def leave(self, group: Any) -> None:
+        """One group is destroyed, or with None all are. Their names may then be given again."""
+        with self._lock:
+            held = self._membership_in(group)
+            names = [name for name, each in self._memberships.items() if group is None or each is held]
+            self._close(names)
+            for name in names:
+                del self._memberships[name]
+
+    def _membership_in(self, group: Any) -> _Membership | None:
+        try:
+            return self._memberships.get(group.group_name)
+        except (AttributeError, RuntimeError):
+            return None  # A group that a library built by hand has no name.
+
+    def exit(self) -> None:
+        """The job's own `atexit` handlers may still make calls, which are then reported one by one."""
+        with self._lock:
+            self._is_exiting = True
+            self._close(list(self._memberships))
+
+    def _close(self, names: list[str]) -> None:
+        self.report()
+        for held in filter(None, map(self._memberships.get, names)):
+            if held.has_news:
+                held.has_news, transfers = False, list(held.transfers.values())
+                channel.emit(GroupLeft(membership=held.entered.membership, is_whole=held.is_whole, transfers=transfers))
+
+    def note_call(self, group: Any, began_ns: int, reduce_op: str | None, root: int | None) -> None:
+        """A collective was called from Python, where one can see what the recorder leaves out."""
+        self._has_called = True
+        if root is not None and (held := self._membership_in(group)):
+            root = held.entered.ranks[root]
+        options = [*([reduce_op] if reduce_op else []), *([] if root is None else [f"root {root}"])]
+        if options:
+            self._options.append((threading.get_ident(), began_ns, time.time_ns(), ", ".join(options)))
+        self._calls_since_look += 1
+        self.keep_up()
+
+    def note_transfer(self, group: Any, is_send: bool, tensor: Any, peer: int | None, tag: int) -> None:
+        if (held := self._membership_in(group)) is None:
+            return
+        dtype, stack = str(tensor.dtype).removeprefix("torch."), trim_stack(channel.current_stack())
+        with self._lock:
+            key = (is_send, peer, tag % _TAGS_TOLD_APART, dtype)
+            count = held.transfers[key]["count"] if key in held.transfers else 0
+            held.transfers[key] = Transfers(
+                is_send=is_send, peer=peer, tag=tag % _TAGS_TOLD_APART, dtype=dtype, count=count + 1, stack=stack
+            )
+            held.has_news = True
+        if self._is_exiting:
+            self.exit()
+
+    def keep_up(self) -> None:
+        """Is called wherever the job may have made calls, so it is quick unless a reading is due."""
+        if self._is_exiting:
+            self.exit()
+        elif self._calls_since_look * _LOOKS_PER_FILL >= self._capacity or time.monotonic() >= self._next_look:
+            with self._lock:
+                self._calls_since_look, self._next_look = 0, time.monotonic() + _LOOK_EVERY_S
+                in_use = [self._others, self._nccl] if _has_real_nccl() else [self._others]
+                if max(each.unread() for each in in_use) >= self._capacity * _READ_WHEN_FULL_TO:
+                    self.report()
 
     def report_if_due(self) -> None:
         if time.monotonic() >= self._next_due:
             self.report()
+        else:
+            self.keep_up()
 
     def report(self) -> None:
         """Sends the calls made since the last report."""
         with self._lock:
-            began = time.thread_time()
-            self.unfinished = None
-            dumps = [self._new_calls(dump) for dump in _DUMPS]
-            if all(calls is None for calls in dumps):
+            began, has_called = time.thread_time(), self._has_called
+            options = [self._options.popleft() for _ in range(len(self._options))]
+            recorders = (self._others, self._nccl)
+            dumps = [recorder.new_entries() for recorder in recorders]
+            self.unfinished = self._others.unfinished or self._nccl.unfinished
+            if all(entries is None for entries in dumps):
                 self._lose("unavailable", "this torch's flight recorder could not be read")
-            for calls in filter(None, dumps):
-                channel.emit(*calls)
+            elif has_called and not any(recorder.has_entries for recorder in recorders):
+                self._lose("unavailable", "torch's flight recorder was off; set TORCH_FR_BUFFER_SIZE=2000")
+            if any(recorder.has_forgotten for recorder in recorders):
+                self._lose("overflow", "torch's flight recorder forgot some collectives before they were read")
+                for held in self._memberships.values():
+                    held.is_whole, held.has_news = False, True
+            for recorder, entries in zip(recorders, dumps, strict=True):
+                if entries:
+                    channel.emit(*self._folder.events(self._complete(entries, options, recorder is self._nccl)))
             self._next_due = time.monotonic() + max(5, (time.thread_time() - began) / _TIME_SHARE)
+
+    def _complete(self, entries: list[Entry], options: list[tuple[int, int, int, str]], is_nccl: bool) -> list[Made]:
+        """An entry belongs to the call from Python during which its thread made it."""
+        by_thread: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
+        for thread, began_ns, ended_ns, text in options:
+            by_thread[str(thread)].append((began_ns, ended_ns, text))
+        calls = []
+        for entry in entries:
+            own, created_ns = by_thread.get(entry.get("thread_id", ""), []), entry["time_created_ns"]
+            index = bisect_right(own, (created_ns, sys.maxsize)) - 1
+            text = own[index][2] if index >= 0 and own[index][0] <= created_ns <= own[index][1] else ""
+            if held := self._memberships.get(entry["process_group"][0]):
+                held.is_whole = True
+            number = held.entered.membership if held else 0
+            calls.append(Made(entry, -number if is_nccl else number, text))
+        return calls
 
     def _lose(self, cause: LossCause, detail: str) -> None:
         if cause not in self._losses:
             self._losses.add(cause)
             channel.emit(EvidenceLost(evidence=[Collective.TAG], cause=cause, detail=detail))
 
-    def _new_calls(self, dump_name: str) -> list[Collective] | None:
-        # These are private functions, so a torch without them, or with others, costs only this evidence.
-        try:
-            torch = sys.modules["torch"]
-            with _without_lazy_imports(torch):
-                entries = pickle.loads(getattr(torch._C._distributed_c10d, dump_name)()).get("entries", [])
-            waiting = [_operation(entry) for entry in entries if not entry.get("retired", True)]
-            self.unfinished = self.unfinished or next(iter(waiting), None)
-            fresh = [entry for entry in entries if entry["record_id"] > self._reported.get(dump_name, -1)]
-            if fresh:
-                if min(entry["record_id"] for entry in fresh) > self._reported.get(dump_name, -1) + 1:
-                    self._lose("overflow", "torch's flight recorder forgot some collectives before they were read")
-                self._reported[dump_name] = max(entry["record_id"] for entry in fresh)
-            lead_ns = _wall_clock_lead_ns()
-            return [_describe(entry, lead_ns) for entry in fresh if not entry.get("is_p2p")]
-        except Exception:
-            return None
 
-
-@contextlib.contextmanager
-def _without_lazy_imports(torch: Any) -> Iterator[None]:
-    """A dump looks for `torch._inductor`, whose import takes longer than a dying rank has."""
-    lazy, dumper = torch.__getattr__, threading.get_ident()
-
-    def look_up(name: str) -> Any:
-        if threading.get_ident() == dumper:
-            raise AttributeError(name)
-        return lazy(name)
-
-    torch.__getattr__ = look_up
-    try:
-        yield
-    finally:
-        torch.__getattr__ = lazy
-
-
-def _operation(entry: dict[str, Any]) -> str:
-    return str(entry["profiling_name"]).rpartition(":")[2]
-
-
-def _wall_clock_lead_ns() -> int:
-    """A pause between reading the two clocks would date collectives before the writes that they follow."""
-    return min(-time.monotonic_ns() + time.time_ns() for _ in range(5))
-
-
-def _describe(entry: dict[str, Any], wall_clock_lead_ns: int) -> Collective:
-    frames = [[frame["filename"], frame["line"], frame["name"]] for frame in reversed(entry.get("frames", []))]
-    return Collective(
-        time=(entry["time_created_ns"] - wall_clock_lead_ns) / 1e9,
-        group=str(entry["process_group"][0]),
-        sequence=entry["collective_seq_id"],
-        operation=_operation(entry),
-        shapes=[list(shape) for shape in entry["input_sizes"][:4]],
-        dtypes=list(entry["input_dtypes"][:4]),
-        stack=trim_stack(frames),
-    )
+def _has_real_nccl() -> bool:
+    return bool(sys.modules["torch"]._C._distributed_c10d.__dict__.get("ProcessGroupNCCL"))

@@ -19,7 +19,7 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 
-from distlab.probe import channel, exceptions
+from distlab.probe import caught, channel, exceptions
 from distlab.probe.patching import guarded
 from distlab.probe.torch.collectives import Collectives
 from distlab.probe.torch.threads import Threads, read_task, task_state
@@ -72,6 +72,7 @@ class Observer:
         _thread.start_new_thread(guarded(self._serve), (ours,))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         exceptions.after_report.append(self._report_collectives)
+        caught.before_hard_exit.append(guarded(self._on_hard_exit))
         atexit.register(guarded(self._on_shutdown))
 
     def follow_this_thread(self) -> None:
@@ -107,10 +108,15 @@ class Observer:
         if self._has_joined and os.getpid() == self._pid:
             self.collectives.report()
 
+    def _on_hard_exit(self) -> None:
+        """It is how the ranks that `multiprocessing` forks end."""
+        if self._has_joined and os.getpid() == self._pid:
+            self.collectives.exit()
+
     def _on_shutdown(self) -> None:
         if not self._has_joined or os.getpid() != self._pid:
             return
-        self.collectives.report()
+        self.collectives.exit()
         channel.emit(Finishing())
         let_workers_rest()
 

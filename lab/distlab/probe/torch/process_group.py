@@ -9,7 +9,7 @@ import time
 from distlab.probe import caught, channel, exchanges
 from distlab.probe.channel import current_stack
 from distlab.probe.patching import guarded, when_imported
-from distlab.protocol.events import GroupFormed, Joined, Joining, Rendezvous, Stack
+from distlab.protocol.events import Collective, GroupEntered, GroupFormed, Joined, Joining, Rendezvous, Stack
 from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from distlab.probe.torch.observer import Observer
+
+EVIDENCE = (Joining, Joined, Collective, GroupEntered)
 
 _observers: dict[int, Observer] = {}
 
@@ -41,6 +43,8 @@ def observer_if_started() -> Observer | None:
 def _patch(c10d: Any) -> None:
     import functools
 
+    from distlab.probe.torch import group_calls
+
     torch = sys.modules["torch"]
     native = torch._C._distributed_c10d
     package = sys.modules["torch.distributed"]
@@ -59,6 +63,8 @@ def _patch(c10d: Any) -> None:
     wrap(native.TCPStore, "__init__", _around_store)
     for name in ("get", "wait"):
         wrap(native.Store, name, _around_store_wait)
+    for name, around in group_calls.wrappers(observer_if_started):
+        wrap(native.ProcessGroup, name, around)
     wrap(native.Work, "wait", _around_work_wait)
     wrap(torch._C.Future, "wait", _around_future_wait)
     # These wait for their peers in C++, with no `Work` that Python sees.
@@ -130,22 +136,34 @@ def _around_new_group(original: Any) -> Any:
 def _report_group(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     names = ("group_size", "group_rank", "global_ranks_in_group", "backend", "store", "group_name")
     given = {**dict(zip(names, args, strict=False)), **kwargs}
-    if given.get("group_rank") == 0 and "group_name" in given:
-        ranks = given.get("global_ranks_in_group") or range(given["group_size"])
-        channel.emit(GroupFormed(group=str(given["group_name"]), ranks=[int(rank) for rank in ranks]))
+    if (place := given.get("group_rank")) is None or place < 0 or "group_name" not in given:
+        return
+    name = str(given["group_name"])
+    ranks = [int(rank) for rank in given.get("global_ranks_in_group") or range(given["group_size"])]
+    if place == 0:
+        channel.emit(GroupFormed(group=name, ranks=ranks))
+    if (backend := str(given.get("backend"))) != "fake":
+        _observer().collectives.enter(name, ranks, int(place), backend, _address_of(given.get("store")))
+
+
+def _address_of(store: Any) -> str:
+    """Ranks may know its host by different names."""
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return str(getattr(store, "port", None) or os.path.basename(getattr(store, "path", "")))
 
 
 def _around_destroy(original: Any) -> Any:
     @guarded
-    def wind_down() -> None:
+    def wind_down(group: Any = None) -> None:
         from distlab.probe.torch.observer import let_workers_rest
 
         caught.report_handled()
-        _observer().collectives.report()
+        _observer().collectives.leave(None if group is sys.modules["torch.distributed"].group.WORLD else group)
         let_workers_rest()
 
     def destroy_process_group(*args: Any, **kwargs: Any) -> Any:
-        wind_down()
+        wind_down(args[0] if args else kwargs.get("group"))
         return original(*args, **kwargs)
 
     return destroy_process_group
@@ -185,7 +203,7 @@ def _around_store_wait(original: Any) -> Any:
 
 
 def _around_work_wait(original: Any) -> Any:
-    tell, after = guarded(_report_failed_call), guarded(exchanges.after_work)
+    tell, after = guarded(_report_failed_call), guarded(_after_work)
 
     def wait(*args: Any, **kwargs: Any) -> Any:
         began = time.monotonic()
@@ -198,6 +216,12 @@ def _around_work_wait(original: Any) -> Any:
             after()
 
     return wait
+
+
+def _after_work() -> None:
+    exchanges.after_work()
+    if observer := observer_if_started():
+        observer.collectives.keep_up()
 
 
 def _around_future_wait(original: Any) -> Any:

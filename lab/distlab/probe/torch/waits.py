@@ -17,6 +17,7 @@ _WAITING_FILES = (
     "/torch/futures/",
     "/torch/_ops.py",
     "/distlab/probe/torch/process_group.py",
+    "/distlab/probe/torch/group_calls.py",
     "/distlab/probe/gpus/",
 )
 _TAKE_A_TIMEOUT = ("wait", "store_wait", "barrier", "monitored_barrier")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
+from distlab.history.collectives import CallLog, call_logs
 from distlab.history.history import History
 from distlab.protocol import events
 from distlab.report.board import exit_words, run_news
@@ -46,8 +47,10 @@ def timeline(history: History, lanes: Lanes) -> dict[str, Any]:
     """Marks are flat runs of `lane, microseconds, text, source`. The last two index `texts`."""
     texts: dict[str, int] = {"": 0}
     marks: dict[str, list[int]] = {}
-    thinned = 0
-    for kind, found, describe in _marked(history):
+    logs = call_logs(history)
+    calls = _some_collectives(logs)
+    thinned = sum(map(len, logs)) - len(calls)
+    for kind, found, describe in _marked(history, calls):
         stride = math.ceil(len(found) / MOST_MARKS_PER_KIND) or 1
         kept = found[::stride]
         thinned += len(found) - len(kept)
@@ -68,7 +71,7 @@ def timeline(history: History, lanes: Lanes) -> dict[str, Any]:
         "thinned": thinned,
         "texts": [_shown(text) for text in texts],
         "lives": lives,
-        "waits": _waits(history, lanes),
+        "waits": _waits(history, lanes, logs),
         "moments": moments,
     }
 
@@ -77,7 +80,13 @@ def _shown(text: str) -> str:
     return printable(clip(text, 300))
 
 
-def _marked(history: History) -> Iterator[tuple[str, list[Any], Callable[[Any], str]]]:
+def _some_collectives(logs: list[CallLog]) -> list[events.Collective]:
+    stride = math.ceil(sum(map(len, logs)) / MOST_MARKS_PER_KIND) or 1
+    calls = (log.call(index) for log in logs for index in range(0, len(log), stride))
+    return sorted(calls, key=lambda call: call.time)
+
+
+def _marked(history: History, calls: list[events.Collective]) -> Iterator[tuple[str, list[Any], Callable[[Any], str]]]:
     """The kinds of mark, each with its events and the words for one of them."""
     of, shorten = history.of, cache(history.shorten)
     dials, failed = of(events.Dialled), dial_failed(history)
@@ -85,7 +94,7 @@ def _marked(history: History) -> Iterator[tuple[str, list[Any], Callable[[Any], 
     yield "port", of(events.Listened), lambda e: f"listened on {endpoint(e.address, e.port)}"
     yield "port", [e for e in dials if not failed(e)], _dial
     yield "collective", of(events.Joined), lambda e: f"joined as rank {e.rank} of {e.world}"
-    yield "collective", of(events.Collective), lambda e: f"{e.operation} #{e.sequence} {e.shapes or ''}"
+    yield "collective", calls, lambda e: f"{e.operation} #{e.sequence} {e.shapes or ''}"
     yield "error", [e for e in dials if failed(e)], _dial
     yield "error", [e for e in of(events.Bound) if e.error], lambda e: f"bind to port {e.port}: {e.error}"
     yield "error", of(events.LookupFailed), lambda e: f"could not resolve {e.name}"
@@ -111,10 +120,10 @@ def _lives(history: History, lanes: Lanes, end: float) -> list[list[Any]]:
     return lives
 
 
-def _waits(history: History, lanes: Lanes) -> list[list[Any]]:
+def _waits(history: History, lanes: Lanes, logs: list[CallLog]) -> list[list[Any]]:
     """`[lane, start, end, text]` for each process that was found waiting, from the last call that it began."""
     began: dict[str, float] = {}
-    for call in (*history.of(events.Rendezvous), *history.of(events.Joining), *history.of(events.Collective)):
+    for call in (*history.of(events.Rendezvous), *history.of(events.Joining), *(log.call(-1) for log in logs)):
         began[call.process] = max(call.time, began.get(call.process, 0.0))
     waits = []
     for found in history.of(events.Snapshot):

@@ -28,6 +28,7 @@ CHECKS = (
     "distlab.checks.metrics.check:MetricsCheck",
     "distlab.checks.training.data:DataCheck",
     "distlab.checks.training.replicas:ReplicasCheck",
+    "distlab.checks.training.collectives:CollectivesCheck",
     "distlab.checks.faults:FaultsCheck",
 )
 LAUNCHERS = {

@@ -1,0 +1,92 @@
+"""Reads torch's flight recorder, which also sees the collectives of DDP's backward pass.
+
+Its functions are private, so a torch without them, or with others, costs only this evidence.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+Entry = dict[str, Any]
+_USUAL_CAPACITY = 2000
+
+
+class FlightRecorder:
+    """torch has one for NCCL, and one for the other backends."""
+
+    def __init__(self, function: str) -> None:
+        self._function = function
+        self._last_read = -1
+        self._made_when_read = 0
+        self.has_entries = False
+        self.has_forgotten = False
+        """Whether the last reading came too late for some calls."""
+        self.unfinished: str | None = None
+        """The oldest operation that had not completed at the last reading."""
+
+    def new_entries(self) -> list[Entry] | None:
+        """None if it cannot be read."""
+        self.unfinished, self.has_forgotten = None, False
+        try:
+            dump = self._dump()
+            entries = dump.get("entries", [])
+            self.unfinished = next((operation_of(each) for each in entries if not each.get("retired", True)), None)
+            fresh = [each for each in entries if each["record_id"] > self._last_read]
+        except Exception:
+            return None
+        self._made_when_read = _calls_made(dump)
+        if fresh:
+            self.has_entries = True
+            self.has_forgotten = min(each["record_id"] for each in fresh) > self._last_read + 1
+            self._last_read = max(each["record_id"] for each in fresh)
+        return [each for each in fresh if not each.get("is_p2p")]
+
+    def unread(self) -> int:
+        """How many calls were made since the last reading. Asking costs a thousandth of one."""
+        try:
+            return _calls_made(self._dump(False, False)) - self._made_when_read
+        except Exception:
+            return 0
+
+    def _dump(self, *options: bool) -> dict[str, Any]:
+        torch = sys.modules["torch"]
+        with _without_lazy_imports(torch):
+            dump: dict[str, Any] = pickle.loads(getattr(torch._C._distributed_c10d, self._function)(*options))
+        return dump
+
+
+def capacity() -> int:
+    """How many calls it holds. One that the job has turned off counts as usual, so that it is seldom asked."""
+    given = os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE") or ""
+    return (int(given) if given.isdecimal() else 0) or _USUAL_CAPACITY
+
+
+def operation_of(entry: Entry) -> str:
+    return str(entry["profiling_name"]).rpartition(":")[2]
+
+
+def _calls_made(dump: dict[str, Any]) -> int:
+    return sum(max(0, int(each.get("last_enqueued_collective", 0))) for each in dump.get("pg_status", {}).values())
+
+
+@contextlib.contextmanager
+def _without_lazy_imports(torch: Any) -> Iterator[None]:
+    """A dump looks for `torch._inductor`, whose import takes longer than a dying rank has."""
+    lazy, dumper = torch.__getattr__, threading.get_ident()
+
+    def look_up(name: str) -> Any:
+        if threading.get_ident() == dumper:
+            raise AttributeError(name)
+        return lazy(name)
+
+    torch.__getattr__ = look_up
+    try:
+        yield
+    finally:
+        torch.__getattr__ = lazy
