@@ -222,3 +222,20 @@ def test_a_failure_is_explained_once(project):
 def test_a_job_without_torch_has_nothing_to_check(project):
     assert why_skipped(project.job("barrier()").assert_clean()) == "the job did not use torch.distributed"
     assert "did not use" in project.job("barrier()", check=["collectives"]).unknown()
+
+
+@pytest.mark.sweep
+def test_the_compiler_does_not_trace_the_probe(project):
+    body = """
+    @torch.compile(backend="eager")
+    def exchange(x):
+        dist.all_reduce(x * 2, async_op=True).wait()
+        dist.barrier()
+        dist.send(x, 1) if RANK == 0 else dist.recv(x, 0)
+        return x + 1
+
+    exchange(torch.ones(2))
+    """
+    run = run_ranks(project, body)
+    assert summary(run) == "2 ranks agreed on 2 collectives and 1 message"
+    assert not any(name in run.log(0) for name in ("getpid", "time_ns", "monotonic", "_getframe"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 
 from distlab.probe.patching import guarded
@@ -62,6 +63,16 @@ def _followed_by(hook: Callable[..., None]) -> Around:
             note(began_ns, *args, **kwargs)
             return work
 
-        return wrapper
+        return uncompiled(wrapper)
 
     return around
+
+
+def uncompiled(function: Any) -> Any:
+    """`torch.compile` traces neither it nor what it calls. The public way to say so would import the compiler."""
+    function._torchdynamo_disable = True
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
