@@ -156,3 +156,23 @@ def test_workers_of_xdist_report_as_one_process_does(tmp_path):
     session = run_pytest(link, "-n2", "--import-mode=importlib", str(link))
     assert session.outcomes == {"test_passes": "passed", "test_skips": "skipped", "test_fails": "failed"}, session
     assert "failed on rank 1" in session.output and "{'rank': 1} != {'rank': 0}" in session.output
+
+
+def test_the_checks_of_training_run_only_if_the_mark_asks(tmp_path):
+    source = """
+import pytest, torch
+
+@pytest.mark.parametrize("", [
+    pytest.param(id="plain", marks=pytest.mark.distlab()),
+    pytest.param(id="asked", marks=pytest.mark.distlab(check=["data"])),
+])
+def test_one_batch():
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+    model(torch.arange(32.0).reshape(8, 4)).sum().backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+"""
+    write_files(tmp_path, {"test_it.py": source})
+    finished = run_pytest(tmp_path, "-rA")
+    finished.case("test_one_batch[plain]", "passed")
+    finished.case("test_one_batch[asked]", "failed")
+    assert "duplicate-data" in finished.output

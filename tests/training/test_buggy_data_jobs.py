@@ -235,3 +235,28 @@ def test_an_unseeded_split_evaluated_without_eval_mode(project):
             print([F.cross_entropy(model(x), y) for x, y in split_loader(held_out)])
     """
     fails(project, "split-leak", body)
+
+
+def test_an_augmented_stream_is_not_split_by_rank(project):
+    body = """
+        class Stream(IterableDataset):
+            def __iter__(self):
+                return iter(Augmented(rows(128)))
+
+        torch.manual_seed(RANK)
+        fit(DDP(net()), DataLoader(Stream(), 8))
+    """
+    assert "the same 128 samples" in fails(project, "duplicate-data", body, ranks=[0, 1]).message
+
+
+def test_workers_of_a_dataset_that_ignores_its_index_inherit_one_generator(project):
+    body = """
+        class Random(Augmented):
+            generator = np.random.default_rng(RANK)
+
+            def __getitem__(self, index):
+                return self.plain[self.generator.integers(len(self))]
+
+        fit(DDP(net()), split_loader(Random(rows(256)), num_workers=2))
+    """
+    assert "2 workers" in fails(project, "duplicate-data", body).message

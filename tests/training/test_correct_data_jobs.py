@@ -418,3 +418,16 @@ def test_a_contrastive_loss_over_the_gathered_batch(project):
             step(lambda x: model(x) @ keys.T, optimizer, x, torch.arange(8) + 8 * RANK)
     """
     passes(project, body)
+
+
+@pytest.mark.parametrize("label", ["n % 2", "n // 2 % 2", "n // 64"])
+def test_streams_whose_labels_follow_their_places(project, label):
+    body = f"""
+        class Stream(IterableDataset):
+            def __iter__(self):
+                return ((torch.randn(8), {label}) for n in range(128))
+
+        torch.manual_seed(RANK)
+        fit(DDP(net()), DataLoader(Stream(), 8))
+    """
+    passes(project, body)

@@ -27,7 +27,7 @@ Drawing = Literal["once", "independent", "unknown"]
 WeightsMoment = Literal["before", "after", "use", "settled"]
 """Before and after a step, at a call outside the training loop, and at the end of a Join or of the process's group."""
 TensorRole = Literal["trained", "frozen", "table", "statistic"]
-"""The last two are buffers: a matrix such as a codebook, and a vector or a number."""
+"""The last two are buffers: one such as a codebook, and one that each rank may rightly keep for itself."""
 Keeper = Literal["ddp", "added", "sharded", "none"]
 """What keeps a tensor's copies equal. An added one is in a module that DDP had wrapped without it."""
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from distlab.base.words import counted, name_ranks
+from distlab.base.words import counted
 from distlab.checks.base import Check, Outcome
-from distlab.checks.naming_ranks import at
 from distlab.checks.training import data_probe
+from distlab.checks.training.data_notes import notes_on_data
 from distlab.checks.training.duplicate_streams import between_workers, without_loaders
 from distlab.checks.training.duplicates import DUPLICATE_DATA, between_ranks
 from distlab.checks.training.rounds import Round, identities, rounds_of
 from distlab.checks.training.same_order import SAME_ORDER, same_orders
 from distlab.checks.training.split_leak import SPLIT_LEAK, split_leaks
-from distlab.checks.training.teams import NO_STEP, Training, ambiguity, ranks_of, steps_of, trainings_of
+from distlab.checks.training.teams import NO_STEP, Training, ambiguity, steps_of, trainings_of
 from distlab.history.observations import Probe
 from distlab.history.result import Finding, Note
 from distlab.history.runs import Runs
@@ -47,9 +47,10 @@ class DataCheck(Check):
             # Attempts and ranks that are in no group repeat one mistake.
             for finding in _findings(training):
                 findings.setdefault((finding.job, finding.kind, finding.source), finding)
-            for note in (*_padding(training), *_one_random_stream(training)):
+            for note in notes_on_data(training):
                 notes.setdefault((note.job, note.kind), note)
-        outcome.findings, outcome.notes = list(findings.values()), list(notes.values())
+        outcome.findings = list(findings.values())
+        outcome.notes = [each for each in notes.values() if not (findings and each.kind == "unseen-samples")]
         outcome.summary = _summary(trainings)
         if outcome.summary is None:
             unseen = "the job's samples came through no DataLoader, and no call of a module showed them"
@@ -70,41 +71,6 @@ def _findings(training: Training) -> Iterator[Finding]:
     if not any(len(each.passes) > 1 for each in rounds):
         yield from without_loaders(training)
     yield from (*between_workers(training, rounds), *leaks, *same_orders(training))
-
-
-def _padding(training: Training) -> Iterator[Note]:
-    for use in ("evaluation", "training"):
-        for each in rounds_of(training, use):
-            passes = list(each.passes.values())
-            facts = passes[0].facts
-            if len({p.facts.told_rank for p in passes}) != facts.told_world or not all(p.is_finished for p in passes):
-                continue
-            extra = sum(len(p.samples) for p in passes) - (facts.size or 0)
-            if len(passes) == facts.told_world and 0 < extra < len(passes) * passes[0].batch_ends[0]:
-                source = training.run.history.source(passes[0].sampler or passes[0].loader)
-                effect = "unless the job drops them, they count twice in its results" if use == "evaluation" else None
-                message = f"the sampler{at(source)} pads {facts.size:,} samples with {extra:,} repeated ones for {use}"
-                message += f"; {effect}" if effect else ", so that all ranks have as many"
-                yield Note(kind="sampler-padding", message=message, job=training.job)
-                return
-
-
-def _one_random_stream(training: Training) -> Iterator[Note]:
-    for trainee in training.trainees:
-        states = [each.random_state for each in trainee.losses[:8]]
-        alike = [
-            other
-            for other in training.trainees
-            if any(states) and [each.random_state for each in other.losses[:8]] == states
-            if other is trainee or training.are_data_parallel(trainee, other)
-        ]
-        if len(alike) > 1:
-            message = (
-                f"{name_ranks(ranks_of(alike))} draw the same random numbers in the model, so their dropout masks and "
-                "noise are the same; for different ones, add the rank to the seed once the model is built"
-            )
-            yield Note(kind="one-random-stream", message=message, job=training.job, ranks=ranks_of(alike))
-            return
 
 
 def _summary(trainings: list[Training]) -> str | None:

@@ -3,47 +3,68 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from distlab.base.words import counted
 from distlab.checks.naming_ranks import at
 from distlab.checks.training.duplicates import SPLIT_A_STREAM, circles_of, duplicate_finding, name_circle, shared_count
-from distlab.checks.training.overlap import in_lockstep, overlap_in_streams
+from distlab.checks.training.overlap import have_one_sequence_of_labels, in_lockstep, overlap_in_streams
 from distlab.checks.training.rounds import Round
 from distlab.checks.training.teams import Training
 from distlab.history.result import Finding
 from distlab.history.training.trainee import Pass, Trainee
 
+_SEED_EACH_WORKER = "return the sample that the index names, or seed the dataset's generator anew in each worker"
+
 
 def between_workers(training: Training, rounds: list[Round]) -> Iterator[Finding]:
     reported: set[str] = set()
     for each in rounds:
-        found = {t: streams for t, p in each.passes.items() if (streams := _duplicated_streams(p))}
+        found = {trainee: streams for trainee, p in each.passes.items() if (streams := _duplicated_streams(p))}
         if not found or (loader := repr(each.passes[first := next(iter(found))].loader)) in reported:
             continue
         reported.add(loader)
-        of_pass = each.passes[first]
-        source = training.run.history.source(of_pass.loader)
-        shared = counted(shared_count(found[first]), "sample")
+        of_pass, streams = each.passes[first], found[first]
+        source, is_a_stream = training.run.history.source(of_pass.loader), of_pass.facts.is_iterable
+        shared = counted(shared_count(streams) or min(map(len, streams)), "sample")
+        cause = "is not split by worker" if is_a_stream else "draws the same random numbers in each"
         message = (
-            f"{len(found[first])} workers of {first.actor} gave the same {shared} in pass {each.number}; "
-            f"the stream of the loader{at(source)} is not split by worker"
+            f"{len(streams)} workers of {first.actor} gave the same {shared} in pass {each.number}; "
+            f"the {'stream' if is_a_stream else 'dataset'} of the loader{at(source)} {cause}"
         )
         finding = duplicate_finding(training, message, list(found), of_pass.first_step)
-        finding.source, finding.fix = source, SPLIT_A_STREAM
+        finding.source, finding.fix = source, SPLIT_A_STREAM if is_a_stream else _SEED_EACH_WORKER
         yield finding
 
 
-def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
-    """The workers of a dataset with indices are each told what to fetch."""
+def _by_worker(of_pass: Pass, values: Sequence[int]) -> dict[int | None, list[int]]:
     by_worker: dict[int | None, list[int]] = defaultdict(list)
     for worker, start, end in zip(of_pass.workers, [0, *of_pass.batch_ends], of_pass.batch_ends, strict=False):
-        by_worker[worker] += of_pass.samples[start:end] if of_pass.facts.is_iterable else ()
-    pairs = [
-        (a, b) for a, b in combinations(by_worker, 2) if overlap_in_streams(by_worker[a], by_worker[b], len(by_worker))
+        by_worker[worker] += values[start:end]
+    return by_worker
+
+
+def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
+    if len(set(of_pass.workers)) < 2:
+        return []
+    samples, labels, indices = (
+        _by_worker(of_pass, each) for each in (of_pass.samples, of_pass.labels, of_pass.indices)
+    )
+
+    def are_alike(one: int | None, other: int | None) -> bool:
+        own, others = samples[one], samples[other]
+        if of_pass.facts.is_iterable:
+            return overlap_in_streams(own, others, len(samples)) or have_one_sequence_of_labels(
+                labels[one], labels[other]
+            )
+        # Otherwise equal rows lie side by side, or the dataset is one batch over and over.
+        is_mixed = of_pass.facts.shuffles or 1 < of_pass.batch_ends[0] < len(set(own))
+        return is_mixed and indices[one][:1] != indices[other][:1] and in_lockstep(own, others)
+
+    return [
+        samples[each] for each in {worker for pair in combinations(samples, 2) if are_alike(*pair) for worker in pair}
     ]
-    return [by_worker[worker] for worker in {worker for pair in pairs for worker in pair}]
 
 
 def without_loaders(training: Training) -> Iterator[Finding]:

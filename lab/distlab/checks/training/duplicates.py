@@ -10,7 +10,12 @@ from distlab.base.words import counted, name_ranks
 from distlab.checks.naming_ranks import at, nodes_of
 from distlab.checks.training.excuses import is_padding, is_repeated_on_purpose, take_their_own_slices
 from distlab.checks.training.identity import read_one_dataset
-from distlab.checks.training.overlap import in_lockstep, overlap_beyond_chance, overlap_in_streams
+from distlab.checks.training.overlap import (
+    have_one_sequence_of_labels,
+    in_lockstep,
+    overlap_beyond_chance,
+    overlap_in_streams,
+)
 from distlab.checks.training.rounds import Round
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
@@ -66,7 +71,7 @@ def between_ranks(training: Training, rounds: list[Round]) -> Iterator[tuple[Fin
 
 def _may_overlap(passes: list[Pass]) -> bool:
     kinds = ([each.samples for each in passes], [each.indices for each in passes])
-    return any(shared_count(streams) for streams in kinds)
+    return passes[0].facts.is_iterable or any(shared_count(streams) for streams in kinds)
 
 
 def _are_duplicates(of_round: Round, one: Trainee, other: Trainee, comparisons: int) -> bool:
@@ -74,7 +79,7 @@ def _are_duplicates(of_round: Round, one: Trainee, other: Trainee, comparisons: 
     if a.last_step < b.first_step or b.last_step < a.first_step or len(set(a.samples)) < 2:
         return False
     if set(a.samples).isdisjoint(b.samples) and set(a.indices).isdisjoint(b.indices):
-        return False
+        return a.facts.is_iterable and have_one_sequence_of_labels(a.labels, b.labels)
     by_index = read_one_dataset([a], [b])
     own, others = (a.indices, b.indices) if by_index else (a.samples, b.samples)
     if in_lockstep(a.samples, b.samples) and a.has_indices and a.indices != b.indices[: len(a.indices)]:
@@ -104,9 +109,9 @@ def _describe(training: Training, of_round: Round, circles: list[list[Trainee]])
         by_index = False
 
     def sentence(circle: list[Trainee]) -> str:
-        shared = shared_count(
-            [(p.indices if by_index else p.samples) for p in map(of_round.passes.__getitem__, circle)]
-        )
+        streams = [of_round.passes[each].indices if by_index else of_round.passes[each].samples for each in circle]
+        # Augmented samples of a stream are known only by their labels.
+        shared = shared_count(streams) or min(map(len, streams))
         return f"{name_circle(circle)} trained on the same {counted(shared, 'sample')}"
 
     message = f"{sentence(circles[0])} in pass {of_round.number}"

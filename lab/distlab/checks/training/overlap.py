@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 # Ranks that draw at random are taken for duplicates in one run of 2 to the power of this.
 _SURPRISE_BITS = 13
 _LOCKSTEP_BITS, _LOCKSTEP_SHARE = 15, 0.9
 _FEWEST_DISTINCT_IN_LOCKSTEP = 4
+_LABELS_COMPARED = 20_000
 _LEAST_SHARE = 0.05
 _FEWEST_IN_EQUAL_SETS = 8
 
@@ -26,6 +27,16 @@ def in_lockstep(one: Sequence[int], other: Sequence[int]) -> bool:
     bits = [math.log2(2 * len(pairs) / min(counts[a], counts[b])) for a, b in pairs]
     matched = sum(each for each, (a, b) in zip(bits, pairs, strict=True) if a == b)
     return matched >= max(_LOCKSTEP_BITS, _LOCKSTEP_SHARE * sum(bits))
+
+
+def have_one_sequence_of_labels(one: Sequence[int], other: Sequence[int]) -> bool:
+    """Augmentation leaves labels alone. Labels that are sorted or come in turn are alike in any two shards."""
+    labels = one[: min(len(one), len(other), _LABELS_COMPARED)]
+    if labels != other[: len(labels)] or any(labels[n:] == labels[:-n] for n in range(1, min(len(labels) // 2, 100))):
+        return False
+    firsts, pairs = Counter(labels[:-1]), Counter(pairwise(labels))
+    bits = sum(count * math.log2(firsts[first] / count) for (first, _), count in pairs.items())
+    return bits >= max(2 * _LOCKSTEP_BITS, len(labels) / 2)
 
 
 def until_first_repeat(samples: Sequence[int]) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from distlab.protocol.training import Model as ModelRecord
 
 # A job that makes an optimizer at every step, for an inner loop, must not pay for a search each time.
 _MOST_SEARCHES = 40
+_A_RANKS_OWN = re.compile("running_|queue|bank|cache|mem|state|hidden|history|prev|last", re.IGNORECASE)
+_A_STATISTIC = re.compile("mean|var|std|avg|min|max|scale|count|num|hist|per_|seen|loss|usage|_[uv]$", re.IGNORECASE)
 
 
 @dataclass
@@ -135,14 +138,10 @@ def _parameters(module: Any) -> Iterator[Any]:
 
 
 def _roots_holding(wanted: set[int]) -> list[Any]:
-    """The outermost modules, the largest first. A search finds them however the job calls them."""
-    kinds, waiting = set(), [torch.nn.Module]
-    while waiting:
-        kinds.add(kind := waiting.pop())
-        waiting += type.__subclasses__(kind)
-    modules = [each for each in gc.get_objects() if type(each) in kinds and "_modules" in tensors.attributes_of(each)]
-    # The collector does not list what the job has frozen.
-    modules += [module for module, _ in _called.items()]
+    """The outermost modules, the largest first."""
+    modules = wrappers.wrapped_modules()
+    if not wanted <= {id(each) for module in modules for each in _parameters(module)}:
+        modules = _all_modules()
     children = {id(child) for module in modules for child in module._modules.values()}
     sizes = {
         id(module): (-held, type(module).__name__, module)
@@ -150,6 +149,17 @@ def _roots_holding(wanted: set[int]) -> list[Any]:
         if id(module) not in children and (held := sum(id(each) in wanted for each in _parameters(module)))
     }
     return [module for *_, module in sorted(sizes.values(), key=lambda each: each[:2])]
+
+
+def _all_modules() -> list[Any]:
+    """A search finds them however the job calls them. It takes a tenth of a second."""
+    kinds, waiting = set(), [torch.nn.Module]
+    while waiting:
+        kinds.add(kind := waiting.pop())
+        waiting += type.__subclasses__(kind)
+    modules = [each for each in gc.get_objects() if type(each) in kinds and "_modules" in tensors.attributes_of(each)]
+    # The collector does not list what the job has frozen.
+    return modules + [module for module, _ in _called.items()]
 
 
 def _in_module(holder: Any, table: str, name: str) -> Callable[[], Any]:
@@ -187,13 +197,13 @@ def _add_module(root: Any, trained: set[int]) -> None:
 
 
 def _role_of_buffer(holder: Any, name: str, buffer: Any) -> TensorRole | None:
-    """None for what ranks rightly keep for themselves: norms' statistics, caches and queues of recent samples."""
-    is_torchs = type(holder).__module__.startswith("torch.")
+    """Nothing that a job does shows what a buffer is for. So its name can excuse a difference, and never prove one."""
     is_saved = name not in tensors.attributes_of(holder).get("_non_persistent_buffers_set", ())
-    is_own = any(word in name.lower() for word in ("running_", "queue", "bank", "cache", "memory"))
-    if is_torchs or is_own or not is_saved or not buffer.is_floating_point():
+    is_torchs = type(holder).__module__.startswith("torch.")
+    if is_torchs or not is_saved or not buffer.is_floating_point() or _A_RANKS_OWN.search(name):
         return None
-    return "table" if sum(size > 1 for size in buffer.shape) > 1 else "statistic"
+    dimensions = sum(size > 1 for size in buffer.shape)
+    return "table" if dimensions > 1 or (dimensions and not _A_STATISTIC.search(name)) else "statistic"
 
 
 def _add_loose_tensors(optimizer: Any, followed: Any) -> None:

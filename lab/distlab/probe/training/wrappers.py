@@ -37,6 +37,10 @@ def ranks_of(group: Any) -> list[int]:
     return sorted(torch.distributed.get_process_group_ranks(group))
 
 
+def wrapped_modules() -> list[Any]:
+    return [module for module, _ in _wrappings.items()]
+
+
 def forget() -> None:
     _wrappings.clear()
 

@@ -130,7 +130,8 @@ def _scenario(item: pytest.Function, runs: Runs, options: dict[str, Any], joins:
     if not scenario.jobs[_JOB].traits.sets_torch_variables:
         fitting = one_of(sorted(name for name in LAUNCHERS if traits_of(name).sets_torch_variables))
         raise ScenarioError(f"the launcher must be {fitting}, which tell a rank how to join its group")
-    return scenario
+    # Tests give all ranks one batch, or train a plain model beside the wrapped one, in order to compare them.
+    return scenario.model_copy(update={"checks": {"data": False, "replicas": False} | scenario.checks})
 
 
 class _Echo(Progress):
