@@ -1,9 +1,10 @@
 """Who is behind, and which files are being saved, on made-up looks at a job."""
 
 import pytest
+from distlab.execution.present_ranks import present_ranks
 from distlab.execution.until.catching_up import CatchingUp
 from distlab.execution.until.saves import Saves
-from distlab.execution.until.sightings import RankState, present_ranks
+from distlab.execution.until.sightings import RankState
 from distlab.protocol import events
 from support.histories import HistoryBuilder
 

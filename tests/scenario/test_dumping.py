@@ -40,6 +40,7 @@ def few(items):
 
 
 TRIGGER = some({"output": st.just(r"step \d+ 'a'")}, rank=st.just(0)) | some({"file": NAME}) | some({"after": SECONDS})
+TRIGGER |= some({"step": st.integers(1, 1000)}, rank=st.just(0))
 FAULTS = [
     {"kill": {"rank": 0}},
     {"disk-full": None},

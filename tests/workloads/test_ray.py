@@ -2,7 +2,7 @@
 
 import pytest
 from distlab.checks.failure.lab_limits import outside_contacts
-from distlab.protocol.events import Joined, Labelled
+from distlab.protocol.events import Joined, Labelled, Recorded
 
 TASKS = """
 import socket, time, ray
@@ -261,3 +261,22 @@ def test_a_train_worker_that_reports_or_returns_late_is_no_hang(project, is_v2):
         fit(loop)
     """
     run_driver(project, body, TRAIN, job=train_version(is_v2), hang_after=2).assert_passed()
+
+
+def test_train_workers_are_stopped_at_a_step_and_their_collectives_compared(project):
+    body = """
+        def loop():
+            model = ray.train.torch.prepare_model(torch.nn.Linear(4, 1))
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            for step in range(1, 1000):
+                model(torch.randn(8, 4)).square().mean().backward()
+                optimizer.step()
+                distlab.record("step", step)
+                ray.train.report({})
+
+        fit(loop)
+    """
+    run = run_driver(project, body, TRAIN, until={"step": 4}).assert_passed()
+    assert "every rank had taken optimizer step 4" in run.result.check("run").summary
+    assert run.result.check("collectives").summary.startswith("2 ranks agreed on")
+    assert sorted(each.value for each in run.events(Recorded)) == [1, 1, 2, 2, 3, 3]

@@ -69,6 +69,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "image": (str, "NAME", "Run the nodes in this Docker image."),
     "build": (str, "DOCKERFILE", "Run the nodes in the image that this builds."),
     "until": (str, "REGEX", "Stop the job when it prints this, and judge what happened so far."),
+    "until_step": (int, "N", "Stop the job just after optimizer step N, and judge what happened so far."),
     "warm": (bool, None, "Fork the ranks from an interpreter that has imported torch."),
     "independent": (bool, None, "The ranks are not meant to connect to each other."),
     "replicas": (bool, None, "The same as --check replicas."),

@@ -39,11 +39,7 @@ def links_in_patterns(observations: Observations, run: RunStarted) -> list[Linke
 def checked_paths(scenario: Scenario, observations: Observations, run: RunStarted) -> str:
     """A regex for the paths that checks may blame a line of code for."""
     patterns = list(observations.file_patterns)
-    patterns += [
-        trigger.file
-        for trigger in (*map(scenario.until_of, scenario.jobs), *(each.when for each in scenario.faults))
-        if trigger and trigger.file
-    ]
+    patterns += [trigger.file for trigger in scenario.triggers if trigger.file]
     regexes = [compile_pattern(pattern, run.project, run.home).pattern for pattern in patterns]
     return "|".join(f"(?:{each})" for each in [*_under([run.project, *run.shared]), *regexes])
 

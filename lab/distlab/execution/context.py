@@ -18,6 +18,7 @@ from distlab.history.observations import Observations, PackagedProbe
 from distlab.protocol.node_paths import RUN
 from distlab.protocol.probe_channel import MARSHAL_VERSION, SETTINGS_IN_SOURCE, describe_probe
 from distlab.protocol.requests import Begin, WriteText
+from distlab.protocol.training import STEP_TRIGGER_PROBE
 from distlab.scenario.model.scenario import Scenario
 
 
@@ -52,6 +53,9 @@ class RunContext:
         self._base_environment = base_environment(cluster.plan.system, cluster.blueprint.home)
         recorder.attach(self.connection)
         self._probes = [self._install(name, probe) for name, probe in observations.probes.items()]
+        if steps := sorted({trigger.step for trigger in scenario.triggers if trigger.step}):
+            source = "distlab.probe.training.step_trigger"
+            self._probes.append(describe_probe(STEP_TRIGGER_PROBE, source, {"steps": steps}))
         self._begin()
 
     def _install(self, name: str, probe: PackagedProbe) -> str:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from distlab.base.words import name_ranks
 from distlab.execution.context import RunContext
 from distlab.execution.job_run import JobRun
+from distlab.execution.step_gates import StepGate, StepGates
 from distlab.execution.triggers import TriggerWatch
 from distlab.history.roster import Process
 from distlab.launchers.base import Start
-from distlab.protocol.events import FaultFired, FaultHealed
+from distlab.protocol.events import FaultFired, FaultHealed, FaultMissed
 from distlab.protocol.requests import ClearMemory, FillDisk, SetLink, Signal
 from distlab.scenario.model.faults import Fault, Target
 
 
 class _Pending:
-    def __init__(self, index: int, fault: Fault, context: RunContext) -> None:
+    def __init__(self, index: int, fault: Fault, context: RunContext, gates: StepGates) -> None:
         self.index = index
         self.fault = fault
         target = fault.kill or fault.pause
         self.job = (target and target.job) or context.scenario.main_job
-        self.trigger = TriggerWatch(fault.when, self.job, context.recorder, hears_any_job=True)
+        self.trigger = TriggerWatch(fault.when, self.job, context.recorder, gates, hears_any_job=True)
         self.is_active = False
         self.has_fired = False
         self.heals_at: float | None = None
@@ -29,10 +31,10 @@ class _Pending:
 
 
 class Faults:
-    def __init__(self, context: RunContext, jobs: dict[str, JobRun]) -> None:
+    def __init__(self, context: RunContext, jobs: dict[str, JobRun], gates: StepGates) -> None:
         self._context = context
         self._jobs = jobs
-        self._faults = [_Pending(index, fault, context) for index, fault in enumerate(context.scenario.faults)]
+        self._faults = [_Pending(index, fault, context, gates) for index, fault in enumerate(context.scenario.faults)]
         self._update_links()
 
     @property
@@ -44,8 +46,22 @@ class Faults:
         for each in self._faults:
             if not each.has_fired and is_running and each.trigger.has_fired():
                 self._fire(each)
+            if (gate := each.trigger.gate) and (gate.is_reached or gate.has_waited_enough):
+                self._let_go(each, gate)
             if each.is_active and each.heals_at is not None and self._context.recorder.now() >= each.heals_at:
                 self._heal(each)
+
+    def _let_go(self, pending: _Pending, gate: StepGate) -> None:
+        """A step comes once, so a fault that missed it never fires."""
+        gate.open()
+        if not pending.has_fired:
+            why = "its target was not running"
+            if gate.behind:
+                why = (
+                    f"{name_ranks(gate.behind)} did not get there while the others waited. If that is only slowness, "
+                    "raise --hang-after; or else give the trigger a `rank` that takes steps"
+                )
+            self._context.recorder.add(FaultMissed(index=pending.index, why=why))
 
     def heal_disks(self) -> None:
         for each in self._faults:

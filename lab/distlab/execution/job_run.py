@@ -10,6 +10,7 @@ from typing import Literal
 from distlab.cluster.environment import job_environment
 from distlab.cluster.tunnel import Tunnel
 from distlab.execution.context import RunContext
+from distlab.execution.step_gates import StepGates
 from distlab.execution.until.stop import UntilStop
 from distlab.history.failed_processes import failed_processes
 from distlab.history.roster import Process
@@ -35,7 +36,7 @@ _SERVER_SHUTDOWN_S = 5.0
 
 
 class JobRun:
-    def __init__(self, name: str, context: RunContext) -> None:
+    def __init__(self, name: str, context: RunContext, gates: StepGates) -> None:
         self.name = name
         self.job = job = context.scenario.jobs[name]
         self._context = context
@@ -55,7 +56,7 @@ class JobRun:
         self._ready_pattern = re.compile(job.ready.output) if job.ready and job.ready.output else None
         self.ranks = context.effects.place_ranks(context.scenario.ranks_by_node(name))
         until = context.scenario.until_of(name)
-        self.until = UntilStop(until, name, list(self.ranks), context) if until else None
+        self.until = UntilStop(until, name, list(self.ranks), context, gates) if until else None
         self.launcher = make_launcher(self._layout())
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
@@ -150,15 +151,17 @@ class JobRun:
         if self.state == "running":
             self._launch()
             self.launcher.on_tick()
-            if self.until and self.until.is_due(self._ranks_to_come):
+            if self.until and self.until.is_due(self.ranks_to_come):
                 self.end("until")
             elif self._recorder.now() - self._looked_at > 0.05:
                 self._looked_at = self._recorder.now()
                 self._look_at_ranks()
         if self.state == "ending":
             self._wind_down()
+        if self.state == "over" and self.until:
+            self.until.let_go()
 
-    def _ranks_to_come(self) -> set[int]:
+    def ranks_to_come(self) -> set[int]:
         starts = [start for start in self.starts if start.process is None] + self.to_revive
         return {rank for start in starts if (rank := start.identity.get("rank")) is not None}
 

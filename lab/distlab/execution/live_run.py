@@ -8,6 +8,7 @@ from distlab.execution.context import RunContext
 from distlab.execution.faults import Faults
 from distlab.execution.job_run import JobRun
 from distlab.execution.stalls import StallWatch
+from distlab.execution.step_gates import StepGates
 from distlab.protocol.requests import Poll
 
 _TICK_S = 0.05
@@ -21,12 +22,14 @@ class LiveRun:
         self._polled_at = 0.0
         recorder = context.recorder
         recorder.on_waiting.append(lambda report: self.stalls.note(report.process, report.token, recorder.now()))
-        self.jobs = {name: JobRun(name, context) for name in context.scenario.jobs}
-        self._faults = Faults(context, self.jobs)
+        self._gates = StepGates(context, lambda job: self.jobs[job].ranks_to_come())
+        self.jobs: dict[str, JobRun] = {name: JobRun(name, context, self._gates) for name in context.scenario.jobs}
+        self._faults = Faults(context, self.jobs, self._gates)
 
     def run_jobs(self) -> None:
         last_tick = self.context.recorder.now()
         while any(job.state != "over" for job in self.jobs.values()):
+            self._gates.advance()
             for job in self.jobs.values():
                 self._start_or_stop(job)
                 job.advance()
@@ -67,6 +70,7 @@ class LiveRun:
         running = [job for job in self.jobs.values() if job.state == "running"]
         if self.context.is_paused or self._faults.is_healing or any(job.has_starts_to_come for job in running):
             self.stalls.restart_clock()
+            self._gates.restart_clock()
             for until in filter(None, (job.until for job in running)):
                 until.restart_clock()
         for job in running:

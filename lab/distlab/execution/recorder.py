@@ -21,7 +21,7 @@ from distlab.history.roster import Process
 from distlab.protocol import events
 from distlab.protocol.events import Event, EvidenceLost, LabTrouble, Remark
 from distlab.protocol.message import Message
-from distlab.protocol.reports import BulkData, Output, TunnelClosed, TunnelData, TunnelOpened, Waiting
+from distlab.protocol.reports import BulkData, Output, Stepped, TunnelClosed, TunnelData, TunnelOpened, Waiting
 
 MAX_EVENTS = 400_000
 MAX_OUTPUT_BYTES = 8 << 30
@@ -67,6 +67,7 @@ class Recorder:
         """Each gets output as it was written, and whether it is known to be stderr."""
         self.on_partial_line: list[Callable[[Process, list[str]], None]] = []
         self.on_waiting: list[Callable[[Waiting], None]] = []
+        self.on_stepped: list[Callable[[Stepped], None]] = []
         self.on_tunnel: list[Callable[[Tunnel], bool]] = []
         """Each is offered a new tunnel, until one takes it."""
 
@@ -141,6 +142,9 @@ class Recorder:
             case Waiting():
                 for listener in self.on_waiting:
                     listener(message)
+            case Stepped():
+                for follower in self.on_stepped:
+                    follower(message)
             case BulkData():
                 self._data.add(message)
             case TunnelOpened():

@@ -1,4 +1,4 @@
-"""Waits for a moment in a job: a line of output, a file, or a time."""
+"""Waits for a moment in a job: a line of output, a file, a time, or an optimizer step."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from distlab.execution.recorder import Recorder
+from distlab.execution.step_gates import StepGates
 from distlab.history.batch_scripts import is_scripts_shell
 from distlab.history.history import History
 from distlab.history.roster import Process
@@ -28,13 +29,17 @@ def rank_of(process: Process, history: History) -> int | None:
 
 
 class TriggerWatch:
-    def __init__(self, trigger: Trigger, default_job: str, recorder: Recorder, hears_any_job: bool = False) -> None:
+    def __init__(
+        self, trigger: Trigger, default_job: str, recorder: Recorder, gates: StepGates, hears_any_job: bool = False
+    ) -> None:
         self._trigger = trigger
         self._job = trigger.job or default_job
         self._hears_any_job = hears_any_job and trigger.job is None and trigger.rank is None
         self._recorder = recorder
         self._pattern = None if trigger.output is None else re.compile(trigger.output)
         self._due_at: float | None = None
+        self.gate = None if trigger.step is None else gates.add(self._job, trigger.step, trigger.rank)
+        """For a step. It holds the ranks until it is opened."""
         self.on_line: list[Callable[[Process, str], None]] = []
         """Each gets the job's whole lines, before they are matched."""
         self.on_sign: list[Callable[[Sign], None]] = []
@@ -45,6 +50,8 @@ class TriggerWatch:
             recorder.on_partial_line.append(lambda process, lines: self._on_output(process, lines, are_whole=False))
 
     def has_fired(self, at_least_s_ago: float = 0) -> bool:
+        if self.gate:
+            return self.gate.is_reached
         return self._due_at is not None and self._recorder.now() >= self._due_at + at_least_s_ago
 
     def _on_event(self, event: Event) -> None:

@@ -132,6 +132,8 @@ class UntilReached(Event):
     behind: list[int] = []
     """The ranks that had not got as far when the lab gave up waiting."""
     waited_s: float = 0.0
+    finished: list[int] = []
+    """For a step: the ranks that had run to their end in fewer."""
 
 
 class VariantRun(Event):
@@ -178,6 +180,13 @@ class FaultFired(Event):
     effect: str
     processes: list[str] = []
     """Those that it killed or paused."""
+
+
+class FaultMissed(Event):
+    """Some ranks reached the step that a fault waited for, and the lab had to let them go on without it."""
+
+    index: int
+    why: str
 
 
 class FaultHealed(Event):

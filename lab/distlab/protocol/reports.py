@@ -45,6 +45,12 @@ class Waiting(FromProcess):
     """Stays the same for as long as the process waits in one call and no data moves. None if it does not wait."""
 
 
+class Stepped(FromProcess):
+    """Now and then, on the way to an optimizer step that a trigger names."""
+
+    step: int
+
+
 class BulkData(FromProcess):
     """Bytes to add to one of the process's files in the run folder."""
 
@@ -78,6 +84,12 @@ class MarkedTestTunnel(TunnelOpened):
     rank: int
     port: int | None
     """The port on which rank 0 must listen before this rank may go on."""
+
+
+class StepTunnel(TunnelOpened):
+    """The process has just taken this optimizer step, and waits for a byte."""
+
+    step: int
 
 
 class TerminalTunnel(TunnelOpened):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from distlab.protocol.codes import Cargo, Drawing, WeightsMoment
 
 DATA_NAME = PROBE_NAME = "training"
+STEP_TRIGGER_PROBE = "step-trigger"
 SAMPLE_WIDTH = 16
 """The hex digits of a sample's digest. Several digests are joined into one text."""
 WIDTH = 8

@@ -109,7 +109,7 @@ def timeout(failed: FailedJob) -> Finding:
         + " > ".join(f"{history.shorten(file)}:{line} {function}" for file, line, function in _shown(history, group[0]))
         for group in list(_by_place(history, snapshots).values())[:8]
     ]
-    fix = "if the job is only long, stop it early with --until, or raise --timeout"
+    fix = "if the job is only long, stop it early with --until or --until-step, or raise --timeout"
     if is_server:
         fix = "check that `ready` names a port that it opens or a line that it prints, or raise --timeout"
     elif snapshots and all(each.call for each in snapshots):

@@ -6,9 +6,11 @@ import re
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at
+from distlab.history.coverage import losses
 from distlab.history.history import History
 from distlab.history.result import Reason
 from distlab.protocol.events import Snapshot, UntilReached
+from distlab.protocol.training import PROBE_NAME, STEP_TRIGGER_PROBE
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
 
@@ -21,6 +23,8 @@ def how_it_ended(scenario: Scenario, history: History, job: str) -> str:
     ending, until, reached = history.ending(job), scenario.until_of(job), _reached(history, job)
     if reached and until:
         return f"ran until {_moment(history, until, reached)}"
+    if ending and ending.how == "finished" and until and until.step:
+        return f"finished before optimizer step {until.step}, at which `until` would have stopped it"
     if ending and ending.how == "finished":
         return "finished before `until` stopped it" if until else "finished"
     return "ran until it was stopped" if ending and ending.how == "until" else "served"
@@ -28,16 +32,19 @@ def how_it_ended(scenario: Scenario, history: History, job: str) -> str:
 
 def stopped_too_soon(scenario: Scenario, history: History, job: str) -> list[Reason]:
     until, reached = scenario.until_of(job), _reached(history, job)
+    if until and until.step and (lost := losses(history, (), [PROBE_NAME, STEP_TRIGGER_PROBE])):
+        return [Reason("probe-failed", f"{job} could not be stopped at a step: {lost[0].detail}")]
     if until is None or reached is None or not reached.behind:
         return []
     places: dict[str, list[int]] = {}
     for rank in reached.behind:
-        places.setdefault(_whereabouts(history, job, rank, reached.time), []).append(rank)
+        places.setdefault(_whereabouts(history, (until.step and until.job) or job, rank, reached.time), []).append(rank)
     where = "; ".join(f"{name_ranks(ranks)} {place}" for place, ranks in list(places.items())[:_PLACES_NAMED])
+    cure = "give the trigger a `rank` that takes steps" if until.step else "stop at a line that every rank prints"
     text = (
         f"{job} was to stop when {_moment(history, until, reached)}, but {reached.waited_s:.0f} s later "
         f"{name_ranks(reached.behind)} had not got as far: {where}. If that is only slowness, raise --hang-after or "
-        "--timeout; or else stop at a line that every rank prints"
+        f"--timeout; or else {cure}"
     )
     return [Reason("not-reached", text)]
 
@@ -47,6 +54,11 @@ def _reached(history: History, job: str) -> UntilReached | None:
 
 
 def _moment(history: History, until: Trigger, reached: UntilReached) -> str:
+    if until.step:
+        who = "a rank" if reached.behind else "every rank" if until.rank is None else f"rank {until.rank}"
+        who += f" of {until.job}" if until.job not in (None, reached.job) else ""
+        done = f", except {name_ranks(reached.finished)}, which had finished" if reached.finished else ""
+        return f"{who} had taken optimizer step {until.step}" + ("" if reached.behind else f" and no more{done}")
     if reached.set_off_by is None:
         return f"{until.after or 0:g} s had passed"
     actor = history.roster.actor(reached.set_off_by)

@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 from distlab.execution.collecting import checked_paths
 from distlab.execution.context import RunContext
+from distlab.execution.present_ranks import present_ranks
+from distlab.execution.step_gates import StepGates
 from distlab.execution.triggers import Sign, TriggerWatch, rank_of
 from distlab.execution.until.catching_up import CatchingUp
 from distlab.execution.until.saves import Saves
-from distlab.execution.until.sightings import RankState, present_ranks, rank_states, speaker_of
+from distlab.execution.until.sightings import RankState, rank_states, speaker_of
 from distlab.history.roster import Process
 from distlab.protocol.events import Event, FileChanged, UntilReached
 from distlab.protocol.reports import Waiting
@@ -33,7 +35,7 @@ _LONGEST_QUOTE = 200
 
 
 class UntilStop:
-    def __init__(self, trigger: Trigger, job: str, nodes: list[str], context: RunContext) -> None:
+    def __init__(self, trigger: Trigger, job: str, nodes: list[str], context: RunContext, gates: StepGates) -> None:
         self._trigger, self._job, self._nodes, self._context = trigger, job, nodes, context
         self._recorder = recorder = context.recorder
         self._history = recorder.history
@@ -42,7 +44,10 @@ class UntilStop:
         self._unwritten = set(context.observations.file_patterns)
         """The patterns that checks ask about, and that no file has matched yet."""
         self._is_checked = re.compile(checked_paths(context.scenario, context.observations, self._history.run)).match
-        self._watch = TriggerWatch(trigger, job, recorder)
+        self._watch = TriggerWatch(trigger, job, recorder, gates)
+        gate = self._watch.gate
+        self._own_gate = gate if gate and gate.job == job else None
+        """Its ranks then stand still at the step, so none has to be seen catching up."""
         self._watch.on_line.append(self._on_line)
         self._watch.on_sign.append(self._on_sign)
         self._first: Sign | None = None
@@ -65,7 +70,12 @@ class UntilStop:
     @property
     def is_stopping(self) -> bool:
         """The trigger has fired, and the lab has looked at the ranks since."""
-        return self._looked_at > 0
+        return bool(self._own_gate.held) if self._own_gate else self._looked_at > 0
+
+    def let_go(self) -> None:
+        """The job is over, and another that waits at its step may go on."""
+        if self._watch.gate:
+            self._watch.gate.open()
 
     def restart_clock(self) -> None:
         """A rank that a fault or a debugger holds up is not late."""
@@ -102,6 +112,8 @@ class UntilStop:
     def is_due(self, coming: Callable[[], set[int]]) -> bool:
         """Whether to stop the job now. `coming` gives the ranks that the lab has yet to start."""
         now = self._recorder.now()
+        if (gate := self._watch.gate) and gate.has_waited_enough and not self._context.is_paused:
+            return True
         if not self._watch.has_fired(_FILE_SETTLING_S if self._trigger.file else 0) or self._context.is_paused:
             return False
         if self._began_at is None:
@@ -110,11 +122,14 @@ class UntilStop:
         is_early = now - self._began_at < _EARLY_S
         if now - self._looked_at < (_EARLY_LOOK_S if is_early else _LATE_LOOK_S):
             return False
-        self._look_at_ranks(coming(), with_stacks=not is_early)
+        if self._own_gate:
+            self._look([])
+        else:
+            self._look_at_ranks(coming(), with_stacks=not is_early)
         if self._behind:
             return self._has_waited_enough()
         self._saving_since = self._saving_since or now
-        if self._unwritten and now - self._saving_since < _ROOM_FOR_A_FIRST_SAVE_S:
+        if self._unwritten and not self._own_gate and now - self._saving_since < _ROOM_FOR_A_FIRST_SAVE_S:
             return False
         return now - self._saving_since > _LONGEST_SAVE_S or (not self._unfinished and self._freeze_between_saves())
 
@@ -160,10 +175,12 @@ class UntilStop:
 
     def record(self) -> None:
         """Says in the history how far the job had got."""
+        if (gate := self._watch.gate) and (self._own_gate or gate.behind):
+            self._behind, self._began_at = gate.behind, gate.began_at
         if self._behind:
             self._context.connection.ask_all(self._nodes, TakeSnapshots(job=self._job))
         first, now = self._first, self._recorder.now()
-        event = UntilReached(job=self._job, behind=self._behind)
+        event = UntilReached(job=self._job, behind=self._behind, finished=gate.finished if gate else [])
         event.waited_s = round(now - (self._began_at or now), 3)
         if first:
             # It is masked before it is cut, or the start of a secret could be left.

@@ -52,7 +52,9 @@ class Overrides:
     def from_options(cls, **options: Any) -> Overrides:
         """Takes the command line's options by their Python names. None means that one was not given."""
         overrides = cls()
-        known = [*_REPLACES, *_EXTENDS, "env", "set", "check", "skip", *Scenario.model_fields]
+        known = [*_REPLACES, *_EXTENDS, "env", "set", "check", "skip", "until_step", *Scenario.model_fields]
+        if options.get("until") is not None and options.get("until_step") is not None:
+            raise ScenarioError("--until and --until-step both say when to stop; give one of them")
         for name, value in options.items():
             if name not in known and "." not in name:
                 raise ScenarioError(unknown("option", name, dict.fromkeys(known)))
@@ -79,6 +81,8 @@ class Overrides:
         elif name in ("check", "skip"):
             for check in _items(value):
                 self._switch(str(check), name == "check", label)
+        elif name == "until_step":
+            self._replace("until", {"step": value}, label)
         elif name == "set":
             for path, setting in _settings(value).items():
                 self._replace(path, setting, f"--set {path}")

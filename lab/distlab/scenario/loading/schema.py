@@ -67,6 +67,7 @@ _DESCRIPTIONS = {
     "Trigger.output": "A regular expression for a line that a rank prints.",
     "Trigger.file": "A file that appears.",
     "Trigger.after": "The time since the job's start.",
+    "Trigger.step": "Just after this optimizer step, counted from 1. No rank takes the next until the lab has acted.",
     "kind": "The kind of finding.",
     "reason": "Why this finding does no harm.",
 }

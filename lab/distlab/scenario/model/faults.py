@@ -11,22 +11,25 @@ from distlab.scenario.model.problems import Problem, brief
 
 
 class Trigger(Part):
-    """A moment in a job. Exactly one of `output`, `file` and `after` is set."""
+    """A moment in a job. Exactly one of `output`, `file`, `after` and `step` is set."""
 
     output: Regex | None = None
     rank: int | None = Field(None, ge=0)
     file: Text | None = None
     after: Seconds | None = None
+    step: int | None = Field(None, ge=1)
     job: str | None = None
 
     @model_validator(mode="after")
     def _is_one_moment(self) -> Trigger:
-        self._require_one_of("output", "file", "after")
-        if self.rank is not None and self.output is None:
-            raise Problem("says whose output to watch, so it needs `output`", "rank")
+        self._require_one_of("output", "file", "after", "step")
+        if self.rank is not None and self.output is None and self.step is None:
+            raise Problem("says whose output or steps to watch, so it needs `output` or `step`", "rank")
         return self
 
     def describe(self) -> str:
+        if self.step is not None:
+            return f"{'every rank' if self.rank is None else f'rank {self.rank}'} has taken optimizer step {self.step}"
         if self.output is not None:
             return f"{'a rank' if self.rank is None else f'rank {self.rank}'} prints {self.output!r}"
         return f"{self.file} appears" if self.file is not None else f"{self.after:g} s have passed"

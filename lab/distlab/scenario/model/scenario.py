@@ -225,6 +225,10 @@ class Scenario(Part):
         """The job that a rank belongs to where no job is named: the first one in the foreground."""
         return next((name for name, job in self.jobs.items() if not job.background), next(iter(self.jobs)))
 
+    @property
+    def triggers(self) -> list[Trigger]:
+        return [*filter(None, map(self.until_of, self.jobs)), *(each.when for each in self.faults)]
+
     def until_of(self, name: str) -> Trigger | None:
         job = self.jobs[name]
         return job.until or (None if job.background else self.until)
