@@ -14,17 +14,19 @@ from typing import Any
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import Comparison, Result
+from distlab.history.runs import Run
 from distlab.report.html.lanes import Lanes
 from distlab.report.html.logs import log_excerpts
 from distlab.report.html.tables import file_table, port_table, stack_groups
 from distlab.report.html.timeline import timeline
+from distlab.report.html.training import training_views
 from distlab.report.text import link_to, printable
 from distlab.report.verdict import verdict_text
 from distlab.report.wording import gist, headline, is_expected, runs_of, setting
 from distlab.scenario.model.scenario import Scenario
 
 _PAGE = Path(__file__).with_name("page")
-_SCRIPTS = ("dom", "verdict", "timeline", "tables", "metrics", "logs", "main")
+_SCRIPTS = ("dom", "verdict", "timeline", "tables", "metrics", "training", "logs", "main")
 MOST_FINDINGS = 500
 MOST_POINTS = 2000
 
@@ -44,6 +46,7 @@ def write_report(folder: RunFolder, scenario: Scenario, history: History, result
         "files": file_table(history, lanes, result),
         "ports": port_table(history, lanes, result),
         "metrics": [_plot(each) for check in result.checks for each in check.comparisons],
+        "training": training_views(Run(scenario, history, folder.path)),
         "stacks": stack_groups(history, lanes),
     }
     # These two are large, and make their own text printable.
