@@ -39,6 +39,10 @@ class CallLog:
     def __len__(self) -> int:
         return len(self.times)
 
+    @property
+    def is_nccl(self) -> bool:
+        return self.membership < 0
+
     def add(self, time: float, sequence: int, form_number: int) -> None:
         """Threads that share a group may record out of turn."""
         self.times.append(max(time, self.times[-1]) if self.times else time)

@@ -39,7 +39,7 @@ class Group:
         """A group with a backend for each device counts the calls of each by themselves."""
         by_backend: dict[bool, dict[int, CallLog]] = defaultdict(dict)
         for rank, log in self.logs:
-            by_backend[log.membership < 0][rank] = log
+            by_backend[log.is_nccl][rank] = log
         return list(by_backend.values())
 
 

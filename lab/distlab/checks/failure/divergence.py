@@ -73,7 +73,7 @@ def first_divergence(history: History, job: str, until: float = math.inf) -> Div
     if any(loss.cause != "overflow" for loss in losses(history, [Collective, CollectivesFolded])):
         return None  # A rank whose last calls were lost would seem never to have made them.
     found = [
-        compare(logs, group.ranks, until, group.is_nccl).divergence
+        compare(logs, group.ranks, until).divergence
         for group in groups_of(history, job)
         if group.attempt == history.roster.last_attempt(job, group.launch) and not group.is_ambiguous
         for logs in group.logs_by_backend()
@@ -81,10 +81,10 @@ def first_divergence(history: History, job: str, until: float = math.inf) -> Div
     return min(filter(None, found), key=lambda each: each.time, default=None)
 
 
-def compare(logs: Mapping[int, CallLog], owing: Collection[int], until: float, is_nccl: bool) -> Comparison:
+def compare(logs: Mapping[int, CallLog], owing: Collection[int], until: float) -> Comparison:
     """Lines up the calls that a group's ranks made before a time. Those in `owing` had to make every one."""
     columns = {rank: _by_sequence(log, until) for rank, log in sorted(logs.items())}
-    forms = next(iter(logs.values())).forms
+    forms, is_nccl = next((log.forms, log.is_nccl) for log in logs.values())
     lengths = sorted(map(len, columns.values()))
     owed_from = min((len(columns.get(rank, ())) for rank in owing), default=math.inf)
     agreeing: set[tuple[int, ...]] = set()

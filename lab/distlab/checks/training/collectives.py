@@ -35,7 +35,6 @@ from distlab.protocol.message import Message
 from distlab.scenario.model.declarations import FindingKind, NoSettings
 
 KIND = "collective-mismatch"
-NO_DISTRIBUTED = "the job did not use torch.distributed"
 _SIDES_NAMED = 4
 _SAME_ARGUMENTS = "give the call the same type, shape, reduce op and root on every rank"
 _SAME_MESSAGES = "give each send one receive of the same type and tag, and wait for both before the ranks finish"
@@ -79,19 +78,15 @@ def _time_of(finding: Finding) -> float:
     return finding.time or 0.0
 
 
-def has_used_distributed(history: History) -> bool:
-    return bool(history.of(Joining) or history.of(Rendezvous))
-
-
 def _why_nothing_was_compared(history: History, failed: list[str], audit: _Audit) -> str:
-    if any(history.actor(each).job in failed for each in (*history.of(Joining), *history.of(Rendezvous))):
+    if failed:
         return Reason("job-failed", "the job failed")
     if audit.ambiguous:
         return "several groups of the same ranks ran at once, and could not be told apart"
     if unprobed := ranks_of(ranks_without(history, "process-group")):
         return f"{name_ranks(unprobed)} ran without the lab's probe; start Python without -I, -S, -E and `env -i`"
-    if not has_used_distributed(history):
-        return Reason("job-failed", "the job failed") if failed else NO_DISTRIBUTED
+    if not (history.of(Joining) or history.of(Rendezvous)):
+        return "the job did not use torch.distributed"
     return "no collective was seen on two ranks or more"
 
 
@@ -124,7 +119,7 @@ class _Audit:
         owing = [rank for rank, each in group.members.items() if has_ended and each.left and each.left.is_whole]
         before = self.collectives + self.messages
         for logs in group.logs_by_backend():
-            divergence, compared, forgotten = compare(logs, owing, until, group.is_nccl)
+            divergence, compared, forgotten = compare(logs, owing, until)
             self.collectives += compared
             self.forgotten += forgotten
             if divergence:
