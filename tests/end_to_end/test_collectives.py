@@ -239,3 +239,19 @@ def test_the_compiler_does_not_trace_the_probe(project):
     run = run_ranks(project, body)
     assert summary(run) == "2 ranks agreed on 2 collectives and 1 message"
     assert not any(name in run.log(0) for name in ("getpid", "time_ns", "monotonic", "_getframe"))
+
+
+def test_a_rank_that_is_killed_as_it_reports_is_not_taken_to_have_made_no_calls(project):
+    body = """
+    import signal
+    from distlab.probe import exceptions
+    exceptions.after_report.insert(0, lambda: RANK and os.kill(os.getpid(), signal.SIGKILL))
+    os.path.exists("out/last.pt") if RANK else None
+    dist.barrier()
+    if RANK == 0:
+        write("out/last.pt")
+    dist.barrier()
+    assert RANK == 0
+    """
+    finding = run_ranks(project, body, nodes=1, ranks_per_node=2).only("rank-failed", [1])
+    assert "never got there" not in " ".join(finding.evidence)

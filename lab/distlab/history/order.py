@@ -18,6 +18,7 @@ from distlab.history.coverage import losses, was_recorded
 from distlab.history.history import History
 from distlab.history.roster import Actor
 from distlab.protocol.events import (
+    CallsReported,
     Collective,
     CollectivesFolded,
     Dialled,
@@ -167,6 +168,8 @@ class Order:
             by_process[log.process].append(log)
         lost = {loss.cause for loss in losses(history, [Collective, CollectivesFolded])}
         asked = {snapshot.process for snapshot in history.of(Snapshot)}
+        reported_at = {each.process: each.time for each in history.of(CallsReported)}
+        says_when_done = was_recorded(history, CallsReported)
         for process in history.roster.processes.values():
             if process.joining is None:
                 continue
@@ -175,7 +178,10 @@ class Order:
                 calls = pairwise(chain([(0.0, 0)], zip(log.times, log.sequences, strict=True)))
                 spans += [(start, end) for (start, one), (end, two) in calls if two > one + 1]
             # A process reports its collectives now and then, and a last time only if it ends in good order.
-            has_told_all = process.is_finishing or process.raised or process.id in asked
+            told_as_it_raised = process.raised and (
+                not says_when_done or reported_at.get(process.id, 0) >= process.raised.time
+            )
+            has_told_all = process.is_finishing or told_as_it_raised or process.id in asked
             if lost - {"overflow"} or not has_told_all:
                 spans.append((max((log.times[-1] for log in logs), default=process.joining.time), math.inf))
 

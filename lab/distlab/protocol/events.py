@@ -408,6 +408,10 @@ class CollectivesFolded(ProcessEvent):
     microseconds: str
 
 
+class CallsReported(ProcessEvent):
+    """A process that raised, or was asked, has got all its calls so far into the history. A signal can come first."""
+
+
 class Exchanged(ProcessEvent):
     """A process is about to send something, or has received something, other than in a collective."""
 

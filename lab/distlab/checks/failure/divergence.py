@@ -15,9 +15,9 @@ from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, minority_ranks
 from distlab.history.collectives import CallLog, Form
 from distlab.history.coverage import losses
-from distlab.history.groups import groups_of
+from distlab.history.groups import Group, groups_of
 from distlab.history.history import History
-from distlab.protocol.events import Collective, CollectivesFolded
+from distlab.protocol.events import CallsReported, Collective, CollectivesFolded
 
 _UNSEEN = -1
 
@@ -73,12 +73,23 @@ def first_divergence(history: History, job: str, until: float = math.inf) -> Div
     if any(loss.cause != "overflow" for loss in losses(history, [Collective, CollectivesFolded])):
         return None  # A rank whose last calls were lost would seem never to have made them.
     found = [
-        compare(logs, group.ranks, until).divergence
+        compare(logs, group.ranks - _silenced(history, group), until).divergence
         for group in groups_of(history, job)
         if group.attempt == history.roster.last_attempt(job, group.launch) and not group.is_ambiguous
         for logs in group.logs_by_backend()
     ]
     return min(filter(None, found), key=lambda each: each.time, default=None)
+
+
+def _silenced(history: History, group: Group) -> set[int]:
+    """The ranks that a signal ended before they could report their last calls."""
+    heard = {each.process for each in history.of(CallsReported)}
+    return {
+        rank
+        for rank, member in group.members.items()
+        if not member.left and member.entered.process not in heard
+        if (exit_ := history.roster.processes[member.entered.process].exit) and (exit_.status or 0) < 0
+    }
 
 
 def compare(logs: Mapping[int, CallLog], owing: Collection[int], until: float) -> Comparison:

@@ -24,7 +24,7 @@ from distlab.probe.patching import guarded
 from distlab.probe.torch.collectives import Collectives
 from distlab.probe.torch.threads import Threads, read_task, task_state
 from distlab.probe.torch.waits import BACKWARD, FUTURE, distributed_calls, patience_s, seconds_if_short
-from distlab.protocol.events import Finishing, Snapshot
+from distlab.protocol.events import CallsReported, Finishing, Snapshot
 from distlab.protocol.probe_channel import POLL, SNAPSHOT, ObserverStarted, SnapshotDone
 from distlab.protocol.reports import FOR_COORDINATOR, Waiting
 
@@ -107,6 +107,7 @@ class Observer:
     def _report_collectives(self) -> None:
         if self._has_joined and os.getpid() == self._pid:
             self.collectives.report()
+            channel.emit(CallsReported())
 
     def _on_hard_exit(self) -> None:
         """It is how the ranks that `multiprocessing` forks end."""
