@@ -155,7 +155,7 @@ for step in range({calls}):
 
 @pytest.mark.parametrize("calls", [6000, pytest.param(50_000, marks=pytest.mark.sweep)])
 def test_a_fast_loop_is_compared_whole_and_kept_small(project, calls):
-    run = run_ranks(project, LOOP.format(calls=calls, odd_step=None), nodes=1, ranks_per_node=2)
+    run = run_ranks(project, LOOP.format(calls=calls, odd_step=None), nodes=1, ranks_per_node=2, timeout=900)
     assert summary(run) == f"2 ranks agreed on {calls:,} collectives"
     assert len(run.events(Collective)) == 2 * UNFOLDED_CALLS and not run.events(EvidenceLost)
     assert sum(len(repr(each)) for each in run.events(CollectivesFolded)) < 10 * 2 * calls
