@@ -26,8 +26,8 @@ Drawing = Literal["once", "independent", "unknown"]
 """A sampler hands each index out once a pass, or draws at random with no regard for other ranks."""
 WeightsMoment = Literal["before", "after", "use", "settled"]
 """Before and after a step, at a call outside the training loop, and at the end of a Join or of the process's group."""
-TensorRole = Literal["trained", "frozen", "table", "statistic"]
-"""The last two are buffers: one such as a codebook, and one that each rank may rightly keep for itself."""
+TensorRole = Literal["trained", "frozen", "table", "statistic", "norm"]
+"""The last three are buffers: one such as a codebook, one that each rank may keep for itself, and a norm's statistic."""
 Keeper = Literal["ddp", "added", "sharded", "none"]
 """What keeps a tensor's copies equal. An added one is in a module that DDP had wrapped without it."""
 

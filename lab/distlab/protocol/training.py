@@ -110,6 +110,10 @@ class PassBegan(Record):
     size: int | None = None
     fingerprint: str = ""
     """A digest of the dataset's attributes. For a `Subset`, of the dataset behind it."""
+    is_as_before: bool = False
+    """The process has read that very dataset before, and its attributes are as they were."""
+    looks_samples_up: bool = False
+    """The dataset holds one record for each index, and uses the index that it is given."""
     is_held_out: bool = False
     """It is a `Subset`, and has nothing in common with the others of its dataset that the process has read."""
 

@@ -101,9 +101,14 @@ class Parting:
 
 
 def were_averaged(one: Chain, other: Chain) -> bool:
-    """They differed, and then met in a state that is not merely one of theirs, copied over the other."""
+    """They differed, and then met in a state that is not merely one of theirs, copied over the other.
+
+    Under a wrapper they must have trained on from there, since they may all have loaded some other weights at the end.
+    """
     own, others = one.detours_from(other), other.detours_from(one)
-    meetings = (own[common].ends_in for common in own.keys() & others.keys())
+    meetings = {own[common].ends_in for common in own.keys() & others.keys()}
+    if any(each.keeper != "none" for each in one.copy.model.tensors):
+        meetings &= {state.digest for state in one.trained[: one.steps]}
     return any(each and (each in one.produced) == (each in other.produced) for each in meetings)
 
 

@@ -81,6 +81,10 @@ def _summary(trainings: list[Training]) -> str | None:
     if samples := {sample for each in rounds for of_pass in each.passes.values() for sample in identities(of_pass)}:
         is_in_one_group = all(each.rank is not None for each in trainees) or len(trainees) == 1
         once = is_in_one_group and all(each.has_no_repeats for each in rounds)
+        passes = [of_pass for each in rounds for of_pass in each.passes.values()]
+        # Ranks that build datasets of their own can hold one sample under several indices.
+        if len({each.facts.fingerprint for each in passes}) > 1 and not once:
+            samples = min(samples, {sample for each in passes for sample in each.samples}, key=len)
         return f"{trained} on {counted(len(samples), 'sample')}{', each once a pass' if once else ''}"
     if rows := {row for each in trainees for given in each.trained_inputs for row in given.rows}:
         return f"{trained} on {counted(len(rows), 'different row')}, as the model was given them"

@@ -74,10 +74,6 @@ class Replicas:
         digests = [state.digest if state else chain.trained[-1].digest for (chain, state), *_ in parting.sides.values()]
         return [place for n, place in enumerate(self.places) if len({pick(each, [n]) for each in digests}) > 1]
 
-    def _name(self, place: int) -> str:
-        tensor = self.tensors[place]
-        return f"{'parameter' if tensor.role in ('trained', 'frozen') else 'buffer'} {tensor.name}"
-
     def _finding(self, message: str, blamed: list[Trainee], source: str | None) -> Finding:
         finding = Finding(kind=REPLICA_DRIFT.name, message=message, job=self.training.job, source=source)
         finding.ranks, finding.nodes = ranks_of(blamed), nodes_of(each.actor for each in blamed)
@@ -95,7 +91,7 @@ class Replicas:
         when = "before" if state.is_before else "after" if is_exact else "by"
         tensor = self.tensors[differing[0]]
         cause, fix = self._cause(tensor, state.step, state.digest == self._first_digest(blamed[0]))
-        message = f"{self._name(differing[0])} differs {where} {when} optimizer step {state.step}{at(source)}"
+        message = f"{tensor} differs {where} {when} optimizer step {state.step}{at(source)}"
         finding = self._finding(f"{message}; {cause}" if cause else message, blamed, source)
         noun = "parameters" if self.role in ("trained", "frozen") else "buffers"
         finding.evidence = [f"{len(differing)} of {len(self.places)} {noun} differ"]
@@ -131,6 +127,9 @@ class Replicas:
             t.keeper != "none" for m in self.copies[0].trainee.models for t in m.tensors
         ):
             return "it lies outside the wrapped model", "make it part of the wrapped model, or wrap it too"
+        if is_from_the_start and tensor.keeper == "ddp":
+            fix = "load or initialise the weights before wrapping, or change them alike on every rank"
+            return "it was changed after DDP had made it equal", fix
         if is_from_the_start:
             fix = "give all ranks the same first weights: load them before wrapping, or broadcast rank 0's"
             return "the ranks began with different weights", fix
@@ -155,7 +154,7 @@ class Replicas:
         blamed, source = [copy.trainee for copy in use.changed], self._history.source(use.look.stack)
         others = name_ranks(ranks_of(copy.trainee for copy in use.unchanged))
         message = (
-            f"{name_ranks(ranks_of(blamed))} changed {self._name(place)} after optimizer step {use.look.step}, "
+            f"{name_ranks(ranks_of(blamed))} changed {self.tensors[place]} after optimizer step {use.look.step}, "
             f"and then ran the model{at(source)} as {others} did with the weights that training had left"
         )
         finding = self._finding(message, blamed, source)
@@ -174,7 +173,7 @@ def replicas_in(training: Training) -> Iterator[Replicas]:
             holders = {(t.keeper, t.ranks): t for t in model.tensors}
             ranks = {key: training.holders(trainee, model, tensor) for key, tensor in holders.items()}
             for place, tensor in enumerate(model.tensors):
-                if len(own := ranks[tensor.keeper, tensor.ranks]) > 1:
+                if len(own := ranks[tensor.keeper, tensor.ranks]) > 1 and tensor.role != "norm":
                     places[model.signature, ordinals[model.signature], tensor.role, tensor.keeper, own].append(place)
             for key, alike in places.items():
                 copy = Copy(trainee, model, model.is_closed and has_stopped)

@@ -12,17 +12,28 @@ _MOSTLY = 0.95
 def read_one_dataset(one: Sequence[Pass], other: Sequence[Pass]) -> bool:
     """Then an index stands for a sample, however it was augmented.
 
-    Ranks that each load a shard use the same indices too, so what they got for an index must agree: the whole
-    sample, or else labels that tell samples apart.
+    Ranks that each load a shard, or make their samples up, use the same indices too. So what they got for an index
+    must agree, or the dataset must be one that looks its samples up.
     """
     passes = [*one, *other]
     if not all(each.has_indices for each in passes) or len({each.facts.fingerprint for each in passes}) != 1:
         return False
     own, others = _by_index(one), _by_index(other)
-    pairs = [(own[index], others[index]) for index in own.keys() & others.keys()]
+    pairs = [(own[index], others[index]) for index in sorted(own.keys() & others.keys())]
     if sum(a[0] == b[0] for a, b in pairs) >= _MOSTLY * len(pairs):
         return True
-    return sum(a[1] == b[1] for a, b in pairs) >= _MOSTLY * len(pairs) and len({a[1] for a, _ in pairs}) > 1
+    labels, looks_up = [a[1] for a, _ in pairs], all(each.facts.looks_samples_up for each in passes)
+    if sum(a[1] == b[1] for a, b in pairs) >= _MOSTLY * len(pairs) and len(set(labels)) > 1:
+        return looks_up or not _follow_the_index({index: own[index][1] for index in own.keys() & others.keys()})
+    # Labels that are augmented too, as masks are, never repeat. Others show that the index decides nothing.
+    says_nothing = len(set(labels)) in (1, len(labels))
+    return looks_up and says_nothing and {a[0] for a, _ in pairs}.isdisjoint(b[0] for _, b in pairs)
+
+
+def _follow_the_index(labels: dict[int, int]) -> bool:
+    """As `index % classes` does."""
+    classes = len(set(labels.values()))
+    return classes < len(labels) and len({(index % classes, label) for index, label in labels.items()}) == classes
 
 
 def _by_index(passes: Sequence[Pass]) -> dict[int, tuple[int, int]]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from distlab.base.words import name_ranks
+from distlab.base.words import counted, name_ranks
 from distlab.checks.base import Outcome
 from distlab.checks.naming_ranks import at, nodes_of
 from distlab.checks.training.teams import Training, ranks_of
@@ -25,13 +25,17 @@ class _Onset(NamedTuple):
 
 
 def _onsets(trainee: Trainee) -> Iterator[_Onset]:
+    sound = [each for each in trainee.models if len(each.looks) > 1 and not each.looks[-1].non_finite]
     for model in trainee.models:
         broken = [at for at, look in enumerate(model.looks) if look.non_finite]
         if has_lasted := bool(broken) and broken[-1] == len(model.looks) - 1:
             # The beginning of the last stretch.
             broken = [place for n, place in enumerate(broken) if broken[-1] - place == len(broken) - 1 - n]
         if broken:
-            yield _Onset(trainee, model, model.looks[broken[0]], has_lasted)
+            # A search for a learning rate lets a copy diverge, and then trains another.
+            last_step = max((look.step for look in model.looks if look.moment == "after"), default=math.inf)
+            is_replaced = any(each.looks[0].step >= last_step and each.signature == model.signature for each in sound)
+            yield _Onset(trainee, model, model.looks[broken[0]], has_lasted and not is_replaced)
 
 
 def judge_finiteness(training: Training, outcome: Outcome) -> None:
@@ -41,28 +45,26 @@ def judge_finiteness(training: Training, outcome: Outcome) -> None:
     onsets = [each for each in onsets if each.has_lasted] or onsets
     first = min(onsets, key=lambda each: (each.look.step, each.look.moment != "after"))
     look, history = first.look, training.run.history
-    bad_losses = {
-        t: loss for t in training.trainees if (loss := _bad_loss(t, look.step - 1)) and look.moment == "after"
-    }
+    last_step = look.step - (look.moment == "after")
+    bad_losses = {each: loss for each in training.trainees if (loss := _bad_loss(each, last_step))}
     struck = [each.trainee for each in onsets if each.look.step == look.step]
     blamed = list(bad_losses) or struck
-    name = first.model.tensors[look.non_finite[0]].name
+    tensor = min((first.model.tensors[at] for at in look.non_finite), key=lambda each: each.role != "trained")
     when = f"in optimizer step {look.step}" if look.moment == "after" else f"before optimizer step {look.step + 1}"
     source = history.source(look.stack) or next((history.source(each.stack) for each in first.trainee.losses), None)
-    message = f"parameter {name} became NaN or infinite on {name_ranks(ranks_of(struck))} {when}"
+    message = f"{tensor} became NaN or infinite on {name_ranks(ranks_of(struck))} {when}"
     if bad_losses:
         loss = bad_losses[blamed[0]]
         source = history.source(loss.stack)
         message += f"; the loss of {name_ranks(ranks_of(blamed))} was {loss.value}"
     message += at(source)
     if not first.has_lasted:
-        message += ". The job went back to finite weights"
+        message += ". The job went on with finite weights"
         outcome.notes.append(Note(kind="recovered", message=message, job=training.job, ranks=ranks_of(blamed)))
         return
     finding = Finding(kind=NON_FINITE.name, message=message, job=training.job, source=source, ranks=ranks_of(blamed))
     finding.nodes, finding.time = nodes_of(each.actor for each in blamed), first.trainee.time_of(look.step)
-    finding.evidence = [f"{len(look.non_finite)} of {sum(t.role == 'trained' for t in first.model.tensors)} parameters"]
-    finding.evidence[0] += " were not finite"
+    finding.evidence = [f"{counted(len(look.non_finite), 'tensor')} of the model held such values"]
     earlier = [each.value for each in blamed[0].losses if each.step < look.step and each.value is not None][-5:]
     if earlier:
         finding.evidence.append(f"the last losses of {blamed[0].actor}: {', '.join(f'{each:.4g}' for each in earlier)}")

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, nodes_of
+from distlab.checks.training.identity import read_one_dataset
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
 from distlab.history.training.trainee import Pass, Trainee
@@ -21,10 +22,10 @@ _SURPRISE_BITS = 14
 def same_orders(training: Training) -> Iterator[Finding]:
     found: dict[str, dict[Trainee, tuple[list[int], list[Pass]]]] = defaultdict(dict)
     for trainee in training.trainees:
-        by_loader: dict[str, list[Pass]] = defaultdict(list)
+        by_loader: dict[tuple[str, str], list[Pass]] = defaultdict(list)
         for each in trainee.passes_for("training"):
-            by_loader[repr(each.loader)].append(each)
-        for loader, passes in by_loader.items():
+            by_loader[repr(each.loader), each.facts.fingerprint].append(each)
+        for (loader, _), passes in by_loader.items():
             if repeats := _repeated_passes(trainee, passes):
                 found[loader][trainee] = repeats, passes
     for by_trainee in found.values():
@@ -51,6 +52,8 @@ def _repeated_passes(trainee: Trainee, passes: list[Pass]) -> list[int]:
         length = min(len(earlier.indices), len(later.indices))
         order = earlier.indices[:length]
         if not (later.facts.shuffles and later.has_indices) or order != later.indices[:length]:
+            continue
+        if not (later.facts.is_as_before or read_one_dataset([earlier], [later])):
             continue
         # In one batch that is the whole pass, order means nothing.
         is_one_batch = len(later.batch_ends) == 1 and (later.is_finished or length == later.facts.size)

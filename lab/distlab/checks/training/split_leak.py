@@ -30,6 +30,8 @@ class _Split:
     stack: Stack
     is_held_out: bool = False
     """The job's own split says that the rank never trains on them."""
+    is_at_the_split: bool = False
+    """Whether the stack is that of the split, and not of the evaluation."""
 
 
 def split_leaks(training: Training) -> Iterator[Finding]:
@@ -61,6 +63,7 @@ def _splits_of_loaders(training: Training) -> Iterator[list[_Split]]:
                 {sample for each in evaluated.get(trainee, ()) for sample in getattr(each, name)},
                 held_out[0].split or held_out[0].loader,
                 by_index and all(each.facts.is_held_out for each in held_out),
+                bool(held_out[0].split),
             )
             for trainee in training.trainees
         ]
@@ -96,22 +99,32 @@ def _splits_of_inputs(training: Training) -> Iterator[list[_Split]]:
         ]
 
 
+def _surprise(own: int, others: int, own_share: float) -> float:
+    """In bits: how unlikely it is that so few of a sample of the training data are a rank's own."""
+    parts = ((own, own_share), (others, 1 - own_share))
+    return sum(count * math.log2(count / (own + others) / share) for count, share in parts if count)
+
+
 def _leak(training: Training, splits: list[_Split]) -> Finding | None:
     """A rank that evaluates on training data by design meets its own samples too. One that holds them out does not."""
     leaks: list[tuple[_Split, set[int], list[Trainee]]] = []
-    bits = 0.0
+    bits, share_training_data = 0.0, False
     for split in (each for each in splits if each.evaluated and each.trained):
         peers = [
             each for each in splits if each is not split and training.are_data_parallel(split.trainee, each.trainee)
         ]
-        leaked = {sample for each in peers for sample in split.evaluated & each.trained}
-        if not split.evaluated.isdisjoint(split.trained):
+        others = set[int]().union(*(each.trained for each in peers))
+        own, leaked = len(split.evaluated & split.trained), (split.evaluated & others) - split.trained
+        own_share = len(split.trained) / len(split.trained | others)
+        # A few may be equal rows.
+        if own > own_share * (own + len(leaked)) / 4:
             return None
         if leaked:
             leaks.append((split, leaked, [each.trainee for each in peers if not each.trained.isdisjoint(leaked)]))
-            own_share = len(split.trained) / len(split.trained.union(*(each.trained for each in peers)))
-            bits += math.inf if split.is_held_out else -len(leaked) * math.log2(1 - own_share)
-    if bits < _SURPRISE_BITS:
+            bits += math.inf if split.is_held_out else _surprise(own, len(leaked), own_share)
+            share_training_data |= len(split.trained & others) > len(splits)
+    # Splits that differ show on several ranks, or in training. Otherwise one rank looked at another's shard.
+    if bits < _SURPRISE_BITS or not (len(leaks) > 1 or share_training_data or leaks[0][0].is_held_out):
         return None
     source = training.run.history.source(leaks[0][0].stack)
     first, *others = (
@@ -120,7 +133,8 @@ def _leak(training: Training, splits: list[_Split]) -> Finding | None:
         for split, leaked, peers in leaks
     )
     blamed = [split.trainee for split, _, _ in leaks]
-    finding = Finding(kind=SPLIT_LEAK.name, message=f"{first}; the ranks split the data{at(source)} in different ways")
+    what = f"the data{at(source)}" if leaks[0][0].is_at_the_split else f"the data that is evaluated{at(source)}"
+    finding = Finding(kind=SPLIT_LEAK.name, message=f"{first}; the ranks split {what} in different ways")
     finding.job, finding.source, finding.evidence = training.job, source, others
     finding.ranks, finding.nodes = ranks_of(blamed), nodes_of(each.actor for each in blamed)
     finding.fix = "split with a generator that has the same seed on every rank, as in torch.Generator().manual_seed(0)"

@@ -12,6 +12,9 @@ from distlab.history.runs import Run
 from distlab.history.training.trainee import Model, Tensor, Trainee
 from distlab.protocol.events import Collective, FileChanged
 
+# A schedule may begin at zero, and later follow each rank's own loss.
+_WARM_UP_STEPS = 3
+
 
 def ranks_of(trainees: Iterable[Trainee]) -> list[int]:
     return sorted({each.actor.rank or 0 for each in trainees})
@@ -44,7 +47,7 @@ class Training:
     def _averaging(self) -> dict[Trainee, set[int | None]]:
         """For each, the ranks that its gradients reach, in one step or several as under hybrid sharding."""
         groups = {ranks for each in self.trainees for what, ranks in each.shared if what in ("gradients", "weights")}
-        groups |= {ranks for each in self.trainees for ranks in _ddp_groups(each)}
+        groups |= {ranks for each in self.trainees for ranks in self._ddp_groups[each]}
         teams: list[set[int | None]] = []
         for group in groups:
             touched = [team for team in teams if not team.isdisjoint(group)]
@@ -84,7 +87,8 @@ class Training:
 
     def _are_separate_experiments(self, team: list[Trainee]) -> bool:
         """As in a sweep, with a rate for each rank, or an ensemble, whose members are each kept."""
-        if len({each.steps[0].learning_rate for each in team if each.steps}) > 1:
+        rates = zip(*([step.learning_rate for step in each.steps[:_WARM_UP_STEPS]] for each in team), strict=False)
+        if any(len(set(each)) > 1 for each in rates):
             return True
         if any((p.facts.told_world or 1) > 1 for each in team for p in each.passes_for("training")):
             return False
@@ -97,12 +101,22 @@ class Training:
 
     def splits_model_with(self, one: Trainee, other: Trainee) -> bool:
         """Whether two hold parts of one model or of one sequence, and so rightly share their data."""
-        in_ddp = _ddp_groups(one)
-        # Within DDP's own group, what a layer gathers is other ranks' samples, as for a contrastive loss.
-        return any(
-            other.rank in ranks and (what == "handover" or (what == "activations" and ranks not in in_ddp))
-            for what, ranks in one.shared
-        )
+        shared = {what for what, ranks in one.shared if other.rank in ranks}
+        # Between copies of one model, what a layer gathers is other ranks' samples, as for a contrastive loss.
+        return "handover" in shared or ("activations" in shared and not self._hold_one_model(one, other))
+
+    def _hold_one_model(self, one: Trainee, other: Trainee) -> bool:
+        if groups := self._ddp_groups[one]:
+            return all(ranks in groups for what, ranks in one.shared if what == "activations" and other.rank in ranks)
+        after = [next((k for m in t.models[:1] for k in m.looks if k.moment == "after"), None) for t in (one, other)]
+        return bool(after[0] and after[1] and after[0].digests == after[1].digests)
+
+    @cached_property
+    def _ddp_groups(self) -> dict[Trainee, set[tuple[int, ...]]]:
+        return {
+            each: {t.ranks for model in each.models for t in model.tensors if t.keeper == "ddp" and t.ranks}
+            for each in self.trainees
+        }
 
     def are_data_parallel(self, one: Trainee, other: Trainee) -> bool:
         return other.rank in self.team_of(one) and not self.splits_model_with(one, other)
@@ -111,25 +125,35 @@ class Training:
         """The ranks that should have the same values. Empty if nothing says."""
         if tensor.keeper != "none":
             return frozenset(tensor.ranks or ())
-        team = self.team_of(trainee)
-        # A wrapper says which tensors it shards. Where the job does that by hand, it may be any.
-        has_wrapper = any(each.keeper == "sharded" for other in trainee.models for each in other.tensors)
-        splitting = ("activations", "handover") if has_wrapper else ("activations", "handover", "shards")
-        partners = {rank for what, ranks in trainee.shared if what in splitting for rank in ranks}
-        if len(team & partners) > 1 or (self.averages_gradients(trainee) and _is_a_scratch_copy(trainee, model)):
-            return frozenset()
-        return frozenset(team)
+        return frozenset() if model in self._scratch_copies else self._holders_of_the_unwrapped[trainee]
 
+    @cached_property
+    def _holders_of_the_unwrapped(self) -> dict[Trainee, frozenset[int | None]]:
+        holders = {}
+        for trainee in self.trainees:
+            team = self.team_of(trainee)
+            # A wrapper says which tensors it shards. Where the job does that by hand, it may be any.
+            has_wrapper = any(each.keeper == "sharded" for model in trainee.models for each in model.tensors)
+            splitting = ("activations", "handover") if has_wrapper else ("activations", "handover", "shards")
+            partners = {rank for what, ranks in trainee.shared if what in splitting for rank in ranks}
+            peers = [each for each in self.trainees if each.rank in team & partners and each is not trainee]
+            is_whole = not self._ddp_groups[trainee] and all(self._hold_one_model(trainee, each) for each in peers)
+            holders[trainee] = frozenset(team if is_whole or not peers else ())
+        return holders
 
-def _ddp_groups(trainee: Trainee) -> set[tuple[int, ...]]:
-    return {each.ranks for model in trainee.models for each in model.tensors if each.keeper == "ddp" and each.ranks}
-
-
-def _is_a_scratch_copy(trainee: Trainee, model: Model) -> bool:
-    """Made again and again beside the real model, as in the inner loop of meta-learning."""
-    spans = [(m.looks[0].step, m.looks[-1].step) for m in trainee.models if m.signature == model.signature and m.looks]
-    is_replaced = any(first < end <= start for first, end in spans for start, _ in spans)
-    return is_replaced and any(other.signature != model.signature for other in trainee.models)
+    @cached_property
+    def _scratch_copies(self) -> set[Model]:
+        """Made again and again beside the real model, as in the inner loop of meta-learning."""
+        copies: set[Model] = set()
+        for trainee in self._averaging:
+            alike: dict[str, list[Model]] = defaultdict(list)
+            for model in (each for each in trainee.models if each.looks):
+                alike[model.signature].append(model)
+            for models in alike.values() if len(alike) > 1 else ():
+                last_start = max(each.looks[0].step for each in models)
+                if any(each.looks[0].step < each.looks[-1].step <= last_start for each in models):
+                    copies.update(models)
+        return copies
 
 
 def trainings_of(run: Run, trainees: list[Trainee]) -> list[Training]:

@@ -74,6 +74,9 @@ class Tensor(NamedTuple):
     keeper: Keeper
     ranks: tuple[int, ...] | None
 
+    def __str__(self) -> str:
+        return f"{'parameter' if self.role in ('trained', 'frozen') else 'buffer'} {self.name}"
+
 
 class Look(NamedTuple):
     moment: WeightsMoment

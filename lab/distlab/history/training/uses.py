@@ -58,6 +58,8 @@ class Uses:
         self._calls.clear()
 
     def stepped(self) -> None:
+        if self._calls and not self._turn.backwards:
+            self.went_backward()  # The job took its gradients from `torch.autograd.grad`.
         self._turn.has_stepped = self._turn.backwards > 0
 
     def conclude(self) -> None:

@@ -23,7 +23,7 @@ after_backward: list[Callable[[], object]] = []
 class State:
     phase: Literal["idle", "forward", "backward", "gradients"] = "idle"
     """Where the process is in a step. The last lies between the backward pass and the optimizer."""
-    is_in_a_model = False
+    is_in_a_model = has_called_a_model = False
     backwards = 0
     last_loss: float | None = None
     output = random_state = ""
@@ -81,7 +81,7 @@ def _before_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return None
     is_detailed = False
     if is_first_trainable or any(trainable):
-        site = journal.site()
+        site, State.has_called_a_model = journal.site(), True
         for listener in on_call:
             listener(module, args, kwargs, site)
         if torch.is_grad_enabled():
@@ -141,6 +141,6 @@ def _before_backward(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool | No
 
 
 def _after_backward(is_for_optimizer: bool, _: object, error: BaseException | None) -> None:
-    State.phase = "gradients" if is_for_optimizer else "forward"
+    State.phase = "gradients"
     for listener in after_backward if is_for_optimizer and error is None else ():
         listener()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import re
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -56,7 +56,8 @@ class _Trained:
 
     parameters: int
     models: list[Model]
-    is_settled: bool
+    has_unknown: bool
+    """Some of its tensors are in no module, and have had no gradient yet."""
 
 
 living: list[Model] = []
@@ -70,7 +71,7 @@ _numbers, _searches = count(), count()
 def install() -> None:
     calls.on_call.append(_note_call)
     calls.after_backward.append(_after_backward)
-    steps.before_step.append(trained_by)
+    steps.before_step.append(_before_step)
     steps.after_step.append(lambda _: _called.clear())
 
 
@@ -87,17 +88,45 @@ def _note_call(module: Any, *_: object) -> None:
 def _after_backward() -> None:
     """A rank that never steps has a model too."""
     for optimizer, _ in steps.optimizers.items():
-        trained_by(optimizer, has_gradients=True)
+        if _known(optimizer).has_unknown and _add_loose_tensors(optimizer, _followed().keys()):
+            _note_models(optimizer)
 
 
-def trained_by(optimizer: Any, has_gradients: bool = False) -> list[Model]:
+def _before_step(optimizer: Any) -> None:
+    known = _known(optimizer)
+    if not known.models and any(each.is_leaf and each.grad is not None for each in steps.parameters_of(optimizer)):
+        # It steps copies, as DeepSpeed's does, and they stand for the modules that were called.
+        originals: set[int] = set()
+        for module, _ in _called.items():
+            originals |= {id(each) for each in _parameters(module) if each.requires_grad}
+            _add_module(module, originals - _followed().keys())
+        known.models, known.has_unknown = _holding(originals), False
+
+
+def trained_by(optimizer: Any) -> list[Model]:
+    return _known(optimizer).models
+
+
+def _known(optimizer: Any) -> _Trained:
     size = sum(len(group["params"]) for group in getattr(optimizer, "param_groups", ()))
-    known = _by_optimizer.get(optimizer)
-    if known is None or known.parameters != size or (has_gradients and not known.is_settled):
-        known = _by_optimizer[optimizer] = _Trained(size, _discover(optimizer, has_gradients), True)
-        # Only a backward pass shows which of the tensors outside any module are weights.
-        known.is_settled = has_gradients and (bool(known.models) or calls.State.backwards > 4)
-    return known.models
+    if (known := _by_optimizer.get(optimizer)) is not None and known.parameters == size:
+        return known
+    if wanted := set(map(id, steps.parameters_of(optimizer))) - _followed().keys():
+        trained = {id(each) for other, _ in steps.optimizers.items() for each in steps.parameters_of(other)}
+        for root in _roots_holding(wanted):
+            _add_module(root, trained - _followed().keys())
+    return _note_models(optimizer)
+
+
+def _note_models(optimizer: Any) -> _Trained:
+    own = list(map(id, steps.parameters_of(optimizer)))
+    known = _by_optimizer[optimizer] = _Trained(len(own), _holding(set(own)), not set(own) <= _followed().keys())
+    return known
+
+
+def _holding(tensor_ids: set[int]) -> list[Model]:
+    followed = _followed()
+    return sorted({followed[each] for each in tensor_ids if each in followed}, key=lambda model: model.number)
 
 
 def _followed() -> dict[int, Model]:
@@ -112,27 +141,6 @@ def _followed() -> dict[int, Model]:
     return found
 
 
-def _discover(optimizer: Any, has_gradients: bool) -> list[Model]:
-    own, followed = {id(each) for each in steps.parameters_of(optimizer)}, _followed()
-    if own <= followed.keys():
-        return list(dict.fromkeys(followed[each] for each in map(id, steps.parameters_of(optimizer))))
-    if next(_searches) < _MOST_SEARCHES:
-        trained = {id(each) for other, _ in steps.optimizers.items() for each in steps.parameters_of(other)}
-        for root in _roots_holding(own - followed.keys()):
-            _add_module(root, trained - _followed().keys())
-        if has_gradients:
-            _add_loose_tensors(optimizer, _followed().keys())
-    followed = _followed()
-    if own.isdisjoint(followed):
-        # It steps copies, as DeepSpeed's does, and they stand for the modules that were called.
-        for module, _ in _called.items():
-            parameters = [each for each in _parameters(module) if each.requires_grad]
-            _add_module(module, set(map(id, parameters)) - _followed().keys())
-            own.update(map(id, parameters))
-        followed = _followed()
-    return sorted({followed[each] for each in own if each in followed}, key=lambda model: model.number)
-
-
 def _parameters(module: Any) -> Iterator[Any]:
     return (each for part in parts_of(module) for each in part._parameters.values() if each is not None)
 
@@ -141,7 +149,10 @@ def _roots_holding(wanted: set[int]) -> list[Any]:
     """The outermost modules, the largest first."""
     modules = wrappers.wrapped_modules()
     if not wanted <= {id(each) for module in modules for each in _parameters(module)}:
-        modules = _all_modules()
+        # The collector does not list what the job has frozen.
+        modules = [module for module, _ in _called.items()] + (
+            _all_modules() if next(_searches) < _MOST_SEARCHES else []
+        )
     children = {id(child) for module in modules for child in module._modules.values()}
     sizes = {
         id(module): (-held, type(module).__name__, module)
@@ -157,19 +168,19 @@ def _all_modules() -> list[Any]:
     while waiting:
         kinds.add(kind := waiting.pop())
         waiting += type.__subclasses__(kind)
-    modules = [each for each in gc.get_objects() if type(each) in kinds and "_modules" in tensors.attributes_of(each)]
-    # The collector does not list what the job has frozen.
-    return modules + [module for module, _ in _called.items()]
+    return [each for each in gc.get_objects() if type(each) in kinds and "_modules" in tensors.attributes_of(each)]
 
 
 def _in_module(holder: Any, table: str, name: str) -> Callable[[], Any]:
-    reference = weakref.ref(holder)
+    reference, first_id = weakref.ref(holder), id(getattr(holder, table)[name])
 
     def find() -> Any:
-        module = reference()
-        entries = None if module is None else getattr(module, table)
-        # A scripted module's tables have no `get`.
-        return entries[name] if entries is not None and name in entries else None
+        if (module := reference()) is None:
+            return None
+        if name in (entries := getattr(module, table)):
+            return entries[name]
+        # Pruning and parametrisations keep it under another name.
+        return next((each for each in _parameters(module) if id(each) == first_id), None)
 
     return find
 
@@ -187,7 +198,7 @@ def _add_module(root: Any, trained: set[int]) -> None:
                 seen.add(id(tensor))
                 keeper, ranks = keepers.of(tensor, part)
                 if table == "_buffers":
-                    role = None if keepers.sends_buffers(part) else _role_of_buffer(part, name, tensor)
+                    role = _role_of_buffer(part, name, tensor, keepers.sends_buffers(part))
                 else:
                     role = "trained" if id(tensor) in trained else "frozen" if keeper == "ddp" else None
                 if role:
@@ -196,17 +207,19 @@ def _add_module(root: Any, trained: set[int]) -> None:
     _add(Model(next(_numbers), slots, parts))
 
 
-def _role_of_buffer(holder: Any, name: str, buffer: Any) -> TensorRole | None:
+def _role_of_buffer(holder: Any, name: str, buffer: Any, is_broadcast: bool) -> TensorRole | None:
     """Nothing that a job does shows what a buffer is for. So its name can excuse a difference, and never prove one."""
+    if name in ("running_mean", "running_var"):
+        return "norm"
     is_saved = name not in tensors.attributes_of(holder).get("_non_persistent_buffers_set", ())
     is_torchs = type(holder).__module__.startswith("torch.")
-    if is_torchs or not is_saved or not buffer.is_floating_point() or _A_RANKS_OWN.search(name):
+    if is_broadcast or is_torchs or not is_saved or not buffer.is_floating_point() or _A_RANKS_OWN.search(name):
         return None
     dimensions = sum(size > 1 for size in buffer.shape)
     return "table" if dimensions > 1 or (dimensions and not _A_STATISTIC.search(name)) else "statistic"
 
 
-def _add_loose_tensors(optimizer: Any, followed: Any) -> None:
+def _add_loose_tensors(optimizer: Any, followed: Container[int]) -> bool:
     """Such as a learned temperature. Copies that a mixed-precision optimizer steps get no gradient from autograd."""
     reference, keepers, slots = weakref.ref(optimizer), wrappers.Keepers(None), []
 
@@ -224,12 +237,13 @@ def _add_loose_tensors(optimizer: Any, followed: Any) -> None:
                 slots.append(Slot(name, "trained", *keepers.of(tensor, None), finder(number, place)))
     if slots:
         _add(Model(next(_numbers), slots))
+    return bool(slots)
 
 
 def _add(model: Model) -> None:
-    living.append(model)
     described = [[slot.name, slot.role, slot.keeper, slot.ranks] for slot in model.slots]
-    shapes = [(slot.name, slot.keeper, tuple(slot.find().shape)) for slot in model.slots]
+    shapes = [(slot.name, slot.keeper, tensors.shape_of(slot.find())) for slot in model.slots]
     journal.write(ModelRecord(number=model.number, signature=tensors.digest(repr(shapes).encode()), tensors=described))
+    living.append(model)
     for listener in on_found:
         listener(model)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import dis
+import functools
+import re
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -18,7 +22,8 @@ _HAND_OUT_ONCE = (data.SequentialSampler, data.RandomSampler, data.SubsetRandomS
 _SHUFFLE = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
 
 _made_at = Attached[int]()
-_fingerprints = Attached[str]()
+_fingerprints = Attached[tuple[str, str]]()
+"""At the first pass over a dataset, and at the last."""
 _subsets = Attached[tuple[int, frozenset[int]]]()
 """For each `Subset` that was read: the id of the dataset behind it, and its indices there."""
 
@@ -87,7 +92,31 @@ def _drawing(chain: list[Any]) -> Drawing:
     return "once" if all(type(each) in (*_HAND_OUT_ONCE, data.BatchSampler) for each in chain) else "unknown"
 
 
+def _code_of(kind: type, method: str) -> CodeType | None:
+    return getattr(getattr(kind, method, None), "__code__", None)
+
+
+@functools.cache
+def _uses_its_index(dataset: type) -> bool:
+    if (code := _code_of(dataset, "__getitem__")) is None or code.co_argcount < 2:
+        return True
+    index = code.co_varnames[1]
+    # An instruction can name two variables.
+    uses = (
+        each
+        for each in dis.get_instructions(code)
+        if index in (each.argval if type(each.argval) is tuple else [each.argval])
+    )
+    first = next((each.opname for each in uses if each.opname != "MAKE_CELL"), "")
+    return first.startswith("LOAD")
+
+
 def _shuffles(chain: list[Any]) -> bool:
+    for each in chain:
+        # A subclass has `shuffle` whether or not its own order has any use for it.
+        code = _code_of(type(each), "__iter__") if isinstance(each, data.DistributedSampler) else None
+        if code and not re.search("shuffle|rand|seed|epoch|__iter__", " ".join(code.co_names), re.IGNORECASE):
+            return False
     if (said := _attribute(chain, bool, "shuffle")) is not None:
         return bool(said)
     is_seeded = _attribute(chain, int, "seed", "epoch") is not None or _attribute(chain, torch.Generator, "generator")
@@ -121,6 +150,9 @@ def describe(loader: Any) -> PassBegan:
     record.told_rank = _attribute(chain, int, "rank", "process_index")
     record.told_world = _attribute(chain, int, "num_replicas", "num_processes", "world_size")
     base, record.split_site = _base(dataset), _made_at.get(dataset)
-    record.fingerprint = _fingerprints[base] = _fingerprints.get(base) or samples.fingerprint(base)
+    now, (first, before) = samples.fingerprint(base), _fingerprints.get(base) or (None, None)
+    record.fingerprint, record.is_as_before = first or now, now == before
+    _fingerprints[base] = (record.fingerprint, now)
+    record.looks_samples_up = _uses_its_index(type(base)) and samples.holds_samples(base, _size(base) or -1)
     record.size, record.is_held_out = _size(dataset), _is_held_out(dataset)
     return record

@@ -18,7 +18,7 @@ from distlab.protocol.training import SAMPLE_WIDTH, WIDTH
 
 NO_LABEL = "0" * WIDTH
 _SCALARS = (int, float, bool, complex, type(None), range, torch.dtype, torch.device)
-_DEEPEST = 8
+_DEEPEST, _MOST_LEAVES, _MOST_IN_AN_OBJECT = 8, 1000, 64
 _ITEMS_OF_A_LIST, _MOST_ATTRIBUTES = 16, 3000
 
 
@@ -31,7 +31,7 @@ def digest(*parts: Any) -> str:
 
 def describe(sample: Any) -> tuple[str, str, int]:
     """Its digest, that of its smallest part, and the elements of its largest."""
-    leaves = list(_leaves(sample, _DEEPEST))
+    leaves = list(islice(_leaves(sample, _DEEPEST, set()), _MOST_LEAVES))
     label = min(reversed(leaves), key=lambda leaf: leaf[1])[0] if len(leaves) > 1 else None
     return (
         digest(*(data for data, _ in leaves)),
@@ -40,15 +40,21 @@ def describe(sample: Any) -> tuple[str, str, int]:
     )
 
 
-def _leaves(value: Any, depth: int) -> Iterator[tuple[Any, int]]:
+def _leaves(value: Any, depth: int, seen: set[int], is_in_an_object: bool = False) -> Iterator[tuple[Any, int]]:
     """The bytes and the number of elements of each. What cannot be read is equal to nothing else."""
-    if value is None:
+    if value is None or id(value) in seen or isinstance(value, torch.utils.data.Dataset):
         return
     if (leaf := _leaf(value)) is not None:
         yield leaf
     elif depth and not isinstance(value, torch.Tensor) and (parts := tensors.parts_of_container(value)) is not None:
+        seen.add(id(value))
+        is_an_object = not isinstance(value, dict | list | tuple)
+        # An object may refer to what all samples share, such as a vocabulary or the corpus.
+        if is_in_an_object and not is_an_object and len(value) > _MOST_IN_AN_OBJECT:
+            parts, depth = islice(parts, _ITEMS_OF_A_LIST), 1
         for part in parts:
-            yield from _leaves(part, depth - 1)
+            if depth > 1 or _leaf(part):
+                yield from _leaves(part, depth - 1, seen, is_in_an_object or is_an_object)
     else:
         yield os.urandom(8), 2
 
@@ -78,6 +84,17 @@ def _leaf(value: Any) -> tuple[Any, int] | None:
 def fingerprint(dataset: Any) -> str:
     """Equal on ranks that have built the same dataset, as far as a spread of its attributes shows."""
     return digest(*islice(_features(dataset, 5), _MOST_ATTRIBUTES))
+
+
+def holds_samples(dataset: Any, count: int, depth: int = 4) -> bool:
+    """Whether it has that many rows, records or paths. One that has not may make its samples up."""
+    numpy = sys.modules.get("numpy")
+    if isinstance(dataset, torch.Tensor) or (numpy and isinstance(dataset, numpy.ndarray)):
+        return bool(dataset.ndim > 1 and dataset.shape[0] == count)
+    if type(dataset) in (list, tuple) and len(dataset) == count > 0 and type(dataset[0]) not in _SCALARS:
+        return True
+    parts = islice(tensors.parts_of_container(dataset) or (), _ITEMS_OF_A_LIST) if depth else ()
+    return any(holds_samples(part, count, depth - 1) for part in parts)
 
 
 def _features(value: Any, depth: int) -> Iterator[Any]:

@@ -23,6 +23,8 @@ _AVERAGERS = "torch.distributed.algorithms.model_averaging.averagers"
 _FEWEST_IN_A_BUCKET = 16
 
 _told: set[tuple[Cargo, str]] = set()
+_reduced_shapes: set[Any] = set()
+"""Of what was reduced between steps."""
 
 
 def install() -> None:
@@ -77,7 +79,8 @@ def _gathered(tensor: Any, is_told: Any) -> Cargo | None:
 
 def _of_a_first_step(tensor: Any) -> Cargo | None:
     """A model that is made of functions has a forward pass that the probe does not see."""
-    return "activations" if not State.backwards and tensor.ndim > 1 and not _is_weight(tensor) else None
+    is_unseen = not State.backwards and not State.has_called_a_model
+    return "activations" if is_unseen and tensor.ndim > 1 and not _is_weight(tensor) else None
 
 
 def _broadcast(tensor: Any, _: object) -> Cargo | None:
@@ -101,7 +104,10 @@ def _reduced(tensor: Any, is_told: Any) -> Cargo | None:
 
 def _parameters() -> list[list[Any]]:
     """Of each optimizer."""
-    return [list(steps.parameters_of(optimizer)) for optimizer, _ in steps.optimizers.items()]
+    return [
+        [each for each in steps.parameters_of(optimizer) if tensors.shape_of(each) is not None]
+        for optimizer, _ in steps.optimizers.items()
+    ]
 
 
 def _address(tensor: Any) -> int | None:
@@ -128,4 +134,9 @@ def _has_the_size_of_weights(tensor: Any) -> bool:
 
 
 def _holds_weights(tensor: Any) -> bool:
-    return _is_weight(tensor) or _has_the_size_of_weights(tensor)
+    """One matrix with a weight's shape may be anything. Copies of them all are the weights."""
+    if tensor.ndim < 2 or _is_weight(tensor):
+        return _is_weight(tensor) or _has_the_size_of_weights(tensor)
+    _reduced_shapes.add(tensor.shape)
+    matrices = ({each.shape for each in own if each.ndim > 1} for own in _parameters())
+    return any(tensor.shape in shapes and shapes <= _reduced_shapes for shapes in matrices)

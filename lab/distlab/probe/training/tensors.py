@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import torch
@@ -41,6 +42,11 @@ def readable(tensor: Any) -> Any:
     return tensor if tensor.untyped_storage().nbytes() or not tensor.numel() else None
 
 
+def shape_of(parameter: Any) -> tuple[int, ...] | None:
+    """None for one of a lazy module that has not been called yet."""
+    return None if torch.nn.parameter.is_lazy(parameter) else tuple(parameter.shape)
+
+
 def inside(value: Any, depth: int = 4) -> Iterator[Any]:
     """The readable tensors in the arguments or the result of a call."""
     if isinstance(value, torch.Tensor):
@@ -61,7 +67,16 @@ def parts_of_container(value: Any) -> Iterable[Any] | None:
         return tuple.__iter__(value)
     if callable(value) or isinstance(value, ModuleType):
         return None
-    return attributes_of(value).values() or None
+    return attributes_of(value).values() or _slots_of(value) or None
+
+
+def _slots_of(value: object) -> list[Any]:
+    found = []
+    for kind in type(value).__mro__:
+        for member in vars(kind).values() if "__slots__" in vars(kind) else ():
+            with contextlib.suppress(AttributeError):
+                found += [member.__get__(value)] if isinstance(member, MemberDescriptorType) else []
+    return found
 
 
 def attributes_of(value: object) -> dict[str, Any]:

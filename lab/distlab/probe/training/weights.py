@@ -12,12 +12,13 @@ import torch
 from distlab.probe.patching import guarded
 from distlab.probe.training import calls, following, journal, models, steps, tensors
 from distlab.probe.training.hooking import around
-from distlab.probe.training.models import Model
+from distlab.probe.training.models import Model, Slot
 from distlab.protocol.codes import WeightsMoment
 from distlab.protocol.training import WIDTH, Weights
 
 # Every element of a large model is read after steps 1, 16, 256 and so on, and at the end.
 _WHOLE_EVERY_POWER_OF = 16
+_MOST_LOOKED_AT_FOR_ONE = 16
 _GONE = "-" * WIDTH
 
 
@@ -33,7 +34,7 @@ class _Watch:
         """Those that have called it with gradients since the last step."""
         self.uses: set[tuple[int, int]] = set()
         """Since the last backward pass or step: each site with the version of the weights that it used."""
-        self.is_due = False
+        self.is_due = self.had_a_bad_loss = False
 
 
 _watches: weakref.WeakKeyDictionary[Model, _Watch] = weakref.WeakKeyDictionary()
@@ -62,31 +63,41 @@ def _stepped_by(optimizer: Any) -> list[Model]:
     return [] if getattr(optimizer, "_overlap_with_ddp", False) else models.trained_by(optimizer)
 
 
+def _is_one_of_many(optimizer: Any, model: Model) -> bool:
+    """Optimizers of one parameter each, or that step within the backward pass, make one step together."""
+    size = sum(len(group["params"]) for group in optimizer.param_groups)
+    return calls.State.phase == "backward" or (size == 1 and len(model.slots) > _MOST_LOOKED_AT_FOR_ONE)
+
+
 def _before_step(optimizer: Any) -> None:
-    for model in _stepped_by(optimizer) if calls.State.phase != "backward" else ():
-        _look(model, "before")
+    for model in _stepped_by(optimizer):
+        if not _is_one_of_many(optimizer, model):
+            _look(model, "before")
 
 
 def _after_step(optimizer: Any) -> None:
     for model in _stepped_by(optimizer):
         _watches[model].is_due = True
-    # Optimizers that step within the backward pass, one for each parameter, make one step together.
-    if calls.State.phase != "backward":
-        _after_backward()
+        if not _is_one_of_many(optimizer, model):
+            _end_step(model)
+
+
+def _end_step(model: Model) -> None:
+    if (watch := _watches[model]).is_due:
+        watch.steps, watch.is_due = watch.steps + 1, False
+        watch.training_sites |= watch.sites
+        watch.sites, watch.uses = set(), set()
+        is_whole = watch.steps == watch.next_whole
+        watch.next_whole *= _WHOLE_EVERY_POWER_OF if is_whole else 1
+        step = steps.last()
+        _look(model, "after", step.site if step else None, is_whole)
 
 
 def _after_backward() -> None:
     for model in models.living:
-        watch = _watches[model]
-        watch.uses.clear()
-        if watch.is_due:
-            watch.steps, watch.is_due = watch.steps + 1, False
-            watch.training_sites |= watch.sites
-            watch.sites.clear()
-            is_whole = watch.steps == watch.next_whole
-            watch.next_whole *= _WHOLE_EVERY_POWER_OF if is_whole else 1
-            step = steps.last()
-            _look(model, "after", step.site if step else None, is_whole)
+        _end_step(model)
+        _watches[model].uses.clear()
+        _watches[model].had_a_bad_loss |= not math.isfinite(calls.State.last_loss or 0)
 
 
 def _on_call(module: Any, _: object, __: object, site: int) -> None:
@@ -94,14 +105,19 @@ def _on_call(module: Any, _: object, __: object, site: int) -> None:
         watch = _watches[model]
         if watch.is_sharded or not _is_part_of(module, model):
             continue
+        _end_step(model)
         if torch.is_grad_enabled():
             watch.sites.add(site)
             if site in watch.training_sites:
                 continue
-        versions = sum(each._version for each in model.tensors() if each is not None and each.requires_grad)
+        versions = sum(each._version for each in model.tensors() if _has_a_version(each))
         if (site, versions) not in watch.uses:
             watch.uses.add((site, versions))
             _look(model, "use", site)
+
+
+def _has_a_version(tensor: Any) -> bool:
+    return tensor is not None and tensor.requires_grad and not tensor.is_inference()
 
 
 def _is_part_of(module: Any, model: Model) -> bool:
@@ -116,6 +132,7 @@ def _is_part_of(module: Any, model: Model) -> bool:
 def _settle() -> None:
     for model in models.living:
         if any(each is not None for each in model.tensors()):
+            _end_step(model)
             _look(model, "settled", is_whole=True)
 
 
@@ -123,8 +140,8 @@ def _look(model: Model, moment: WeightsMoment, site: int | None = None, is_whole
     watch = _watches[model]
     is_first = not watch.digests
     # A frozen tensor is compared only as training begins, since a moving average on one rank is one too.
-    found = [slot.find() if is_first or slot.role != "frozen" else None for slot in model.slots]
-    found = [None if each is None else tensors.readable(each) for each in found]
+    passed_over = ("norm",) if is_first else ("norm", "frozen")
+    found = [None if slot.role in passed_over else _readable(slot) for slot in model.slots]
     glances = [None if each is None else tensors.glance(each) for each in found]
     digests = [_GONE if each is None else tensors.digest(each) for each in glances]
     if moment == "before" and digests == watch.digests:
@@ -134,33 +151,35 @@ def _look(model: Model, moment: WeightsMoment, site: int | None = None, is_whole
         record.digests = "".join(digests)
     if is_whole and any(each is not None and each.numel() > tensors.GLANCE_ELEMENTS for each in found):
         record.whole = "".join(_GONE if each is None else tensors.digest(tensors.memory_of(each)) for each in found)
-    trained = {
-        at: each
-        for at, each in enumerate(found)
-        if each is not None and model.slots[at].role == "trained" and each.dtype in tensors.FLOATS
-    }
     had_none = not watch.non_finite
-    if is_first or is_whole or watch.non_finite or _looks_broken(trained, glances):
-        watch.non_finite = _non_finite(trained, watch)
+    if is_first or is_whole or watch.non_finite or watch.had_a_bad_loss or _looks_broken(found, glances):
+        watch.non_finite = _non_finite(model, watch)
+        watch.had_a_bad_loss &= moment != "after"
     watch.digests, record.non_finite = digests, watch.non_finite
     journal.write(record)
     if had_none and watch.non_finite:
         journal.flush()
 
 
-def _looks_broken(trained: dict[int, Any], glances: list[bytes | None]) -> bool:
-    step = steps.last()
-    if not all(math.isfinite(each or 0) for each in (calls.State.last_loss, step and step.gradient_norm)):
+def _readable(slot: Slot) -> Any:
+    return None if (tensor := slot.find()) is None else tensors.readable(tensor)
+
+
+def _looks_broken(found: list[Any], glances: list[bytes | None]) -> bool:
+    if (step := steps.last()) and not math.isfinite(step.gradient_norm or 0):
         return True
     by_type: dict[Any, list[bytes]] = defaultdict(list)
-    for at, tensor in trained.items():
-        by_type[tensor.dtype].append(glances[at] or b"")
+    for tensor, glance in zip(found, glances, strict=True):
+        if glance and tensor.dtype in tensors.FLOATS:
+            by_type[tensor.dtype].append(glance)
     return not all(tensors.are_finite(b"".join(parts), dtype) for dtype, parts in by_type.items())
 
 
-def _non_finite(trained: dict[int, Any], watch: _Watch) -> list[int]:
-    """A mask of infinities can be a parameter."""
-    broken = {at for at, tensor in trained.items() if not tensors.is_finite(tensor)}
+def _non_finite(model: Model, watch: _Watch) -> list[int]:
+    """A step that a loss scaler skips has spoilt a norm's statistics already. A parameter can be a mask of infinities."""
+    found = {at: _readable(slot) for at, slot in enumerate(model.slots) if slot.role in ("trained", "norm")}
+    floats = {at: each for at, each in found.items() if each is not None and each.dtype in tensors.FLOATS}
+    broken = {at for at, tensor in floats.items() if not tensors.is_finite(tensor)}
     if watch.infinite_at_first is None:
         watch.infinite_at_first = broken
-    return sorted(at for at in broken if at not in watch.infinite_at_first or trained[at].isnan().any())
+    return sorted(at for at in broken if at not in watch.infinite_at_first or floats[at].isnan().any())

@@ -63,8 +63,9 @@ def plain_name(name: str) -> str:
 
 def unwrapped(module: Any) -> Any:
     """What a wrapper such as DDP holds, so that tensors have the names that the job gave them."""
-    while list(module._modules) in (["module"], ["_orig_mod"]) and not module._parameters:
-        (module,) = module._modules.values()
+    # A scripted module's tables are no dicts.
+    while list(children := dict(module._modules.items())) in (["module"], ["_orig_mod"]) and not module._parameters:
+        (module,) = children.values()
     return module
 
 
