@@ -27,7 +27,7 @@ Drawing = Literal["once", "independent", "unknown"]
 WeightsMoment = Literal["before", "after", "use", "settled"]
 """Before and after a step, at a call outside the training loop, and at the end of a Join or of the process's group."""
 TensorRole = Literal["trained", "frozen", "table", "statistic", "norm"]
-"""The last three are buffers: one such as a codebook, one that each rank may keep for itself, and a norm's statistic."""
+"""The last three are buffers: one such as a codebook, one that a rank may keep for itself, and a norm's own."""
 Keeper = Literal["ddp", "added", "sharded", "none"]
 """What keeps a tensor's copies equal. An added one is in a module that DDP had wrapped without it."""
 

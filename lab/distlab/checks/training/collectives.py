@@ -85,7 +85,7 @@ def _why_nothing_was_compared(history: History, failed: list[str], audit: _Audit
         return "several groups of the same ranks ran at once, and could not be told apart"
     if unprobed := ranks_of(ranks_without(history, "process-group")):
         return f"{name_ranks(unprobed)} ran without the lab's probe; start Python without -I, -S, -E and `env -i`"
-    if not history.of(Joining) and not history.of(Rendezvous):
+    if not (len(history.of(Joining)) or len(history.of(Rendezvous))):
         return "the job did not use torch.distributed"
     return "no collective was seen on two ranks or more"
 

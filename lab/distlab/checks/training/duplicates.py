@@ -9,7 +9,6 @@ from itertools import combinations
 from distlab.base.words import counted, name_ranks
 from distlab.checks.naming_ranks import at, nodes_of
 from distlab.checks.training.excuses import is_padding, is_repeated_on_purpose, take_their_own_slices
-from distlab.checks.training.identity import read_one_dataset
 from distlab.checks.training.overlap import (
     have_one_sequence_of_labels,
     in_lockstep,
@@ -19,6 +18,7 @@ from distlab.checks.training.overlap import (
 from distlab.checks.training.rounds import Round
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
+from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.scenario.model.declarations import FindingKind
 

@@ -33,8 +33,8 @@ def _onsets(trainee: Trainee) -> Iterator[_Onset]:
             broken = [place for n, place in enumerate(broken) if broken[-1] - place == len(broken) - 1 - n]
         if broken:
             # A search for a learning rate lets a copy diverge, and then trains another.
-            last_step = max((look.step for look in model.looks if look.moment == "after"), default=math.inf)
-            is_replaced = any(each.looks[0].step >= last_step and each.signature == model.signature for each in sound)
+            later = (each for each in sound if each.looks[0].step >= model.last_step)
+            is_replaced = any(each.architecture == model.architecture for each in later)
             yield _Onset(trainee, model, model.looks[broken[0]], has_lasted and not is_replaced)
 
 

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, nodes_of
-from distlab.checks.training.identity import read_one_dataset
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
+from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.scenario.model.declarations import FindingKind
 

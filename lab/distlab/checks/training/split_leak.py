@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, nodes_of
-from distlab.checks.training.identity import read_one_dataset
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
+from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.protocol.events import Stack
 from distlab.scenario.model.declarations import FindingKind
@@ -127,7 +127,7 @@ def _leak(training: Training, splits: list[_Split]) -> Finding | None:
     if bits < _SURPRISE_BITS or not (len(leaks) > 1 or share_training_data or leaks[0][0].is_held_out):
         return None
     source = training.run.history.source(leaks[0][0].stack)
-    first, *others = (
+    first, *rest = (
         f"{name_ranks(ranks_of([split.trainee]))} evaluated {len(split.evaluated):,} samples that it holds out, "
         f"and {name_ranks(ranks_of(peers))} trained on {len(leaked):,} of them"
         for split, leaked, peers in leaks
@@ -135,7 +135,7 @@ def _leak(training: Training, splits: list[_Split]) -> Finding | None:
     blamed = [split.trainee for split, _, _ in leaks]
     what = f"the data{at(source)}" if leaks[0][0].is_at_the_split else f"the data that is evaluated{at(source)}"
     finding = Finding(kind=SPLIT_LEAK.name, message=f"{first}; the ranks split {what} in different ways")
-    finding.job, finding.source, finding.evidence = training.job, source, others
+    finding.job, finding.source, finding.evidence = training.job, source, rest
     finding.ranks, finding.nodes = ranks_of(blamed), nodes_of(each.actor for each in blamed)
     finding.fix = "split with a generator that has the same seed on every rank, as in torch.Generator().manual_seed(0)"
     finding.time = blamed[0].time_of(1)

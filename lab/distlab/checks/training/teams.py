@@ -143,16 +143,16 @@ class Training:
 
     @cached_property
     def _scratch_copies(self) -> set[Model]:
-        """Made again and again beside the real model, as in the inner loop of meta-learning."""
+        """Beside the real model: made again and again for an inner loop, or once to try learning rates."""
         copies: set[Model] = set()
-        for trainee in self._averaging:
-            alike: dict[str, list[Model]] = defaultdict(list)
+        for trainee in (each for each in self._averaging if len({model.signature for model in each.models}) > 1):
+            alike: dict[object, list[Model]] = defaultdict(list)
             for model in (each for each in trainee.models if each.looks):
-                alike[model.signature].append(model)
-            for models in alike.values() if len(alike) > 1 else ():
+                alike[model.architecture].append(model)
+            for models in alike.values():
                 last_start = max(each.looks[0].step for each in models)
-                if any(each.looks[0].step < each.looks[-1].step <= last_start for each in models):
-                    copies.update(models)
+                replaced = {each.signature for each in models if each.last_step <= last_start}
+                copies.update(each for each in models if each.signature in replaced)
         return copies
 
 

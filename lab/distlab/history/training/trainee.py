@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -101,6 +102,15 @@ class Model:
     looks: list[Look] = field(default_factory=list)
     is_closed: bool = False
     """The process was done with it, and the record is whole."""
+
+    @property
+    def architecture(self) -> tuple[str, ...]:
+        """The same for a copy of it, wrapped or not."""
+        return tuple(each.name for each in self.tensors if each.role == "trained")
+
+    @property
+    def last_step(self) -> float:
+        return next((look.step for look in reversed(self.looks) if look.moment == "after"), math.inf)
 
 
 @dataclass(eq=False)

@@ -97,8 +97,8 @@ def _code_of(kind: type, method: str) -> CodeType | None:
 
 
 @functools.cache
-def _uses_its_index(dataset: type) -> bool:
-    if (code := _code_of(dataset, "__getitem__")) is None or code.co_argcount < 2:
+def _uses_its_index(code: CodeType | None) -> bool:
+    if code is None or code.co_argcount < 2:
         return True
     index = code.co_varnames[1]
     # An instruction can name two variables.
@@ -153,6 +153,8 @@ def describe(loader: Any) -> PassBegan:
     now, (first, before) = samples.fingerprint(base), _fingerprints.get(base) or (None, None)
     record.fingerprint, record.is_as_before = first or now, now == before
     _fingerprints[base] = (record.fingerprint, now)
-    record.looks_samples_up = _uses_its_index(type(base)) and samples.holds_samples(base, _size(base) or -1)
+    record.looks_samples_up = _uses_its_index(_code_of(type(base), "__getitem__")) and samples.holds_samples(
+        base, _size(base) or -1
+    )
     record.size, record.is_held_out = _size(dataset), _is_held_out(dataset)
     return record

@@ -176,7 +176,7 @@ def _looks_broken(found: list[Any], glances: list[bytes | None]) -> bool:
 
 
 def _non_finite(model: Model, watch: _Watch) -> list[int]:
-    """A step that a loss scaler skips has spoilt a norm's statistics already. A parameter can be a mask of infinities."""
+    """A step that a loss scaler skips can spoil a norm's statistics. A parameter can be a mask of infinities."""
     found = {at: _readable(slot) for at, slot in enumerate(model.slots) if slot.role in ("trained", "norm")}
     floats = {at: each for at, each in found.items() if each is not None and each.dtype in tensors.FLOATS}
     broken = {at for at, tensor in floats.items() if not tensors.is_finite(tensor)}

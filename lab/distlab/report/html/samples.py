@@ -7,11 +7,11 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from distlab.history.history import History
+from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.trainee import Pass, Trainee
 
 FIRST_PASSES, LAST_PASSES = 12, 4
 MOST_CELLS, CELLS_OF_ALL_RANKS = 256, 4096
-_MOSTLY = 0.95
 
 
 def sample_maps(history: History, team: list[Trainee], rows: int) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def sample_maps(history: History, team: list[Trainee], rows: int) -> dict[str, A
 def _of_passes(of_ranks: list[Pass | None], rows: int) -> dict[str, Any]:
     passes = [each for each in of_ranks if each]
     facts = {"isFinished": all(each.is_finished for each in passes)}
-    if not _share_indices(passes):
+    if len({each.facts.size for each in passes}) > 1 or not all(read_one_dataset(passes[:1], [p]) for p in passes):
         seen = [each.samples if each else () for each in of_ranks]
         places = _places(sample for each in seen for sample in each)
         return facts | _cells(seen, places, len(places), rows) | {"order": "rank"}
@@ -58,21 +58,6 @@ def _of_inputs(team: list[Trainee], rows: int) -> dict[str, Any]:
     seen = [[(given.step, row) for given in each.trained_inputs for row in given.rows] for each in team]
     places = _places(sorted((key for each in seen for key in each), key=lambda key: key[0]))
     return _cells(seen, places, len(places), rows) | {"order": "step", "isFinished": True}
-
-
-def _share_indices(passes: list[Pass]) -> bool:
-    """Ranks that each load their own shard use the same indices for different samples."""
-    if not all(each.has_indices for each in passes) or len({(x.facts.fingerprint, x.facts.size) for x in passes}) > 1:
-        return False
-    first: dict[int, tuple[int, int]] = {}
-    pairs = []
-    for each in passes:
-        own = dict(zip(each.indices, zip(each.samples, each.labels, strict=True), strict=True))
-        pairs += [(first[index], own[index]) for index in own.keys() & first.keys()]
-        first |= own
-    # Augmentation changes a sample and leaves its label.
-    parts = (0, 1) if len({one[1] for one, _ in pairs}) > 1 else (0,)
-    return any(sum(one[part] == other[part] for one, other in pairs) >= _MOSTLY * len(pairs) for part in parts)
 
 
 def _places(samples: Iterable[Hashable]) -> dict[Hashable, int]:

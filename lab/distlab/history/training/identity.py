@@ -25,9 +25,11 @@ def read_one_dataset(one: Sequence[Pass], other: Sequence[Pass]) -> bool:
     labels, looks_up = [a[1] for a, _ in pairs], all(each.facts.looks_samples_up for each in passes)
     if sum(a[1] == b[1] for a, b in pairs) >= _MOSTLY * len(pairs) and len(set(labels)) > 1:
         return looks_up or not _follow_the_index({index: own[index][1] for index in own.keys() & others.keys()})
-    # Labels that are augmented too, as masks are, never repeat. Others show that the index decides nothing.
-    says_nothing = len(set(labels)) in (1, len(labels))
-    return looks_up and says_nothing and {a[0] for a, _ in pairs}.isdisjoint(b[0] for _, b in pairs)
+    # Labels that are augmented too, as masks are, seldom repeat. Others show that the index decides nothing.
+    says_nothing = not 1 < len(set(labels)) <= len(labels) / 2
+    # So does a sample that turns up under another index.
+    has_moved = not {a[0] for a, b in pairs if a[0] != b[0]}.isdisjoint(b[0] for _, b in pairs)
+    return looks_up and says_nothing and not has_moved
 
 
 def _follow_the_index(labels: dict[int, int]) -> bool:
