@@ -10,7 +10,6 @@ from distlab.checks.training import data_probe
 from distlab.checks.training.data_notes import notes_on_data
 from distlab.checks.training.duplicate_streams import between_workers, without_loaders
 from distlab.checks.training.duplicates import DUPLICATE_DATA, between_ranks
-from distlab.checks.training.rounds import Round, identities, rounds_of
 from distlab.checks.training.same_order import SAME_ORDER, same_orders
 from distlab.checks.training.split_leak import SPLIT_LEAK, split_leaks
 from distlab.checks.training.teams import NO_STEP, Training, ambiguity, steps_of, trainings_of
@@ -18,6 +17,7 @@ from distlab.history.observations import Probe
 from distlab.history.result import Finding, Note
 from distlab.history.runs import Runs
 from distlab.history.training.reading import read_trainees
+from distlab.history.training.rounds import Round, identities, rounds_of
 from distlab.protocol.message import Message
 from distlab.protocol.reports import BulkData
 from distlab.scenario.model.declarations import NoSettings
@@ -59,7 +59,7 @@ class DataCheck(Check):
 
 
 def _findings(training: Training) -> Iterator[Finding]:
-    rounds = rounds_of(training)
+    rounds = rounds_of(training.trainees)
     leaks = list(split_leaks(training))
     for finding, is_split in between_ranks(training, rounds):
         # Ranks that each make their own split overlap in training too, and mending the split mends both.
@@ -77,7 +77,7 @@ def _summary(trainings: list[Training]) -> str | None:
     trainees = [each for training in trainings for each in training.trainees if each.steps]
     ranks = counted(len({(each.actor.job, each.actor.rank) for each in trainees}), "rank")
     trained = f"{ranks} trained {counted(steps_of(trainees), 'step')}"
-    rounds: list[Round] = [each for training in trainings for each in rounds_of(training)]
+    rounds: list[Round] = [each for training in trainings for each in rounds_of(training.trainees)]
     if samples := {sample for each in rounds for of_pass in each.passes.values() for sample in identities(of_pass)}:
         is_in_one_group = all(each.rank is not None for each in trainees) or len(trainees) == 1
         once = is_in_one_group and all(each.has_no_repeats for each in rounds)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at
-from distlab.checks.training.rounds import rounds_of
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Note
+from distlab.history.training.rounds import rounds_of
 
 
 def notes_on_data(training: Training) -> Iterator[Note]:
@@ -16,7 +16,7 @@ def notes_on_data(training: Training) -> Iterator[Note]:
 
 
 def _unseen_samples(training: Training) -> Iterator[Note]:
-    for each in rounds_of(training):
+    for each in rounds_of(training.trainees):
         passes = list(each.passes.values())
         facts = passes[0].facts
         is_whole = len(passes) == len(training.trainees) > 1 and all(p.is_finished and p.has_indices for p in passes)
@@ -35,7 +35,7 @@ def _unseen_samples(training: Training) -> Iterator[Note]:
 
 def _padding(training: Training) -> Iterator[Note]:
     for use in ("evaluation", "training"):
-        for each in rounds_of(training, use):
+        for each in rounds_of(training.trainees, use):
             passes = list(each.passes.values())
             facts = passes[0].facts
             if len({p.facts.told_rank for p in passes}) != facts.told_world or not all(p.is_finished for p in passes):

@@ -10,9 +10,9 @@ from distlab.base.words import counted
 from distlab.checks.naming_ranks import at
 from distlab.checks.training.duplicates import SPLIT_A_STREAM, circles_of, duplicate_finding, name_circle, shared_count
 from distlab.checks.training.overlap import have_one_sequence_of_labels, in_lockstep, overlap_in_streams
-from distlab.checks.training.rounds import Round
 from distlab.checks.training.teams import Training
 from distlab.history.result import Finding
+from distlab.history.training.rounds import Round
 from distlab.history.training.trainee import Pass, Trainee
 
 _SEED_EACH_WORKER = "return the sample that the index names, or seed the dataset's generator anew in each worker"

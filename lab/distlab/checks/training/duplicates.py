@@ -15,10 +15,10 @@ from distlab.checks.training.overlap import (
     overlap_beyond_chance,
     overlap_in_streams,
 )
-from distlab.checks.training.rounds import Round
-from distlab.checks.training.teams import Training, ranks_of
+from distlab.checks.training.teams import Training, joined, ranks_of
 from distlab.history.result import Finding
 from distlab.history.training.identity import read_one_dataset
+from distlab.history.training.rounds import Round
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.scenario.model.declarations import FindingKind
 
@@ -38,11 +38,7 @@ def name_circle(trainees: Sequence[Trainee]) -> str:
 
 
 def circles_of(pairs: Sequence[tuple[Trainee, Trainee]]) -> list[list[Trainee]]:
-    circles: list[set[Trainee]] = []
-    for pair in pairs:
-        touched = [each for each in circles if not each.isdisjoint(pair)]
-        circles = [each for each in circles if each not in touched] + [set(pair).union(*touched)]
-    return sorted((sorted(each, key=lambda t: t.rank or 0) for each in circles), key=ranks_of)
+    return sorted((sorted(each, key=lambda trainee: trainee.rank or 0) for each in joined(pairs)), key=ranks_of)
 
 
 def shared_count(streams: Sequence[Sequence[int]]) -> int:

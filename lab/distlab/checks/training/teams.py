@@ -6,18 +6,29 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from distlab.history.result import Finding
 from distlab.history.runs import Run
 from distlab.history.training.trainee import Model, Tensor, Trainee
 from distlab.protocol.events import Collective, FileChanged
 
+Member = TypeVar("Member")
 # A schedule may begin at zero, and later follow each rank's own loss.
 _WARM_UP_STEPS = 3
 
 
 def ranks_of(trainees: Iterable[Trainee]) -> list[int]:
     return sorted({each.actor.rank or 0 for each in trainees})
+
+
+def joined(groups: Iterable[Iterable[Member]]) -> list[set[Member]]:
+    """Groups that have a member in common become one."""
+    wholes: list[set[Member]] = []
+    for group in map(set, groups):
+        touched = [each for each in wholes if not each.isdisjoint(group)]
+        wholes = [each for each in wholes if each not in touched] + [group.union(*touched)]
+    return wholes
 
 
 def steps_of(trainees: Iterable[Trainee]) -> int:
@@ -48,10 +59,7 @@ class Training:
         """For each, the ranks that its gradients reach, in one step or several as under hybrid sharding."""
         groups = {ranks for each in self.trainees for what, ranks in each.shared if what in ("gradients", "weights")}
         groups |= {ranks for each in self.trainees for ranks in self._ddp_groups[each]}
-        teams: list[set[int | None]] = []
-        for group in groups:
-            touched = [team for team in teams if not team.isdisjoint(group)]
-            teams = [team for team in teams if team not in touched] + [set(group).union(*touched)]
+        teams: list[set[int | None]] = joined(groups)
         return {each: team for each in self.trainees for team in teams if each.rank in team}
 
     def averages_gradients(self, trainee: Trainee) -> bool:

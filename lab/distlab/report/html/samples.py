@@ -8,6 +8,7 @@ from typing import Any
 
 from distlab.history.history import History
 from distlab.history.training.identity import read_one_dataset
+from distlab.history.training.rounds import rounds_of
 from distlab.history.training.trainee import Pass, Trainee
 
 FIRST_PASSES, LAST_PASSES = 12, 4
@@ -16,24 +17,17 @@ MOST_CELLS, CELLS_OF_ALL_RANKS = 256, 4096
 
 def sample_maps(history: History, team: list[Trainee], rows: int) -> dict[str, Any]:
     """All of the team is counted, and its first `rows` are drawn."""
-    rounds: dict[tuple[str, str, int], dict[Trainee, Pass]] = {}
-    for use in ("training", "evaluation"):
-        for trainee in team:
-            numbers = Counter[str]()
-            for each in (each for each in trainee.passes_for(use) if each.samples):
-                numbers[loader := repr(each.loader)] += 1
-                rounds.setdefault((use, loader, numbers[loader]), {})[trainee] = each
     maps, left_out = [], 0
     for use in ("training", "evaluation"):
-        keys = [key for key in rounds if key[0] == use]
-        kept = keys[:FIRST_PASSES] + keys[FIRST_PASSES:][-LAST_PASSES:]
-        left_out += len(keys) - len(kept)
-        for key in kept:
-            source = history.source(next(iter(rounds[key].values())).loader)
-            label = f"{use} pass {key[2]}" + (f" of the loader at {source}" if source else "")
-            maps.append({"label": label, **_of_passes([rounds[key].get(each) for each in team], rows)})
-    if not any(use == "training" for use, _, _ in rounds) and any(each.trained_inputs for each in team):
-        maps.insert(0, {"label": "the first rows that the model was given at each step", **_of_inputs(team, rows)})
+        rounds = [each for each in rounds_of(team, use) if any(p.samples for p in each.passes.values())]
+        kept = rounds[:FIRST_PASSES] + rounds[FIRST_PASSES:][-LAST_PASSES:]
+        left_out += len(rounds) - len(kept)
+        for each in kept:
+            source = history.source(next(iter(each.passes.values())).loader)
+            label = f"{use} pass {each.number}" + (f" of the loader at {source}" if source else "")
+            maps.append({"label": label, **_of_passes([each.passes.get(trainee) for trainee in team], rows)})
+        if use == "training" and not rounds and any(each.trained_inputs for each in team):
+            maps.append({"label": "the first rows that the model was given at each step", **_of_inputs(team, rows)})
     return {"samples": maps, "morePasses": left_out}
 
 

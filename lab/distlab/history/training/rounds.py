@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from distlab.checks.training.teams import Training
 from distlab.history.training.trainee import Pass, Trainee
 
 
@@ -30,9 +29,9 @@ def identities(of_pass: Pass) -> Iterator[object]:
     return iter(of_pass.samples)
 
 
-def rounds_of(training: Training, use: str = "training") -> list[Round]:
+def rounds_of(trainees: Iterable[Trainee], use: str = "training") -> list[Round]:
     rounds: dict[tuple[str, int], Round] = {}
-    for trainee in training.trainees:
+    for trainee in trainees:
         numbers = Counter[str]()
         for each in trainee.passes_for(use):
             numbers[loader := repr(each.loader)] += 1
