@@ -53,7 +53,8 @@ def test_accelerates_own_test_of_its_operations_passes(project):
 
 def test_a_trainer_reads_its_model_from_a_mounted_cache(run_trainer):
     run = run_trainer(mount="~/.cache/huggingface", shared="out", rank_zero_only="out/*/model.safetensors")
-    assert "trained on cuda:0 among 2" in run.assert_clean().log(1)
+    assert "trained on cuda:0 among 2" in run.assert_passed().log(1)
+    assert [note.kind for note in run.result.notes] == ["one-random-stream"]
 
 
 @pytest.mark.sweep

@@ -203,7 +203,7 @@ def test_nor_are_they_if_the_lab_stopped_them(project):
 def test_a_default_check_with_nothing_to_look_at_is_no_part_of_the_verdict(project):
     options = {"attributes": {"is_default": True}, "command": "true", "independent": True}
     run = run_with(project, Probe(send_numbers, count=1), check=None, **options).assert_clean()
-    assert run.result.not_checked[-1].name == "sample" and "sample was not checked" in repr(run)
+    assert run.result.not_checked[-1].name == "sample" and "and sample were not checked" in repr(run)
     assert "ran no Python" in only_unknown(run_with(project, Probe(send_numbers, count=1), **options))
 
 

@@ -6,13 +6,14 @@ from support.workloads import SCENARIOS
 WORKLOADS = sorted(path.parent.name for path in SCENARIOS.glob("*/scenario.yaml"))
 # The rest run on namespaces, so that CI has both runtimes without running each workload twice.
 ON_DOCKER = ("ddp", "hivemind")
-WITH_FAULTS = ("elastic", "partition")
+# Two have faults, and `Trainer` gives all ranks one seed.
+NOTES = {"elastic": {"restart"}, "partition": {"restart"}, "aim": {"one-random-stream"}}
 
 
 def assert_passes(project, name):
     run = project.run(SCENARIOS / name, seed=None).assert_passed()
     notes = {note.kind for result in (run.result, *run.result.cells) for note in result.notes}
-    assert notes <= ({"restart"} if name in WITH_FAULTS else set()), repr(run)
+    assert notes <= NOTES.get(name, set()), repr(run)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

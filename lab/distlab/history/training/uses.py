@@ -19,7 +19,8 @@ class _Turn:
     calls: int = 0
     began_with_evaluation: bool = False
     backwards: int = 0
-    """Up to its first step."""
+    first_backwards: int = 0
+    """Those up to its first step."""
     has_stepped: bool = False
 
 
@@ -49,7 +50,8 @@ class Uses:
             self._trainee.evaluated_inputs.append(given)
 
     def went_backward(self) -> None:
-        self._turn.backwards += not self._turn.has_stepped
+        self._turn.backwards += 1
+        self._turn.first_backwards += not self._turn.has_stepped
         # An evaluation that forgot `no_grad` has only its mode to show for it.
         any_in_training_mode = any(mode for _, mode in self._calls)
         for given, mode in self._calls:
@@ -80,4 +82,5 @@ def _was_trained_on(of_pass: Pass, turns: list[_Turn]) -> bool:
         return 2 * sum(turn.backwards > 0 for turn in turns) > len(turns) or all(t.backwards for t in turns[:-1])
     # Otherwise it was a look at one batch, or a reading of the whole dataset, ahead of the real work.
     (turn,) = turns
-    return turn.last_drawn is of_pass and not turn.began_with_evaluation and turn.batches[of_pass] <= turn.backwards
+    is_used_up = turn.batches[of_pass] <= turn.first_backwards or turn.batches[of_pass] == turn.backwards
+    return is_used_up and turn.last_drawn is of_pass and not turn.began_with_evaluation

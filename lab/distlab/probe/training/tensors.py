@@ -16,6 +16,8 @@ import torch
 from distlab.protocol.training import WIDTH
 
 GLANCE_ELEMENTS = 2048
+# Few pieces, since each is a miss of the cache.
+_PIECES, _PIECE = 16, 32
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _MOST_PARTS = 64
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -96,11 +98,16 @@ def memory_of(tensor: Any) -> Any:
 
 
 def glance(tensor: Any) -> bytes:
-    """The bytes of a small tensor, or of elements spread over a large one."""
-    if (count := tensor.numel()) > GLANCE_ELEMENTS:
-        # An odd stride does not stay in one column.
-        tensor = tensor.detach().reshape(-1)[:: 2 * count // GLANCE_ELEMENTS | 1]
-    return bytes(memory_of(tensor))
+    """The bytes of a small tensor, or of pieces spread over a large one."""
+    if (count := tensor.numel()) <= GLANCE_ELEMENTS:
+        return bytes(memory_of(tensor))
+    # An odd stride does not stay in one column.
+    stride = (count - _PIECE) // _PIECES - 1 | 1
+    if not (tensor.is_cpu and tensor.is_contiguous()):
+        flat = tensor.detach().reshape(-1).contiguous()
+        return bytes(memory_of(flat.as_strided((_PIECES, _PIECE), (stride, 1))))
+    size, memory = tensor.element_size(), memory_of(tensor)
+    return b"".join([memory[at : at + _PIECE * size] for at in range(0, _PIECES * stride * size, stride * size)])
 
 
 def digest(data: Any) -> str:
