@@ -2,6 +2,8 @@
 
 import statistics
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,14 +72,22 @@ def watching():
 
 
 def training():
-    def loop_seconds(model, steps, *options):
-        command = distlab("namespaces", 2, 1, "--launcher=env", *options, job=("large_model.py", model, str(steps)))
-        return float(measure(command).logs["main.rank0.log"])
+    """A virtual machine's speed drifts by more than the checks cost, so the two jobs take turns of about a second."""
+
+    def seconds(arguments, *options):
+        job = ("large_model.py", *map(str, arguments))
+        return float(
+            measure(distlab("namespaces", 2, 1, "--launcher=env", "--warm", *options, job=job)).logs["main.rank0.log"]
+        )
 
     for model in ("transformer", "perceptron"):
-        steps = int(10 * LOOP_SECONDS / loop_seconds(model, 10, *_UNCHECKED))
-        unchecked = loop_seconds(model, steps, *_UNCHECKED)
-        yield Sample(f"a 30 s loop on a {model}, checked / unchecked", loop_seconds(model, steps), "s", unchecked, 1.05)
+        began = time.time()
+        steps = max(1, round(10 / seconds((model, 1, 10, 0, 0), *_UNCHECKED)))
+        first, turn_s = time.time() + 1.5 * (time.time() - began), 1.4
+        with ThreadPoolExecutor() as pool:
+            unchecked = pool.submit(seconds, (model, LOOP_SECONDS, steps, first, 2 * turn_s), *_UNCHECKED)
+            checked = pool.submit(seconds, (model, LOOP_SECONDS, steps, first + turn_s, 2 * turn_s))
+        yield Sample(f"a 30 s loop on a {model}, checked / unchecked", checked.result(), "s", unchecked.result(), 1.05)
 
 
 def long_run():

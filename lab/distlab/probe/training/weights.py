@@ -18,7 +18,7 @@ from distlab.protocol.training import WIDTH, Weights
 
 # Every element of a large model is read after steps 1, 16, 256 and so on, and at the end.
 _WHOLE_EVERY_POWER_OF = 16
-_MOST_LOOKED_AT_FOR_ONE = 16
+_FEW_TENSORS = 16
 _GONE = "-" * WIDTH
 
 
@@ -66,13 +66,23 @@ def _stepped_by(optimizer: Any) -> list[Model]:
 def _is_one_of_many(optimizer: Any, model: Model) -> bool:
     """Optimizers of one parameter each, or that step within the backward pass, make one step together."""
     size = sum(len(group["params"]) for group in optimizer.param_groups)
-    return calls.State.phase == "backward" or (size == 1 and len(model.slots) > _MOST_LOOKED_AT_FOR_ONE)
+    return calls.State.phase == "backward" or (size == 1 and len(model.slots) > _FEW_TENSORS)
 
 
 def _before_step(optimizer: Any) -> None:
     for model in _stepped_by(optimizer):
-        if not _is_one_of_many(optimizer, model):
+        if not _is_one_of_many(optimizer, model) and _may_have_changed(model):
             _look(model, "before")
+
+
+def _may_have_changed(model: Model) -> bool:
+    """Loading and averaging change many tensors, so some are enough to tell. A change to one shows after the step."""
+    watch, every = _watches[model], len(model.slots) // _FEW_TENSORS + 1
+    for at in range(watch.steps % every, len(model.slots), every):
+        tensor = _readable(model.slots[at]) if model.slots[at].role == "trained" else None
+        if tensor is not None and tensors.digest(tensors.glance(tensor)) != watch.digests[at]:
+            return True
+    return every == 1
 
 
 def _after_step(optimizer: Any) -> None:
