@@ -72,7 +72,7 @@ def test_one_row_of_a_large_table(project):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for number in range(3):
         model(torch.tensor([RANK + 3 * number])).sum().backward()
-        model.module.weight.grad[1, 1] += RANK == 2 and number == 1
+        model.module.weight.grad[100, 1] += RANK == 2 and number == 1
         optimizer.step()
     """
     assert "by optimizer step 3" in run(project, body).only("replica-drift", [2]).message
