@@ -148,6 +148,7 @@ def _conclude(name: str, outcome: Outcome) -> CheckResult:
         findings=merge_alike(outcome.findings),
         summary=outcome.summary if verdict == "pass" else None,
         comparisons=outcome.comparisons,
+        side_by_side=outcome.side_by_side,
     )
     if verdict == "unknown":
         _give_reasons(check, outcome.unknown)

@@ -76,6 +76,12 @@ class Finding(_Record):
     fix: str | None = None
     consequences: list[str] = Field(default_factory=list)
     time: float | None = None
+    what: list[str] = Field(default_factory=list)
+    """The parts that are wrong, in the fixed words of its kind."""
+    runs: list[str] = Field(default_factory=list)
+    """The variants in which the job did it. Empty if that was in the run itself."""
+    needs: str | None = None
+    """In an audit: the cluster on which it shows, if the user did not name that."""
 
     @property
     def is_in_a_library(self) -> bool:
@@ -101,6 +107,23 @@ class Comparison(_Record):
     """In both series, None stands for a value that is missing or not finite."""
 
 
+class SideBySideRow(_Record):
+    label: str
+    cells: list[str] = Field(default_factory=list)
+    differs: bool = False
+
+
+class SideBySide(_Record):
+    """A table of the runs that a check compared, for the report to show."""
+
+    title: str
+    columns: list[str] = Field(default_factory=list)
+    """A heading for each cell of a row, such as "uninterrupted" and "resumed"."""
+    runs: list[str] = Field(default_factory=list)
+    """The variant behind each column, or "" if there is none."""
+    rows: list[SideBySideRow] = Field(default_factory=list)
+
+
 class CheckResult(_Record):
     name: str
     verdict: Verdict
@@ -112,6 +135,7 @@ class CheckResult(_Record):
     summary: str | None = None
     """For a passing check: what was checked."""
     comparisons: list[Comparison] = Field(default_factory=list)
+    side_by_side: list[SideBySide] = Field(default_factory=list)
 
 
 class NotChecked(_Record):

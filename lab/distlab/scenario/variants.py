@@ -30,6 +30,12 @@ def undisturbed(scenario: Scenario) -> Scenario:
     return with_cluster(alone(scenario), conditions=[]).model_copy(update={"faults": []})
 
 
+def only_for(scenario: Scenario, **checks: Any) -> Scenario:
+    """The scenario as an experiment: with no fault, and with these checks' settings in the place of all others."""
+    off = {name: False for name, check in installed_checks().by_name.items() if check.is_default and check.has_key}
+    return alone(scenario).model_copy(update={"checks": off | checks, "audit": None, "faults": [], "accept": []})
+
+
 def with_job(
     scenario: Scenario,
     job: str | None = None,

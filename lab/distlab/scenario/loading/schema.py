@@ -26,6 +26,9 @@ _DESCRIPTIONS = {
     "cluster": "The simulated nodes, their disks and their network.",
     "jobs": "What to run, by name. Jobs start together unless they say `after`.",
     "checks": "What to verify, beyond what every run is checked for.",
+    "audit": "Turns every check on, and tries the job on other clusters.",
+    "Audit.budget": "How long the audit may take: seconds, or a duration such as 10m.",
+    "Audit.clusters": "Whether to try other disks, shapes and conditions.",
     "faults": "What goes wrong once during the run.",
     "accept": "Findings to turn into notes.",
     "expect": "The run passes only if exactly these kinds of finding are found.",
@@ -91,6 +94,7 @@ def json_schema() -> Schema:
     }
     fields["Scenario"]["expect"] = {"type": "array", "items": kind}
     fields["Scenario"]["warm"]["anyOf"].append({"type": "string"})
+    fields["Scenario"]["audit"]["anyOf"].append({"type": "boolean"})
     fields["Scenario"]["matrix"] = {"type": "object", "additionalProperties": {"minItems": 1}}
     for owner in ("Job", "Scenario"):
         fields[owner]["until"]["anyOf"].append({"type": "string"})

@@ -61,7 +61,7 @@ def _read_choice(check: DeclaredCheck, value: Any) -> Choice | None:
     elif not is_root and not isinstance(value, dict) and (not model.model_fields or isinstance(value, str)):
         value = TypeAdapter(bool).validate_python(value)
     if value is False or (is_root and value == []):
-        return False if check.is_default else None
+        return False if check.is_default or check.is_audited else None
     if value is True:
         model.model_validate(value if is_root else {})
         return True

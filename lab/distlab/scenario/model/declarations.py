@@ -46,12 +46,14 @@ class DeclaredCheck:
     """The kinds of event that its probes add to the history."""
     is_default: ClassVar[bool] = False
     """On unless the scenario turns it off."""
+    is_audited: ClassVar[bool] = False
+    """An audit turns it on, although it is no default."""
     has_key: ClassVar[bool] = True
     """False if a scenario has no say in it."""
 
     def settings_in(self, scenario: Scenario) -> BaseModel | None:
         """None if the check is off."""
-        chosen = scenario.checks.get(self.name, self.is_default)
+        chosen = scenario.checks.get(self.name, self.is_default or (self.is_audited and bool(scenario.audit)))
         return chosen if isinstance(chosen, BaseModel) else self.Settings() if chosen else None
 
     def parts_with_names(self, settings: Any) -> Iterable[tuple[Keys, object]]:

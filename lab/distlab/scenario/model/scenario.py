@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     FieldSerializationInfo,
+    TypeAdapter,
     ValidationInfo,
     field_serializer,
     field_validator,
@@ -133,6 +134,21 @@ class Accept(Part):
         return {"kind": given} if isinstance(given, str) else given
 
 
+class Audit(Part):
+    """Turns every check on, and tries the job on other clusters."""
+
+    budget: Seconds = 600
+    clusters: bool = True
+    """False keeps to the cluster that the scenario describes."""
+
+    @field_validator("budget")
+    @classmethod
+    def _is_some_time(cls, seconds: float) -> float:
+        if seconds == 0:
+            raise Problem("must be more than 0")
+        return seconds
+
+
 class Scenario(Part):
     format: Literal[1] = 1
     project: str = "."
@@ -141,6 +157,7 @@ class Scenario(Part):
     jobs: dict[str, Job]
     checks: dict[str, Any] = Field(default_factory=dict)
     """By name: true, false, or the check's `Settings`. One that is left out is as it is by default."""
+    audit: Audit | None = None
     faults: list[Fault] = Field(default_factory=list)
     accept: list[Accept] = Field(default_factory=list)
     expect: list[KindName] | None = None
@@ -170,6 +187,13 @@ class Scenario(Part):
     @field_serializer("checks")
     def _dump_checks(self, checks: dict[str, Any], info: FieldSerializationInfo) -> dict[str, Any]:
         return dump_choices(checks, info)
+
+    @field_validator("audit", mode="before")
+    @classmethod
+    def _allow_a_switch(cls, given: Any) -> Any:
+        if isinstance(given, bool | str):
+            return {} if TypeAdapter(bool).validate_python(given) else None
+        return given
 
     @field_validator("jobs")
     @classmethod

@@ -1,0 +1,1 @@
+"""What checks change in a job for an experiment. It is installed only in their variants, never in the run itself."""
