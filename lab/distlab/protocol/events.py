@@ -182,6 +182,43 @@ class FaultFired(Event):
     """Those that it killed or paused."""
 
 
+class Preempted(Event):
+    """Every process of a preempted job has ended. The `FaultFired` with the same index marks the signal."""
+
+    job: str
+    index: int
+    signal: str
+    """Such as "TERM". It is "KILL" if there was no warning."""
+    signalled_at: float
+    grace_s: float
+    attempt: int
+    """The attempt that follows. Each process of the job that starts after this event has that one, or a later one."""
+    ranks: dict[str, list[int]] = {}
+    """The ranks planned on each node from now on. There are none if the job is not requeued."""
+    handlers: list[str] = []
+    """The processes that got the warning and had a handler for it."""
+    outlasted: list[str] = []
+    """Those of them that still ran when the grace was over. Each has a `Snapshot`, if it runs Python."""
+    unfinished: dict[str, list[str]] = {}
+    """By process: the files that it had open for writing when the grace was over."""
+
+
+class SaveHeld(ProcessEvent):
+    """The trigger `writing` stopped a thread in a save."""
+
+    path: str
+    """The file that matches. For a save by renaming, it is the new name."""
+    count: int
+    part: float
+    origin: str | None = None
+    """For a save by renaming: the temporary file or folder."""
+    size: int = 0
+    """The bytes of the whole file, or 0 if it has yet to be opened."""
+    written: int = 0
+    """How many of them are on the disk."""
+    stack: Stack = []
+
+
 class FaultMissed(Event):
     """Some ranks reached the step that a fault waited for, and the lab had to let them go on without it."""
 

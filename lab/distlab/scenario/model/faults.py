@@ -6,32 +6,58 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from distlab.scenario.model.commands import Command
 from distlab.scenario.model.parts import Part, Regex, Seconds, Text
-from distlab.scenario.model.problems import Problem, brief
+from distlab.scenario.model.problems import Problem, brief, unknown
+
+SIGNALS = ("TERM", "USR1", "USR2", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU", "CONT", "KILL")
+_SIGNAL_NUMBERS = {
+    "1": "HUP",
+    "2": "INT",
+    "3": "QUIT",
+    "9": "KILL",
+    "10": "USR1",
+    "12": "USR2",
+    "14": "ALRM",
+    "15": "TERM",
+}
 
 
 class Trigger(Part):
-    """A moment in a job. Exactly one of `output`, `file`, `after` and `step` is set."""
+    """A moment in a job. Exactly one of `output`, `file`, `after`, `step` and `writing` is set."""
 
     output: Regex | None = None
     rank: int | None = Field(None, ge=0)
     file: Text | None = None
     after: Seconds | None = None
     step: int | None = Field(None, ge=1)
+    writing: Text | None = None
+    count: int = Field(1, ge=1)
+    """For `writing`: which of a rank's saves of a matching file."""
+    part: float = Field(0.5, ge=0, le=1)
+    """For `writing`: how much of the file is written. At 0 it has yet to be opened, or renamed into place."""
     job: str | None = None
 
     @model_validator(mode="after")
     def _is_one_moment(self) -> Trigger:
-        self._require_one_of("output", "file", "after", "step")
-        if self.rank is not None and self.output is None and self.step is None:
-            raise Problem("says whose output or steps to watch, so it needs `output` or `step`", "rank")
+        self._require_one_of("output", "file", "after", "step", "writing")
+        if self.rank is not None and (self.file is not None or self.after is not None):
+            raise Problem(
+                "says whose output, steps or saves to watch, so it needs `output`, `step` or `writing`", "rank"
+            )
+        for key in ("count", "part") if self.writing is None else ():
+            if getattr(self, key) != Trigger.model_fields[key].default:
+                raise Problem("says which moment of a save is meant, so it needs `writing`", key)
         return self
 
     def describe(self) -> str:
         if self.step is not None:
             return f"{'every rank' if self.rank is None else f'rank {self.rank}'} has taken optimizer step {self.step}"
+        who = "a rank" if self.rank is None else f"rank {self.rank}"
+        if self.writing is not None:
+            return f"{who} saves {self.writing}{f' {self.count} times' * (self.count > 1)}"
         if self.output is not None:
-            return f"{'a rank' if self.rank is None else f'rank {self.rank}'} prints {self.output!r}"
+            return f"{who} prints {self.output!r}"
         return f"{self.file} appears" if self.file is not None else f"{self.after:g} s have passed"
 
 
@@ -73,12 +99,38 @@ class Bandwidth(OnNode):
     mbit: float = Field(10, gt=0, allow_inf_nan=False)
 
 
+def read_signal(given: object) -> str:
+    """TERM, for any of SIGTERM, term and 15."""
+    name = str(given).strip().upper().removeprefix("SIG")
+    if (name := _SIGNAL_NUMBERS.get(name, name)) not in SIGNALS:
+        raise Problem(unknown("signal", name, SIGNALS))
+    return name
+
+
+SignalName = Annotated[str, BeforeValidator(read_signal)]
+
+
+class Preempt(Part):
+    """A warning signal, SIGKILL after the grace, and then the job again on the same disks."""
+
+    signal: SignalName | None = None
+    """None means a batch script's `--signal`, or else TERM."""
+    grace: Seconds | None = None
+    """None means the seconds of a batch script's `--signal`, or else 30."""
+    job: str | None = None
+    command: Command | None = None
+    """What starts afterwards, if it is another command."""
+    nodes: int | None = Field(None, ge=1)
+    """How many nodes it then has: its own first, and then the cluster's others."""
+
+
 class Fault(Part):
     """Exactly one of the fields named in FAULT_KINDS is set."""
 
     kill: Target | None = None
     pause: Target | None = None
     restart: OnNode | None = None
+    preempt: Preempt | None = None
     partition: list[list[str]] | None = None
     loss: Loss | None = None
     delay: Delay | None = None
@@ -100,6 +152,8 @@ class Fault(Part):
     @model_validator(mode="after")
     def _is_one_fault(self) -> Fault:
         self._require_one_of(*FAULT_KINDS)
+        if self.preempt is not None and self.heal_after is not None:
+            raise Problem("a preempted job starts again as soon as it has ended; for the warning, set `grace`", "for")
         if self.partition is not None:
             if len(self.partition) < 2 or not all(self.partition):
                 raise Problem("needs two or more groups of nodes, as in [[node0], [node1]]", "partition")
@@ -115,4 +169,4 @@ class Fault(Part):
         return next(kind for kind in FAULT_KINDS if getattr(self, kind.replace("-", "_")) is not None)
 
 
-FAULT_KINDS = ("kill", "pause", "restart", "partition", "loss", "delay", "bandwidth", "disk-full")
+FAULT_KINDS = ("kill", "pause", "restart", "preempt", "partition", "loss", "delay", "bandwidth", "disk-full")
