@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 from distlab.history.coverage import losses
 from distlab.history.file_lives import FileLives
@@ -44,14 +46,26 @@ class Run:
 
     def data(self, name: str) -> Iterator[tuple[Actor, bytes]]:
         """The bulk data of a name, one process's at a time."""
+        for event, file in self.data_files(name):
+            with _reading(event):
+                data = file.read()
+            yield self.history.actor(event), data
+
+    def data_files(self, name: str) -> Iterator[tuple[DataStored, BinaryIO]]:
+        """The same for data that is too large to hold. Each file is open until the next is asked for."""
         if lost := losses(self.history, [BulkData]):
             raise MissingEvidence(Reason("evidence-lost", lost[0].detail))
         for event in (each for each in self.history.of(DataStored) if each.name == name):
-            try:
-                data = (RunFolder(self.folder or Path()).data / Path(event.file).name).read_bytes()
-            except OSError as error:
-                raise MissingEvidence(Reason("evidence-lost", f"cannot read {event.file}: {error.strerror}")) from None
-            yield self.history.actor(event), data
+            with _reading(event), (RunFolder(self.folder or Path()).data / Path(event.file).name).open("rb") as file:
+                yield event, file
+
+
+@contextmanager
+def _reading(event: DataStored) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MissingEvidence(Reason("evidence-lost", f"cannot read {event.file}: {error.strerror}")) from None
 
 
 class Runs:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import struct
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from distlab.history.coverage import losses
@@ -27,20 +28,20 @@ def read_trainees(run: Run) -> list[Trainee]:
     if history not in _read:
         if lost := losses(history, (), [PROBE_NAME]):
             raise MissingEvidence(Reason("probe-failed", lost[0].detail))
-        stored = [each for each in history.of(DataStored) if each.name == DATA_NAME]
         trainees = []
-        for event, (actor, data) in zip(stored, run.data(DATA_NAME) if stored else (), strict=True):
+        is_stored = any(each.name == DATA_NAME for each in history.of(DataStored))
+        for event, file in run.data_files(DATA_NAME) if is_stored else ():
             try:
-                trainees += _Reader(history, event).read(data) if actor.rank is not None else []
-            except (ValueError, LookupError, TypeError) as error:
+                trainees += _Reader(history, event).read(file) if history.actor(event).rank is not None else []
+            except (OSError, ValueError, LookupError, TypeError, OverflowError, struct.error) as error:
                 raise MissingEvidence(Reason("evidence-lost", f"cannot read {event.file}: {error!r}")) from None
         _read[history] = sorted(trainees, key=lambda t: (t.actor.cohort, t.actor.rank))
     return _read[history]
 
 
-def _records(data: bytes) -> Iterator[Record]:
+def _records(lines: Iterable[bytes]) -> Iterator[Record]:
     """A last line with no end was cut short by the process's death. Kinds of a later release are passed over."""
-    for line in data.split(b"\n")[:-1]:
+    for line in (each for each in lines if each.endswith(b"\n")):
         fields = json.loads(line)
         if kind := training.KINDS.get(fields["record"]):
             yield kind(**{name: fields[name] for name in kind.FIELDS if name in fields})
@@ -64,9 +65,9 @@ class _Reader:
         self._passes: dict[int, Pass] = {}
         self._models: dict[int, Model] = {}
 
-    def read(self, data: bytes) -> list[Trainee]:
+    def read(self, lines: Iterable[bytes]) -> list[Trainee]:
         lives: list[tuple[Trainee, Uses]] = []
-        for record in _records(data):
+        for record in _records(lines):
             if isinstance(record, training.Site):
                 self._sites[record.number] = record.stack
             elif isinstance(record, training.Began):
@@ -106,7 +107,7 @@ class _Reader:
         elif isinstance(record, training.Batch):
             of_pass = self._passes[record.of_pass]
             of_pass.samples += _numbers(record.samples)
-            of_pass.labels.fromlist(_numbers(record.labels, "I").tolist())
+            of_pass.labels += _numbers(record.labels, "I")
             of_pass.indices.fromlist(record.indices)
             of_pass.batch_ends.append(len(of_pass.samples))
             of_pass.workers.append(record.worker)

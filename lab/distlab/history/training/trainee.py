@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from distlab.history.roster import Actor
-from distlab.protocol.codes import Cargo, Keeper, TensorRole, WeightsMoment
+from distlab.history.training.rows import Counts, Input, Inputs, Look, Looks, Loss, Losses, Steps
+from distlab.protocol.codes import Cargo, Keeper, TensorRole
 from distlab.protocol.events import Stack
 from distlab.protocol.training import WIDTH, PassBegan, Step
+
+__all__ = ["Input", "Look", "Loss", "Model", "Pass", "Tensor", "Trainee", "pick"]
 
 
 @dataclass(eq=False)
@@ -29,10 +32,10 @@ class Pass:
     last_step: int
     use: Literal["training", "evaluation", "other"] = "other"
     samples: array[int] = field(default_factory=lambda: array("Q"))
-    labels: array[int] = field(default_factory=lambda: array("Q"))
+    labels: array[int] = field(default_factory=lambda: array("I"))
     indices: array[int] = field(default_factory=lambda: array("q"))
     """Each sample's place in the dataset whose fingerprint is in `facts`. Empty for a stream."""
-    batch_ends: list[int] = field(default_factory=list)
+    batch_ends: Counts = field(default_factory=Counts)
     workers: list[int | None] = field(default_factory=list)
     """Of each batch."""
     elements: int = 0
@@ -47,28 +50,6 @@ class Pass:
         return self.batch_ends[-2] if len(self.batch_ends) > 1 else 0
 
 
-class Input(NamedTuple):
-    """What a model was called with."""
-
-    step: int
-    stack: Stack
-    rows: Sequence[int]
-    """Digests of the first rows."""
-    size: int
-    """Its number of rows."""
-    elements: int
-
-
-class Loss(NamedTuple):
-    """A backward pass. Those of one `step` went into optimizer step `step + 1`."""
-
-    step: int
-    stack: Stack
-    value: float | None
-    output: str
-    random_state: str
-
-
 class Tensor(NamedTuple):
     name: str
     role: TensorRole
@@ -77,15 +58,6 @@ class Tensor(NamedTuple):
 
     def __str__(self) -> str:
         return f"{'parameter' if self.role in ('trained', 'frozen') else 'buffer'} {self.name}"
-
-
-class Look(NamedTuple):
-    moment: WeightsMoment
-    step: int
-    stack: Stack
-    digests: str
-    whole: str = ""
-    non_finite: Sequence[int] = ()
 
 
 def pick(digests: str, places: Sequence[int]) -> str:
@@ -99,7 +71,7 @@ def pick(digests: str, places: Sequence[int]) -> str:
 class Model:
     signature: str
     tensors: list[Tensor]
-    looks: list[Look] = field(default_factory=list)
+    looks: Looks = field(default_factory=Looks)
     is_closed: bool = False
     """The process was done with it, and the record is whole."""
 
@@ -120,12 +92,12 @@ class Trainee:
     rank: int | None
     """In torch's default group, by which its records name ranks. None if it was in none. Show `actor.rank`."""
     group: str
-    steps: list[Step] = field(default_factory=list)
+    steps: Steps = field(default_factory=Steps)
     """With their gradient norms, and their times on the run's clock."""
-    losses: list[Loss] = field(default_factory=list)
+    losses: Losses = field(default_factory=Losses)
     passes: list[Pass] = field(default_factory=list)
-    trained_inputs: list[Input] = field(default_factory=list)
-    evaluated_inputs: list[Input] = field(default_factory=list)
+    trained_inputs: Inputs = field(default_factory=Inputs)
+    evaluated_inputs: Inputs = field(default_factory=Inputs)
     models: list[Model] = field(default_factory=list)
     shared: set[tuple[Cargo, tuple[int, ...]]] = field(default_factory=set)
 

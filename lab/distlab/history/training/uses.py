@@ -24,21 +24,42 @@ class _Turn:
     has_stepped: bool = False
 
 
+@dataclass
+class _Tally:
+    """Of the turns in which one pass was drawn from."""
+
+    turns: int = 0
+    with_calls: int = 0
+    with_backwards: int = 0
+    has_stepped: bool = False
+    last: _Turn = field(default_factory=_Turn)
+
+    def add(self, turn: _Turn) -> None:
+        self.turns += 1
+        self.with_calls += turn.calls > 0
+        self.with_backwards += turn.backwards > 0
+        self.has_stepped |= turn.has_stepped
+        self.last = turn
+
+
 class Uses:
     def __init__(self, trainee: Trainee) -> None:
         self._trainee = trainee
         self._turn = _Turn()
-        self._turns: dict[Pass, list[_Turn]] = defaultdict(list)
+        self._tallies: dict[Pass, _Tally] = defaultdict(_Tally)
         self._calls: list[tuple[Input, bool]] = []
         """Those with gradients since the last backward pass, and whether the model was in training mode."""
 
     def drew(self, of_pass: Pass) -> None:
         if self._turn.calls or self._turn.backwards:
-            self._turn = _Turn()
-        if of_pass not in self._turn.batches:
-            self._turns[of_pass].append(self._turn)
+            self._end_turn()
         self._turn.batches[of_pass] += 1
         self._turn.last_drawn = of_pass
+
+    def _end_turn(self) -> None:
+        for of_pass in self._turn.batches:
+            self._tallies[of_pass].add(self._turn)
+        self._turn = _Turn()
 
     def called(self, given: Input, has_gradients: bool, is_training_mode: bool) -> None:
         if not self._turn.calls and not self._turn.backwards:
@@ -65,22 +86,22 @@ class Uses:
         self._turn.has_stepped = self._turn.backwards > 0
 
     def conclude(self) -> None:
-        self._trainee.evaluated_inputs += [given for given, _ in self._calls]
-        for of_pass, turns in self._turns.items():
-            if _was_trained_on(of_pass, turns):
+        self._trainee.evaluated_inputs.extend(given for given, _ in self._calls)
+        self._end_turn()
+        for of_pass, tally in self._tallies.items():
+            if _was_trained_on(of_pass, tally):
                 of_pass.use = "training"
-            elif 2 * sum(turn.calls > 0 for turn in turns) >= len(turns) and (
-                len(turns) > 1 or turns[0].last_drawn is of_pass
-            ):
+            elif 2 * tally.with_calls >= tally.turns and (tally.turns > 1 or tally.last.last_drawn is of_pass):
                 of_pass.use = "evaluation"
 
 
-def _was_trained_on(of_pass: Pass, turns: list[_Turn]) -> bool:
-    if not any(turn.has_stepped for turn in turns):
+def _was_trained_on(of_pass: Pass, tally: _Tally) -> bool:
+    if not tally.has_stepped:
         return False
-    if len(turns) > 1:
-        return 2 * sum(turn.backwards > 0 for turn in turns) > len(turns) or all(t.backwards for t in turns[:-1])
+    turn = tally.last
+    if tally.turns > 1:
+        in_all_but_the_last = tally.with_backwards - (turn.backwards > 0) == tally.turns - 1
+        return 2 * tally.with_backwards > tally.turns or in_all_but_the_last
     # Otherwise it was a look at one batch, or a reading of the whole dataset, ahead of the real work.
-    (turn,) = turns
     is_used_up = turn.batches[of_pass] <= turn.first_backwards or turn.batches[of_pass] == turn.backwards
     return is_used_up and turn.last_drawn is of_pass and not turn.began_with_evaluation
