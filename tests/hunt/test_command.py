@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from distlab.hunt import trial_runner
 from distlab.hunt.hunting import HuntOptions, hunt
-from distlab.hunt.space import Space
-from distlab.hunt.trial import ONE_RANK, Trial
 from distlab.lab.options import RunOptions
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
+from distlab.trials.space import Space
+from distlab.trials.trial import ONE_RANK, Trial
 from support.jobs import PEERS, PLAIN
 
 pytestmark = pytest.mark.needs("namespaces")

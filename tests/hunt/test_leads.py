@@ -6,11 +6,11 @@ import pytest
 from distlab.cli.hunt_display import print_summary
 from distlab.history.result import Note
 from distlab.hunt.deeds import deeds_of, refusal
-from distlab.hunt.leads import leads_of
 from distlab.hunt.plan import Scope, make_plan
 from distlab.hunt.search import Search
-from distlab.hunt.space import Space
-from distlab.hunt.trial import Trial
+from distlab.trials.leads import leads_of
+from distlab.trials.space import Space
+from distlab.trials.trial import Trial
 from rich.console import Console
 from support.histories import HistoryBuilder
 from support.hunts import Model

@@ -2,12 +2,13 @@
 
 import pytest
 from distlab.history.result import Finding
-from distlab.hunt.causes import cause_of, group_by_cause
 from distlab.hunt.plan import Scope
 from distlab.hunt.search import Search
-from distlab.hunt.space import Space
-from distlab.hunt.trial import Leads, Sighting
+from distlab.hunt.sighting import Sighting
 from distlab.scenario.model.resolving import resolve
+from distlab.trials.causes import cause_of, group_by_cause
+from distlab.trials.leads import Leads
+from distlab.trials.space import Space
 from hypothesis import given, settings, strategies
 from support.hunts import Bug, Model
 

@@ -1,7 +1,7 @@
 import random
 
 from distlab.hunt.shrink import shrink, smaller
-from distlab.hunt.trial import Trial
+from distlab.trials.trial import Trial
 from hypothesis import given, settings, strategies
 from support.hunts import INGREDIENTS, trials
 

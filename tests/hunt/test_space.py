@@ -1,8 +1,8 @@
 import pytest
-from distlab.hunt.space import Space
-from distlab.hunt.trial import Trial
 from distlab.scenario.model.document import document_of
 from distlab.scenario.model.resolving import resolve
+from distlab.trials.space import Space
+from distlab.trials.trial import Trial
 from hypothesis import given, settings
 from support.hunts import trials
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.hunt.search import OutOfTime
-from distlab.hunt.trial import Leads, Sighting, Trial
+from distlab.hunt.sighting import Sighting
 from distlab.scenario.model import conditions
 from distlab.scenario.model.faults import Fault
+from distlab.trials.leads import Leads
+from distlab.trials.trial import Trial
 from hypothesis import strategies
 
 INGREDIENTS = [*(kind() for kind in conditions.CONDITIONS.values()), Fault.model_validate({"kill": {"rank": 0}})]

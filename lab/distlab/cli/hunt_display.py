@@ -14,9 +14,10 @@ from rich.text import Text
 from distlab.base.words import counted
 from distlab.cli.stored import shown
 from distlab.hunt.result import Failure, HuntResult
-from distlab.hunt.trial import Sighting, Trial
+from distlab.hunt.sighting import Sighting
 from distlab.hunt.trial_runner import Listener
 from distlab.report.text import clip, for_log
+from distlab.trials.trial import Trial
 
 _COLOURS = {"pass": "green", "fail": "bold red", "unknown": "bold yellow"}
 _LABEL_WIDTH = 13

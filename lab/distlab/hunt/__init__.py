@@ -1,4 +1,4 @@
 """`distlab hunt`: the search for the smallest cluster on which a job fails.
 
-Only `running.py` and `repro.py` start clusters or touch files. The rest works on plain values.
+Only `trial_runner.py` and `repro.py` start clusters or touch files. The rest works on plain values.
 """

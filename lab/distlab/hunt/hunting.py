@@ -14,13 +14,13 @@ from distlab.hunt.plan import Scope
 from distlab.hunt.repro import write_record, write_repro
 from distlab.hunt.result import HuntResult
 from distlab.hunt.search import Search
-from distlab.hunt.space import Space
 from distlab.hunt.trial_runner import LabRunner, Listener
 from distlab.lab.options import RunOptions
 from distlab.lab.runner import Runner, new_run_path
 from distlab.runtimes.registry import candidates
 from distlab.scenario.matrix import cells
 from distlab.scenario.model.scenario import Scenario
+from distlab.trials.space import Space
 
 DEFAULT_BUDGET_S = 300.0
 

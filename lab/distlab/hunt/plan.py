@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from distlab.hunt.trial import Leads, Shape, Trial
 from distlab.scenario.model import conditions as kinds
 from distlab.scenario.model.conditions import Condition
+from distlab.trials.conditions import between_nodes, suggested_by_deeds
+from distlab.trials.leads import Leads
+from distlab.trials.trial import Shape, Trial
 
 _HARSH = "loopback-hostname, no-dns, second-nic, firewall, nat, busy-ports, a clock that is 10 s off"
-_LONGEST_DISK_DELAY_S, _ALL_DISK_DELAYS_S = 2.0, 8.0
-# Enough to change a name that has seconds in it, and within what hivemind allows.
-_MILD_SKEW_S = 2
-_LATENESS_S = 3
 
 
 @dataclass(frozen=True)
@@ -39,12 +37,8 @@ def make_plan(given: Trial, leads: Leads, scope: Scope, can_reshape: bool) -> Pl
         if (trial := Trial(shape, given.ingredients).plus(conditions)) not in plan.trials:
             plan.trials.append(trial)
 
-    suggested = _suggested(leads, plan.left_out)
-    general: list[Condition] = [kinds.ShuffledRanks(), kinds.LateNode(seconds=_LATENESS_S)]
-    if scope.can_skew_clocks:
-        general.append(kinds.ClockSkew(seconds=_MILD_SKEW_S))
-    else:
-        plan.left_out["clock-skew"] = "libfaketime is not installed"
+    suggested = suggested_by_deeds(leads, plan.left_out)
+    general = between_nodes(scope.can_skew_clocks, plan.left_out)
     if len(narrow) == 1:
         general = []
 
@@ -69,28 +63,6 @@ def make_plan(given: Trial, leads: Leads, scope: Scope, can_reshape: bool) -> Pl
     together = {each.name: each for conditions in reversed(suggested) for each in conditions}
     add(max(wide, given.shape, key=sum), *together.values(), *general)
     return plan
-
-
-def slow_disk(leads: Leads, rank: int, job: str | None = None) -> kinds.SlowDisk:
-    """Each write is delayed, so the more of them a job makes, the shorter the delay."""
-    seconds = min(_LONGEST_DISK_DELAY_S, max(0.01, round(_ALL_DISK_DELAYS_S / max(leads.writes, 1), 2)))
-    return kinds.SlowDisk(rank=rank, seconds=seconds, job=job)
-
-
-def _suggested(leads: Leads, left_out: dict[str, str]) -> list[tuple[Condition, ...]]:
-    suggested: list[tuple[Condition, ...]] = []
-    if leads.probes_ports:
-        suggested.append((kinds.PortThief(),))
-    else:
-        left_out["port-thief"] = "no rank was seen to find a port free and let it go"
-    if not leads.writes:
-        left_out["shared-disk, slow-disk"] = "no rank was seen to write in the project or a shared folder"
-        return suggested
-    suggested.append((kinds.SharedDisk(),))
-    for rank in (0, 1) if leads.has_other_writers else (0,):
-        # A late write matters only to ranks that see the same disk.
-        suggested.append((kinds.SharedDisk(), slow_disk(leads, rank)))
-    return suggested
 
 
 def _harsh(leads: Leads, scope: Scope, nodes: int) -> list[Condition]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from distlab.hunt.result import Failure, HuntResult
-from distlab.hunt.space import Space
 from distlab.hunt.trial_runner import scenario_to_keep
 from distlab.report.text import clip, printable
 from distlab.scenario.loading.dumping import dump_scenario
+from distlab.trials.space import Space
 
 
 def write_repro(space: Space, failure: Failure, folder: Path) -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from distlab.history.result import Finding, Verdict
-from distlab.hunt.causes import Cause, cause_of
-from distlab.hunt.trial import ONE_RANK, Sighting, Trial
+from distlab.hunt.sighting import Sighting
+from distlab.trials.causes import Cause, cause_of
+from distlab.trials.trial import ONE_RANK, Trial
 
 
 @dataclass

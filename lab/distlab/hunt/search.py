@@ -9,14 +9,17 @@ from collections.abc import Callable
 from typing import Literal, Protocol
 
 from distlab.history.result import FAILURE_KINDS, Finding
-from distlab.hunt.causes import Cause, cause_of, group_by_cause
 from distlab.hunt.deeds import refusal
-from distlab.hunt.plan import Plan, Scope, make_plan, slow_disk
+from distlab.hunt.plan import Plan, Scope, make_plan
 from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.shrink import shrink
-from distlab.hunt.space import Space
-from distlab.hunt.trial import ONE_RANK, Leads, Sighting, Trial
+from distlab.hunt.sighting import Sighting
 from distlab.scenario.model.conditions import SlowDisk
+from distlab.trials.causes import Cause, cause_of, group_by_cause
+from distlab.trials.conditions import slow_disk
+from distlab.trials.leads import Leads
+from distlab.trials.space import Space
+from distlab.trials.trial import ONE_RANK, Trial
 
 Purpose = Literal["start", "search", "shrink", "repeat"]
 _FROM_A_RACE = (*FAILURE_KINDS, "read-race")

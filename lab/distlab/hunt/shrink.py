@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from distlab.hunt.trial import ONE_RANK, Shape, Trial
+from distlab.trials.trial import ONE_RANK, Shape, Trial
 
 # Most distributed bugs need no more than one of these, and they are the cheapest to try.
 _SMALLEST_SHAPES: tuple[Shape, ...] = (ONE_RANK, (2,), (1, 1))

@@ -13,14 +13,15 @@ from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS, Result
 from distlab.hunt.deeds import Deeds, deeds_of, refusal
-from distlab.hunt.leads import leads_of, racing_writer, refuses_its_size, working_seconds
 from distlab.hunt.search import OutOfTime, Purpose
-from distlab.hunt.space import Space
-from distlab.hunt.trial import ONE_RANK, Shape, Sighting, Trial
+from distlab.hunt.sighting import Sighting, racing_writer, refuses_its_size, working_seconds
 from distlab.lab.options import RunOptions
 from distlab.lab.runner import Runner
 from distlab.protocol.events import JobEnded
 from distlab.scenario.model.scenario import Scenario
+from distlab.trials.leads import leads_of
+from distlab.trials.space import Space
+from distlab.trials.trial import ONE_RANK, Shape, Trial
 
 # The cold run, and the file that the user gets, keep the scenario's own `hang_after`.
 _QUICK_HANG_S = 5.0

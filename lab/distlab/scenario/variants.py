@@ -16,9 +16,9 @@ from distlab.scenario.model.scenario import Job, Scenario
 
 
 def alone(scenario: Scenario) -> Scenario:
-    """One run, judged on its own: no matrix and no `expect`. Its launchers no longer follow `warm`."""
+    """One run, judged on its own: no matrix, audit or `expect`. Its launchers no longer follow `warm`."""
     jobs = {name: job.model_copy(update={"launcher": job.launcher}) for name, job in scenario.jobs.items()}
-    return scenario.model_copy(update={"matrix": {}, "expect": None, "jobs": jobs})
+    return scenario.model_copy(update={"matrix": {}, "audit": None, "expect": None, "jobs": jobs})
 
 
 def with_cluster(scenario: Scenario, **changes: Any) -> Scenario:
@@ -33,7 +33,7 @@ def undisturbed(scenario: Scenario) -> Scenario:
 def only_for(scenario: Scenario, **checks: Any) -> Scenario:
     """The scenario as an experiment: with no fault, and with these checks' settings in the place of all others."""
     off = {name: False for name, check in installed_checks().by_name.items() if check.is_default and check.has_key}
-    return alone(scenario).model_copy(update={"checks": off | checks, "audit": None, "faults": [], "accept": []})
+    return alone(scenario).model_copy(update={"checks": off | checks, "faults": [], "accept": []})
 
 
 def with_job(

@@ -1,13 +1,11 @@
-"""One point of the search, and what was seen there."""
+"""One cluster to try a job on."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from distlab.base.words import counted
-from distlab.history.result import Finding, Verdict
-from distlab.hunt.deeds import Deeds
 from distlab.scenario.model.conditions import Condition
 from distlab.scenario.model.faults import Fault
 
@@ -64,45 +62,3 @@ def describe_ingredient(ingredient: Ingredient) -> str:
         f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in settings.items()
     )
     return ingredient.name + (f" ({spelled})" if spelled else "")
-
-
-@dataclass(frozen=True)
-class Leads:
-    """What the job was seen to do, which says which conditions could matter to it."""
-
-    probes_ports: bool = False
-    fixed_ports: frozenset[int] = frozenset()
-    writes: int = 0
-    """The most changes that one rank made to files in the project or a shared folder."""
-    has_other_writers: bool = False
-    """A rank other than 0 made some."""
-    suggested: tuple[Trial, ...] = ()
-    """The trials that its notes ask for."""
-
-    def __or__(self, other: Leads) -> Leads:
-        return Leads(
-            self.probes_ports or other.probes_ports,
-            self.fixed_ports | other.fixed_ports,
-            max(self.writes, other.writes),
-            self.has_other_writers or other.has_other_writers,
-            tuple(dict.fromkeys(self.suggested + other.suggested)),
-        )
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """What one run of a trial showed."""
-
-    verdict: Verdict
-    findings: list[Finding] = field(default_factory=list)
-    reason: str = ""
-    """Why it is unknown."""
-    leads: Leads = Leads()
-    has_failed: bool = False
-    """A job did not get to its end, so whatever comes later in it stayed hidden."""
-    racing_writer: tuple[str, int] | None = None
-    """The job and rank that wrote a file just as another rank looked for it, if the job then failed."""
-    timed_out_after_s: float | None = None
-    seconds: float = 0
-    folder: str | None = None
-    deeds: Deeds = field(default_factory=Deeds)

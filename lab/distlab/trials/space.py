@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from distlab.hunt.trial import Ingredient, Trial, holds
 from distlab.scenario.loading.cross_checks import cross_check
 from distlab.scenario.model.conditions import Condition
 from distlab.scenario.model.faults import Fault
 from distlab.scenario.model.problems import Problem
 from distlab.scenario.model.scenario import Scenario
 from distlab.scenario.variants import alone, lead_job, reshaped, with_cluster
+from distlab.trials.trial import Ingredient, Trial, holds
 
 
 class Space:

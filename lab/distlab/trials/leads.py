@@ -1,0 +1,74 @@
+"""What a run's history says about which conditions could matter."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from distlab.base.errors import ScenarioError
+from distlab.base.paths import is_within
+from distlab.history.history import History
+from distlab.history.result import Note
+from distlab.protocol.events import Bound, FileChanged, Listened
+from distlab.scenario.loading.overrides import read_condition
+from distlab.scenario.model.conditions import Condition, SharedDisk, parse_condition
+from distlab.trials.trial import Trial
+
+_FLAG = re.compile(r"""--(condition|shared) (?:'([^']+)'|"([^"]+)"|([^\s`;]+))""")
+
+
+@dataclass(frozen=True)
+class Leads:
+    """What the job was seen to do, which says which conditions could matter to it."""
+
+    probes_ports: bool = False
+    fixed_ports: frozenset[int] = frozenset()
+    writes: int = 0
+    """The most changes that one rank made to files in the project or a shared folder."""
+    has_other_writers: bool = False
+    """A rank other than 0 made some."""
+    suggested: tuple[Trial, ...] = ()
+    """The trials that its notes ask for."""
+
+    def __or__(self, other: Leads) -> Leads:
+        return Leads(
+            self.probes_ports or other.probes_ports,
+            self.fixed_ports | other.fixed_ports,
+            max(self.writes, other.writes),
+            self.has_other_writers or other.has_other_writers,
+            tuple(dict.fromkeys(self.suggested + other.suggested)),
+        )
+
+
+def leads_of(history: History, trial: Trial, notes: list[Note]) -> Leads:
+    binds = [each for each in history.of(Bound) if not each.error and history.actor(each).role != "launcher"]
+    # A port that is bound twice was let go in between.
+    times_bound = Counter((each.node, each.port, each.protocol) for each in binds)
+    handed_out = {each.port for each in history.of(Bound) if not each.requested}
+    listeners = [each for each in history.of(Listened) if each.requested and each.port not in handed_out]
+    areas = [history.run.project, *history.run.shared]
+    writers = Counter(
+        rank
+        for each in history.of(FileChanged)
+        if "/__pycache__" not in each.path and any(is_within(each.path, area) for area in areas)
+        if (rank := history.actor(each).rank) is not None or history.actor(each).role == "worker"
+    )
+    return Leads(
+        probes_ports=any(count > 1 for count in times_bound.values()),
+        fixed_ports=frozenset(each.port for each in listeners if history.actor(each).role != "launcher"),
+        writes=max(writers.values(), default=0),
+        has_other_writers=any(writers),
+        suggested=tuple(trial.plus(conditions) for note in notes if (conditions := suggested_by(note))),
+    )
+
+
+def suggested_by(note: Note) -> list[Condition]:
+    """A note gives the flags that would test it, whichever package's check wrote it."""
+    conditions: list[Condition] = []
+    for flag, *spellings in _FLAG.findall(note.message):
+        with contextlib.suppress(ScenarioError, ValueError):
+            given = SharedDisk.name if flag == "shared" else read_condition("".join(spellings).rstrip(".,)"))
+            conditions.append(parse_condition(given))
+    return conditions
