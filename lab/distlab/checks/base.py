@@ -69,6 +69,10 @@ class Check(DeclaredCheck, ABC):
         """The other runs that it wants, by name. It is asked again after them, until it names no new one."""
         return {}
 
+    def found_settings(self, settings: Any, runs: Runs) -> Mapping[str, Any]:
+        """What to put under `checks:` in the scenario that repeats an audit, as a file would hold it."""
+        return {}
+
     @abstractmethod
     def judge(self, settings: Any, runs: Runs) -> Outcome:
         """Pure: it looks at nothing but its arguments, so a stored run can be judged again."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from distlab.checks import evidence
 from distlab.checks.accepting import apply_accept, merge_alike
 from distlab.checks.base import Outcome
@@ -9,6 +11,7 @@ from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.planning import ActiveCheck, active_checks
 from distlab.history.result import FAILURE_KINDS, CheckResult, NotChecked, Note, Reason, Result, Verdict, code_of, worst
 from distlab.history.runs import MissingEvidence, Run, Runs
+from distlab.protocol.audit import BudgetSpent
 from distlab.protocol.events import LabTrouble, Remark
 from distlab.scenario.model.registry import installed_checks
 
@@ -29,7 +32,20 @@ _SPOILS_THE_RUN = (
 )
 
 
+@dataclass
+class Assessment:
+    """What the checks make of a run, with `accept` applied."""
+
+    outcomes: dict[str, Outcome]
+    not_checked: list[NotChecked]
+    notes: list[Note]
+
+
 def judge(runs: Runs) -> Result:
+    return conclude(runs.main, assess(runs))
+
+
+def assess(runs: Runs) -> Assessment:
     scenario, history = runs.main.scenario, runs.main.history
     outcomes = {active.name: _judge_one(active, runs) for active in active_checks(scenario)}
     outcomes |= _of_absent_checks(runs.main)
@@ -39,9 +55,14 @@ def judge(runs: Runs) -> Result:
     notes += [Note(kind="broken-check", message=why) for why in installed_checks().broken.values()]
     notes += [note for outcome in outcomes.values() for note in outcome.notes]
     notes += apply_accept(scenario, history, outcomes)
-    checks = [_conclude(name, outcome) for name, outcome in outcomes.items()]
-    run = history.run
-    result = Result(verdict=worst(each.verdict for each in checks), checks=checks, not_checked=not_checked, notes=notes)
+    return Assessment(outcomes, not_checked, notes)
+
+
+def conclude(main: Run, assessment: Assessment) -> Result:
+    scenario, run, outcomes = main.scenario, main.history.run, assessment.outcomes
+    checks = [_conclude_one(name, outcome) for name, outcome in outcomes.items()]
+    result = Result(verdict=worst(each.verdict for each in checks), checks=checks)
+    result.not_checked, result.notes = assessment.not_checked, assessment.notes
     result.runtime, result.seed, result.warm, result.gpus = run.runtime or None, run.seed, run.warm, run.gpus
     if scenario.expect is not None:
         result.expected = scenario.expect
@@ -59,6 +80,8 @@ def _judge_one(active: ActiveCheck, runs: Runs) -> Outcome:
     try:
         if reason := evidence.why_unrecorded(active, history):
             return Outcome(unknown=[reason]) if reason.code == "not-watched" else Outcome(nothing_to_check=reason)
+        if any(each.check == active.name for each in history.of(BudgetSpent)):
+            return _of_unfinished_check(active, runs)
         troubles = evidence.troubles(active, runs)
         if evidence.has_nothing_probed(active, history):
             outcome = Outcome(nothing_to_check="the jobs ran no Python, so its probe saw nothing")
@@ -76,6 +99,13 @@ def _judge_one(active: ActiveCheck, runs: Runs) -> Outcome:
         if not active.check.findings_outlast_losses and any(each.code in _LOSSES for each in troubles):
             outcome.findings = []
     return outcome
+
+
+def _of_unfinished_check(active: ActiveCheck, runs: Runs) -> Outcome:
+    """What it found in the runs that it got stands, and it passes nothing."""
+    if not evidence.troubles(active, runs) and (outcome := _call_judge(active, runs)).findings:
+        return outcome
+    return Outcome(nothing_to_check="the budget ran out; raise --budget, or shorten the job with --until-step")
 
 
 def _call_judge(active: ActiveCheck, runs: Runs) -> Outcome:
@@ -140,7 +170,7 @@ def _settle_absences(main: Run, outcomes: dict[str, Outcome]) -> None:
                 outcomes[name].findings = [each for each in outcomes[name].findings if each.path != failure.path]
 
 
-def _conclude(name: str, outcome: Outcome) -> CheckResult:
+def _conclude_one(name: str, outcome: Outcome) -> CheckResult:
     verdict: Verdict = "fail" if outcome.findings else "unknown" if outcome.unknown else "pass"
     check = CheckResult(
         name=name,

@@ -17,10 +17,24 @@ from distlab.cli import interrupts
 from distlab.cli.streams import Streams
 
 # Each is a function in the module of this package that has its name.
-COMMANDS = ("run", "check", "hunt", "replay", "shell", "compose", "matrix", "init", "list", "schema", "doctor", "clean")
+COMMANDS = (
+    "run",
+    "audit",
+    "check",
+    "hunt",
+    "replay",
+    "shell",
+    "compose",
+    "matrix",
+    "init",
+    "list",
+    "schema",
+    "doctor",
+    "clean",
+)
 
 # Those that take a COMMAND of the user's after `--`.
-_TAKING_A_COMMAND = ("run", "hunt", "shell", "compose", "matrix", "init")
+_TAKING_A_COMMAND = ("run", "audit", "hunt", "shell", "compose", "matrix", "init")
 
 
 _DEBUG_HELP = "Log what the lab does, to stderr and to debug.log in the run folder."

@@ -42,6 +42,9 @@ ParallelOption = Annotated[
         "--jobs", "-j", metavar="N", min=1, help="Run up to N cells or repeats at once, as cores and memory allow."
     ),
 ]
+NoWatchOption = Annotated[
+    bool, typer.Option("--no-watch", help="Lets gdb and strace attach. Files and ports are then unknown.")
+]
 KeepOption = Annotated[bool, typer.Option("--keep", help="Hold a cluster that did not pass, for `distlab shell`.")]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show all of the ranks' output.")]
 RunArgument = Annotated[
@@ -75,6 +78,7 @@ _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "replicas": (bool, None, "The same as --check replicas."),
     "check": (list[str], "NAME", "Ask for a check: the run is unknown if it cannot be made."),
     "skip": (list[str], "NAME", "Turn a check off, such as data or replicas."),
+    "resume_command": (str, "COMMAND", "Asks for the check resume, and gives the command that resumes the job."),
     "timeout": (str, "TIME", "The limit for the run, such as 90 or 10m. [default: 600]"),
     "hang_after": (str, "TIME", "How long all ranks must wait before it is a hang. [default: 20]"),
     "set": (list[str], "KEY=VALUE", "Any other key of the scenario, by its dotted path."),
@@ -97,10 +101,18 @@ class Request:
     options: dict[str, Any]
     command: list[str]
 
-    def load(self) -> Scenario:
+    @property
+    def is_a_command(self) -> bool:
+        return self.source is None and bool(self.command)
+
+    def preview(self, **more: Any) -> Scenario:
         """With neither a scenario nor a command, it is the current folder's scenario.yaml."""
         source = "." if self.source is None and not self.command and Path("scenario.yaml").is_file() else self.source
-        scenario = load_scenario(source, Overrides.from_options(command=self.command or None, **self.options))
+        return load_scenario(source, Overrides.from_options(command=self.command or None, **self.options | more))
+
+    def load(self, **more: Any) -> Scenario:
+        """The same, with a warning about any path that looks like a list."""
+        scenario = self.preview(**more)
         commas.question_paths(self.options, scenario.project)
         return scenario
 

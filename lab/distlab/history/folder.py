@@ -39,6 +39,7 @@ class RunFolder:
         self.scenario_file = path / "scenario.yaml"
         self.history_file = path / "history.jsonl"
         self.report_file = path / "report.html"
+        self.audit_file = path / "audit.scenario.yaml"
         self.logs = path / "logs"
         self.files = path / "files"
         self.data = path / "data"

@@ -82,6 +82,8 @@ class Finding(_Record):
     """The variants in which the job did it. Empty if that was in the run itself."""
     needs: str | None = None
     """In an audit: the cluster on which it shows, if the user did not name that."""
+    confirmed: bool = False
+    """In an audit: it showed from a cold start."""
 
     @property
     def is_in_a_library(self) -> bool:
@@ -145,6 +147,19 @@ class NotChecked(_Record):
     reason: str
 
 
+class ClusterTried(_Record):
+    cluster: str
+    verdict: Verdict
+    run: str | None = None
+    """Its variant. None for the scenario's own cluster."""
+
+
+class AuditRecord(_Record):
+    clusters: list[ClusterTried] = Field(default_factory=list)
+    scenario: str | None = None
+    """The file in the run folder that repeats the audit."""
+
+
 class Result(_Record):
     format: int = 1
     verdict: Verdict
@@ -164,6 +179,7 @@ class Result(_Record):
     """Its name, if this is one cell of a matrix."""
     cells: list[Result] = Field(default_factory=list)
     interrupted: bool = False
+    audit: AuditRecord | None = None
 
     @property
     def findings(self) -> list[Finding]:

@@ -24,7 +24,7 @@ class Sighting:
     findings: list[Finding] = field(default_factory=list)
     reason: str = ""
     """Why it is unknown."""
-    leads: Leads = Leads()
+    leads: Leads = field(default_factory=Leads)
     has_failed: bool = False
     """A job did not get to its end, so whatever comes later in it stayed hidden."""
     racing_writer: tuple[str, int] | None = None

@@ -10,6 +10,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -78,8 +79,21 @@ class Runner:
                 if options.at_once
                 else contextlib.nullcontext()
             ):
-                run = SingleRun(self.pool, planned[0].scenario, options, folder, folder.path)
-                return run.to_result(planned[0].name or None)
+                return self._run_one(planned[0], options, folder, folder.path)
+
+    def _run_one(
+        self,
+        planned: PlannedRun,
+        options: RunOptions,
+        folder: RunFolder,
+        top: Path,
+        stop: threading.Event | None = None,
+    ) -> Result:
+        if planned.scenario.audit:
+            from distlab.lab.audit.run import run_audit
+
+            return run_audit(self.pool, planned.scenario, options, folder, top, stop, planned.name or None)
+        return SingleRun(self.pool, planned.scenario, options, folder, top, stop).to_result(planned.name or None)
 
     def _run_batch(
         self, scenario: Scenario, planned: list[PlannedRun], options: RunOptions, folder: RunFolder
@@ -88,9 +102,7 @@ class Runner:
             own = dataclasses.replace(options, seed=each.seed, progress=progress)
             own_folder = RunFolder.create(folder.cells / each.name)
             try:
-                return SingleRun(self.pool, each.scenario, own, own_folder, folder.path, batch.stop).to_result(
-                    each.name
-                )
+                return self._run_one(each, own, own_folder, folder.path, batch.stop)
             except Interrupted as interruption:
                 return interruption.result
 

@@ -6,9 +6,10 @@ import contextlib
 import dataclasses
 import json
 import logging
+import shutil
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,9 @@ from distlab.history.progress import Progress
 from distlab.history.result import CheckResult, Result, worst
 from distlab.history.runs import Run, Runs
 from distlab.lab.admission import require_room
+from distlab.lab.budget import Budget, OutOfBudget
 from distlab.lab.options import Interrupted, RunOptions
+from distlab.protocol.audit import BudgetSpent
 from distlab.protocol.codes import ReasonCode
 from distlab.protocol.events import LabTrouble, Remark, RunStarted, VariantRun
 from distlab.protocol.node_paths import WITHHELD_NAMES
@@ -68,6 +71,7 @@ class SingleRun:
         top: Path,
         stop: threading.Event | None = None,
         variant: str | None = None,
+        budget: Budget | None = None,
     ) -> None:
         """`top` is the folder of the whole command, which nodes must not see. Setting `stop` interrupts the run."""
         self._stop = stop or threading.Event()
@@ -79,6 +83,11 @@ class SingleRun:
         self._folder = folder
         self._top_folder = top
         self._variant = variant
+        self._has_variants = variant is None
+        self._budget = budget or Budget()
+        self._tell: Callable[[str], None] = options.progress.stage
+        self.remarks: list[Remark] = []
+        """What the history is to open with."""
         self._observations, self._troubles = plan_observations(scenario)
         folder.scenario_file.write_text(dump_scenario(scenario), encoding="utf-8")
         self._recorder = Recorder(folder, Secrets(scenario, options.caller), options.progress)
@@ -102,8 +111,7 @@ class SingleRun:
         folder, was_interrupted = self._folder, False
         try:
             self._perform(holding if self._options.hold else None)
-            for active in () if self._variant else active_checks(self._scenario):
-                self._run_variants(active)
+            self._run_others()
         except KeyboardInterrupt:
             was_interrupted = True
             self._note_trouble("interrupted", "the run was interrupted")
@@ -117,11 +125,15 @@ class SingleRun:
                 self._note_trouble("interrupted", "the run was interrupted")
             else:
                 self._note_trouble("crashed", f"the lab crashed; please report this.\n{traceback.format_exc()}")
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._recorder.close()
+            raise
         try:
             self._recorder.close()
         except OSError as error:
             self._recorder.history.add(LabTrouble(reason=f"the run folder could not be written: {error.strerror}"))
-        result = judge(self._runs)
+        result = self._judge()
         self._recorder.secrets.mask_result(result)
         result.folder, result.cell, result.interrupted = str(folder.path), cell, was_interrupted
         result.seed, result.seconds = self._options.seed, round(self._recorder.now(), 3)
@@ -153,6 +165,7 @@ class SingleRun:
         with contextlib.ExitStack() as undo:
             live = self._start_cluster(undo)
             live.on_tick.append(self._raise_if_stopped)
+            self._attend(live)
             if options.attend:
                 undo.enter_context(options.attend(live, self._folder.path))
             if options.before_jobs:
@@ -197,7 +210,7 @@ class SingleRun:
         undo.callback(lambda: self._pool.release(cluster, scan.fingerprint, self._is_reusable))
         start = self._describe(cluster, gpus, scan.fingerprint)
         recorder.secrets.learn(start, self._observations.file_patterns)
-        for event in (start, *self._troubles):
+        for event in (start, *self._troubles, *self.remarks):
             recorder.add(event)
         if gpus.remark:
             recorder.add(Remark(kind="gpus", message=gpus.remark))
@@ -258,15 +271,29 @@ class SingleRun:
         for reading in gather_readings(scenario, reads, recorder.history, recorder.logs.lines, ask_node):
             recorder.add(reading)
 
+    def _attend(self, live: LiveRun) -> None:
+        live.on_tick.append(self._budget.require_some)
+
+    def _judge(self) -> Result:
+        return judge(self._runs)
+
+    def _run_others(self) -> None:
+        for active in active_checks(self._scenario) if self._has_variants else ():
+            try:
+                self._run_variants(active)
+            except OutOfBudget:
+                self._recorder.add(BudgetSpent(check=active.name))
+
     def _run_variants(self, active: ActiveCheck) -> None:
         asked: list[str] = []
         while wanted := self._next_variants(active, asked):
             for name, scenario in wanted.items():
                 asked.append(name)
-                self._recorder.add(VariantRun(check=active.name, name=name))
                 if name not in self._runs:
-                    self._options.progress.stage(f"running {name}, for {active.name} to compare with")
-                    self._run_variant(name, scenario)
+                    self._budget.require_some()
+                    self._tell(f"running {name}, for {active.name} to compare with")
+                    self._runs.variants[name] = self._run_beside(name, scenario).main
+                self._recorder.add(VariantRun(check=active.name, name=name))
 
     def _next_variants(self, active: ActiveCheck, asked: list[str]) -> dict[str, Scenario]:
         try:
@@ -278,11 +305,21 @@ class SingleRun:
             self._note_trouble("crashed", active.crash(), active.name)
             return {}
 
-    def _run_variant(self, name: str, scenario: Scenario) -> None:
+    def _run_beside(
+        self, name: str, scenario: Scenario, has_variants: bool = False, budget: Budget | None = None
+    ) -> Runs:
+        """Makes another run in a folder of this one. If the budget cuts it short, nothing of it is kept."""
         quiet = dataclasses.replace(
             self._options, progress=Progress(), before_jobs=None, after_jobs=None, attend=None, hold=None
         )
         folder = RunFolder.create(self._folder.variants / name)
-        variant = SingleRun(self._pool, scenario, quiet, folder, self._top_folder, self._stop, name)
-        self._runs.variants[name] = variant._runs.main
-        variant.to_result()
+        other = SingleRun(
+            self._pool, scenario, quiet, folder, self._top_folder, self._stop, name, budget or self._budget
+        )
+        other._has_variants, other._tell = has_variants, lambda text: self._tell(f"{name}: {text}")
+        try:
+            other.to_result()
+        except OutOfBudget:
+            shutil.rmtree(folder.path, ignore_errors=True)
+            raise
+        return other._runs

@@ -13,6 +13,7 @@ from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import CheckResult, Result
 from distlab.history.runs import Run, Runs
+from distlab.protocol.audit import ColdRun, TrialRun
 from distlab.protocol.events import VariantRun
 from distlab.scenario.loading.loader import load_stored
 from distlab.scenario.model.scenario import Scenario
@@ -53,8 +54,9 @@ class StoredRun:
 
     @cached_property
     def variants(self) -> dict[str, StoredRun]:
-        """The runs that checks asked for in order to compare this one with them, by name."""
-        asked = self.history.of(VariantRun) if self._files.history_file.exists() else []
+        """The runs that checks asked for in order to compare this one with them, and those of an audit, by name."""
+        events = self.history.events if self._files.history_file.exists() else []
+        asked = [each for each in events if isinstance(each, VariantRun | TrialRun | ColdRun)]
         paths = {each.name: self._files.variants / Path(each.name).name for each in asked}
         return {name: StoredRun(path) for name, path in paths.items() if RunFolder(path).exists}
 
@@ -63,10 +65,12 @@ class StoredRun:
         from distlab.checks.judging import judge
 
         stored = self.result
-        if self._files.history_file.exists():
-            result = judge(Runs(self._as_run(), {name: each._as_run() for name, each in self.variants.items()}))
-        else:
+        if not self._files.history_file.exists():
             result = self._judge_cells()
+        elif self.scenario.audit and not self.history.run.variant:
+            result = self._judge_audit()
+        else:
+            result = judge(self._as_runs())
         if stored:
             result.seed, result.seconds, result.cell = stored.seed, stored.seconds, stored.cell
             result.interrupted = stored.interrupted
@@ -75,6 +79,21 @@ class StoredRun:
 
     def _as_run(self) -> Run:
         return Run(self.scenario, self.history, self.folder)
+
+    def _as_runs(self) -> Runs:
+        asked = {each.name for each in self.history.of(VariantRun)}
+        return Runs(self._as_run(), {name: each._as_run() for name, each in self.variants.items() if name in asked})
+
+    def _judge_audit(self) -> Result:
+        from distlab.checks.audit.merging import judge_audit
+        from distlab.checks.audit.runs import AuditRuns
+
+        audit = AuditRuns(self._as_runs())
+        audit.stored = {name: each._as_runs() for name, each in self.variants.items() if name not in audit.given}
+        result = judge_audit(audit)
+        if result.audit and self._files.audit_file.exists():
+            result.audit.scenario = self._files.audit_file.name
+        return result
 
     def _cell_names(self) -> list[str]:
         listed = [Path(each.cell).name for each in self.result.cells if each.cell] if self.result else []

@@ -105,6 +105,7 @@ def _causes(run: Result) -> list[str]:
 def _details(finding: Finding) -> list[tuple[str, str]]:
     details = [
         ("At", finding.source),
+        ("Needs", finding.needs),
         *(("Evidence", each) for each in finding.evidence[:6]),
         *(("Then", each) for each in finding.consequences[:4]),
         ("Fix", finding.fix),

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from distlab.base.words import counted
-from distlab.history.result import Finding, Result, Verdict, worst
+from distlab.history.result import AuditRecord, Finding, Result, Verdict, worst
+from distlab.report.scorecard import scorecard
 from distlab.report.text import clip, for_log
 from distlab.report.wording import brief_gist, headline, how_often, is_expected, repeats_of, runs_of, setting
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 _BADGES = {"pass": "bold black on green", "fail": "bold white on red", "unknown": "bold black on yellow"}
 _COLOURS = {"pass": "green", "fail": "bold red", "unknown": "bold yellow"}
+_STANDING_COLOURS = {"holds": "green", "fails": "bold red", "unknown": "bold yellow", "not checked": "yellow"}
 _LABEL_WIDTH = 11
 _FULL_FINDINGS = 3
 _BRIEF_FINDINGS = 5
@@ -66,17 +69,23 @@ def print_verdict(result: Result, console: Console | None, *, reproduce: str | N
 def _lines(result: Result, reproduce: str | None) -> Iterator[_Line]:
     yield _Line(f"{result.verdict.upper()}  ", headline(result), _BADGES[result.verdict], "bold")
     yield from _matrix(result) if result.cells else _causes(result, _FULL_FINDINGS)
-    if checked := list(_checked(result)):
+    if not result.audit and (checked := list(_checked(result))):
         yield _Line()
         yield from checked
     if notes := list(_notes(result)):
         yield _Line()
         yield from notes
+    if result.audit:
+        yield _Line()
+        yield from _scorecard(result, result.audit)
     yield _Line()
     if facts := setting(result):
         yield _Line("ran on".ljust(_LABEL_WIDTH), ", ".join(facts))
     if result.folder:
         yield _Line("run folder".ljust(_LABEL_WIDTH), result.folder, verbatim=True)
+    if result.folder and result.audit and result.audit.scenario:
+        command = shlex.join(["pytest", f"{result.folder}/{result.audit.scenario}"])
+        yield _Line("as a test".ljust(_LABEL_WIDTH), command, verbatim=True)
     if reproduce:
         yield _Line("reproduce".ljust(_LABEL_WIDTH), reproduce, text_style="bold", verbatim=True)
 
@@ -129,9 +138,11 @@ def _finding(finding: Finding, result: Result) -> Iterator[_Line]:
     yield _title(finding, result)
     if finding.source:
         yield _Line("  at".ljust(_LABEL_WIDTH), finding.source, text_style="cyan", verbatim=True)
+    yield from _labelled("  needs", [finding.needs] if finding.needs else [], "yellow")
     yield from _labelled("  evidence", finding.evidence, limit=_DETAIL_LINES["evidence"])
     yield from _labelled("  then", finding.consequences, limit=_DETAIL_LINES["then"])
     yield from _labelled("  fix", [finding.fix] if finding.fix else [], "green", _DETAIL_LINES["fix"])
+    yield from _labelled("  showed", ["from a cold start too"] if finding.confirmed and result.warm else [])
 
 
 def _matrix(result: Result) -> Iterator[_Line]:
@@ -188,9 +199,19 @@ def _checked(result: Result) -> Iterator[_Line]:
     yield from _labelled("checked", rows, "green", limit=20)
 
 
+def _scorecard(result: Result, audit: AuditRecord) -> Iterator[_Line]:
+    scores = scorecard(result)
+    width = max(len(check.name) for check in result.checks)
+    for standing, name, text in scores:
+        about = f"{name:{width}}  {clip(' '.join(text.split()), _LONGEST_TEXT)}"
+        yield _Line(standing.ljust(len("not checked") + 2), about, _STANDING_COLOURS[standing])
+    yield _Line()
+    yield from _labelled("clusters", [f"{each.verdict:7}  {each.cluster}" for each in audit.clusters], limit=30)
+
+
 def _notes(result: Result) -> Iterator[_Line]:
     idle: dict[str, dict[str, None]] = {}
-    for each in (each for run in (result, *result.cells) for each in run.not_checked):
+    for each in (each for run in (result, *result.cells) for each in run.not_checked if not result.audit):
         idle.setdefault(each.reason, {})[each.name] = None
     for reason, (*others, last) in idle.items():
         names = f"{', '.join(others)} and {last} were" if others else f"{last} was"

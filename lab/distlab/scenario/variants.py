@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from distlab.base.errors import ScenarioError
+from distlab.scenario.model.conditions import SharedDisk
 from distlab.scenario.model.declarations import option_name
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.registry import installed_checks
@@ -34,6 +35,13 @@ def only_for(scenario: Scenario, **checks: Any) -> Scenario:
     """The scenario as an experiment: with no fault, and with these checks' settings in the place of all others."""
     off = {name: False for name, check in installed_checks().by_name.items() if check.is_default and check.has_key}
     return alone(scenario).model_copy(update={"checks": off | checks, "faults": [], "accept": []})
+
+
+def has_open_disks(scenario: Scenario) -> bool:
+    """Whether it leaves an audit to find out if the nodes may share a disk."""
+    cluster = scenario.cluster
+    is_told = cluster.shared or cluster.conditions_of(SharedDisk) or (scenario.audit and not scenario.audit.disks)
+    return cluster.nodes > 1 and not is_told
 
 
 def with_job(

@@ -8,7 +8,7 @@ from distlab.scenario.model.faults import Fault
 from distlab.scenario.model.problems import Problem
 from distlab.scenario.model.scenario import Scenario
 from distlab.scenario.variants import alone, lead_job, reshaped, with_cluster
-from distlab.trials.trial import Ingredient, Trial, holds
+from distlab.trials.trial import Ingredient, Trial, holds, shape_of
 
 
 class Space:
@@ -19,10 +19,8 @@ class Space:
         jobs = scenario.jobs
         self.has_fixed_shape = any(job.traits.fixes_shape for job in jobs.values())
         self.lead = None if self.has_fixed_shape else lead_job(scenario)
-        counts = [scenario.ranks_by_node(name) for name in ([self.lead] if self.lead else jobs)]
-        shape = tuple(max(each.get(node, 1) for each in counts) for node in scenario.cluster.node_names)
         ingredients: list[Ingredient] = [*scenario.cluster.conditions, *scenario.faults]
-        self.given = Trial(shape, tuple(ingredients))
+        self.given = Trial(shape_of(scenario, self.lead), tuple(ingredients))
 
     def why_not(self, trial: Trial) -> str | None:
         """Why a trial cannot be run, if it cannot."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from distlab.base.words import counted
 from distlab.scenario.model.conditions import Condition
 from distlab.scenario.model.faults import Fault
+from distlab.scenario.model.scenario import Scenario
 
 Shape = tuple[int, ...]
 """How many ranks each node has."""
@@ -42,6 +43,12 @@ class Trial:
     def __str__(self) -> str:
         extras = ", ".join(map(describe_ingredient, self.ingredients))
         return describe_shape(self.shape) + (f", with {extras}" if extras else "")
+
+
+def shape_of(scenario: Scenario, job: str | None = None) -> Shape:
+    """That of one job, or else the most ranks that any job has on each node."""
+    counts = [scenario.ranks_by_node(name) for name in ([job] if job else scenario.jobs)]
+    return tuple(max(each.get(node, 1) for each in counts) for node in scenario.cluster.node_names)
 
 
 def holds(shape: Shape, other: Shape) -> bool:

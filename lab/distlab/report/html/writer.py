@@ -15,6 +15,7 @@ from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.result import Comparison, Result
 from distlab.history.runs import Run
+from distlab.report.html.compared import clusters, compared, link_to_run
 from distlab.report.html.lanes import Lanes
 from distlab.report.html.logs import log_excerpts
 from distlab.report.html.tables import file_table, port_table, stack_groups
@@ -26,7 +27,7 @@ from distlab.report.wording import gist, headline, is_expected, runs_of, setting
 from distlab.scenario.model.scenario import Scenario
 
 _PAGE = Path(__file__).with_name("page")
-_SCRIPTS = ("dom", "verdict", "timeline", "tables", "metrics", "training", "logs", "main")
+_SCRIPTS = ("dom", "verdict", "compared", "timeline", "tables", "metrics", "training", "logs", "main")
 MOST_FINDINGS = 500
 MOST_POINTS = 2000
 
@@ -35,7 +36,7 @@ def write_report(folder: RunFolder, scenario: Scenario, history: History, result
     """Writes the folder's report.html. The logs must be complete by now."""
     lanes = Lanes(history)
     data = {
-        **_verdict(result),
+        **_verdict(folder, result),
         "title": result.cell or posixpath.basename(scenario.project.rstrip("/")),
         "reproduce": _replay_command(folder, history) if result.verdict == "fail" else None,
         "startedAt": history.run.started_at,
@@ -43,6 +44,8 @@ def write_report(folder: RunFolder, scenario: Scenario, history: History, result
         "conditions": [condition.name for condition in scenario.cluster.conditions],
         "watched": history.run.watched,
         "lanes": [{"name": lane.name, "job": lane.job, "rank": lane.rank, "node": lane.node} for lane in lanes],
+        "clusters": clusters(folder, result),
+        "compared": compared(folder, result),
         "files": file_table(history, lanes, result),
         "ports": port_table(history, lanes, result),
         "metrics": [_plot(each) for check in result.checks for each in check.comparisons],
@@ -60,17 +63,22 @@ def write_matrix_report(folder: RunFolder, result: Result) -> None:
         page = f"cells/{Path(cell.folder).name if cell.folder else name}/report.html"
         link = link_to(page) if (folder.path / page).is_file() else None
         cells.append({"name": name, "verdict": cell.verdict, "gist": gist(cell), "seconds": cell.seconds, "link": link})
-    _write(folder, result, {**_verdict(result), "title": "matrix", "cells": cells})
+    _write(folder, result, {**_verdict(folder, result), "title": "matrix", "cells": cells})
 
 
-def _verdict(result: Result) -> dict[str, Any]:
+def _verdict(folder: RunFolder, result: Result) -> dict[str, Any]:
     findings = [] if result.cells else result.findings
     return {
         "verdict": result.verdict,
         "headline": headline(result),
         "setting": setting(result),
         "findings": [
-            {**vars(finding), "isExpected": is_expected(finding, result)} for finding in findings[:MOST_FINDINGS]
+            {
+                **vars(finding),
+                "isExpected": is_expected(finding, result),
+                "runs": [{"name": name, "link": link_to_run(folder, name)} for name in finding.runs],
+            }
+            for finding in findings[:MOST_FINDINGS]
         ],
         "moreFindings": len(findings[MOST_FINDINGS:]),
         "checks": [

@@ -24,6 +24,8 @@ _REPLACES = {
     "independent": "jobs.*.independent",
     "command": "jobs.main.command",
     "replicas": "checks.replicas",
+    "resume_command": "checks.resume.command",
+    "budget": "audit.budget",
 }
 _EXTENDS = {
     "shared": "cluster.shared",

@@ -48,6 +48,8 @@ class DeclaredCheck:
     """On unless the scenario turns it off."""
     is_audited: ClassVar[bool] = False
     """An audit turns it on, although it is no default."""
+    rests_on_disks: ClassVar[bool] = False
+    """Its experiments may come out otherwise on a shared disk, so an audit makes them on both."""
     has_key: ClassVar[bool] = True
     """False if a scenario has no say in it."""
 

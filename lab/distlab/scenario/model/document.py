@@ -99,7 +99,7 @@ def _holder(document: Any, keys: Keys) -> tuple[Any, Keys]:
             if holder[walked[-1]] is None:
                 is_index = str(key).isdecimal() and walked[-1] not in ("env", "options")
                 holder[walked[-1]] = [] if is_index else {}
-            elif isinstance(holder[walked[-1]], bool) and walked[:-1] == ["checks"]:
+            elif isinstance(holder[walked[-1]], bool) and (walked[:-1] == ["checks"] or walked == ["audit"]):
                 holder[walked[-1]] = {}
             elif holder[walked[-1]] == key:
                 holder[walked[-1]] = {key: None}  # A condition's bare name is about to get a parameter.

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from distlab.protocol import events, probe_channel, reports, requests
+from distlab.protocol import audit, events, probe_channel, reports, requests
 from distlab.protocol.events import Event
 from distlab.protocol.message import Message, kinds_in
 from distlab.scenario.model.declarations import DeclaredCheck, FindingKind, LauncherTraits
@@ -61,7 +61,7 @@ def traits_of(launcher: str) -> LauncherTraits:
 class InstalledChecks:
     by_name: dict[str, DeclaredCheck] = field(default_factory=dict)
     kinds: dict[str, FindingKind] = field(default_factory=dict)
-    events: dict[str, type[Event]] = field(default_factory=lambda: dict(events.KINDS))
+    events: dict[str, type[Event]] = field(default_factory=lambda: events.KINDS | audit.KINDS)
     """Every kind of event that a history may hold, by its stored name."""
     broken: dict[str, str] = field(default_factory=dict)
     """Why other packages' checks could not be loaded. That must not stop the runs that do not use them."""

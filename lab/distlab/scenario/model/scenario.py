@@ -140,6 +140,8 @@ class Audit(Part):
     budget: Seconds = 600
     clusters: bool = True
     """False keeps to the cluster that the scenario describes."""
+    disks: bool = True
+    """False keeps to its disks, although it names no shared folder."""
 
     @field_validator("budget")
     @classmethod

@@ -1,7 +1,7 @@
 // Puts the page together.
 const builders = data.cells
   ? [cellsSection, findingsSection, checksSection]
-  : [findingsSection, checksSection, timelineSection, stacksSection, trainingSection, metricsSection, filesSection, portsSection, logsSection];
+  : [findingsSection, checksSection, clustersSection, comparedSection, timelineSection, stacksSection, trainingSection, metricsSection, filesSection, portsSection, logsSection];
 const sections = builders.map(build => build()).filter(Boolean);
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 

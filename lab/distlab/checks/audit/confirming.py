@@ -1,0 +1,87 @@
+"""Whether what a warm run found is also there from a cold start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from distlab.checks.audit.runs import AuditRuns, Showing
+from distlab.checks.judging import Assessment, assess
+from distlab.history.result import FAILURE_KINDS
+from distlab.history.runs import Runs
+from distlab.protocol.audit import ColdRun
+
+_VARIANTS_REPEATED = 2
+# A race shows only now and then, and no way of starting adds the order that it lacks.
+_RACES = ("read-race",)
+
+
+class Place(NamedTuple):
+    """One of an audit's runs."""
+
+    trial: str
+    variant: str
+
+
+class Confirmation(NamedTuple):
+    showing: Showing
+    """The one to report."""
+    is_confirmed: bool | None
+    """None if no cold run could tell."""
+
+
+class ColdRuns:
+    def __init__(self, audit: AuditRuns) -> None:
+        self._audit = audit
+        self._assessments: dict[tuple[Place, ...], Assessment] = {}
+
+    @property
+    def _made(self) -> dict[Place, Runs]:
+        stored, events = self._audit.stored, self._audit.given.main.history.of(ColdRun)
+        return {Place(each.trial, each.variant): stored[each.name] for each in events if each.name in stored}
+
+    def next_wanted(self) -> Place | None:
+        """The next run to make again, if any."""
+        for bug in self._audit.bugs():
+            for showing in self._worth_repeating(bug):
+                if lacking := [place for place in self._places(showing) if place not in self._made]:
+                    return lacking[0]
+                if self._shows_cold(showing) is not False:
+                    break
+        return None
+
+    def confirmation(self, bug: list[Showing]) -> Confirmation:
+        for showing in self._worth_repeating(bug):
+            if (shows := self._shows_cold(showing)) is not False:
+                return Confirmation(showing, shows)
+        return Confirmation(bug[0], None if bug[0].finding.kind in _RACES else False)
+
+    def _worth_repeating(self, bug: list[Showing]) -> Iterator[Showing]:
+        """The plainest cluster, and then the one that makes the bug likeliest."""
+        yield bug[0]
+        if bug[-1].trial != bug[0].trial:
+            yield bug[-1]
+
+    def _places(self, showing: Showing) -> tuple[Place, ...]:
+        runs = self._audit.runs_of(showing.trial)
+        named = {name: runs[name] for name in showing.finding.runs[:_VARIANTS_REPEATED] if name in runs}
+        behind = named or {"": runs.main}
+        return tuple(Place(showing.trial, name) for name, run in behind.items() if run.history.run.warm)
+
+    def _shows_cold(self, showing: Showing) -> bool | None:
+        places, made = self._places(showing), self._made
+        if not places:
+            return True
+        if not all(place in made for place in places):
+            return None
+        if places not in self._assessments:
+            warm = self._audit.runs_of(showing.trial)
+            cold = {place.variant: made[place].main for place in places}
+            self._assessments[places] = assess(Runs(cold.pop("", warm.main), warm.variants | cold))
+        outcome = self._assessments[places].outcomes.get(showing.check)
+        kinds = {each.kind for each in outcome.findings} if outcome else set()
+        # One fault may end a job in several ways, by which rank gets to it first.
+        alike = FAILURE_KINDS if showing.finding.kind in FAILURE_KINDS else (showing.finding.kind,)
+        if kinds.intersection(alike):
+            return True
+        return None if outcome is None or outcome.unknown else False

@@ -1,0 +1,155 @@
+"""Adds an audit's runs up to one result."""
+
+from __future__ import annotations
+
+import copy
+import shlex
+from dataclasses import replace
+
+from distlab.checks.audit.confirming import ColdRuns
+from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns, Showing
+from distlab.checks.base import Outcome
+from distlab.checks.evidence import lab_troubles
+from distlab.checks.judging import Assessment, conclude
+from distlab.history.result import AuditRecord, ClusterTried, Finding, NotChecked, Note, Reason, Result, Verdict, worst
+from distlab.protocol.audit import TrialLeftOut, TrialRun
+from distlab.scenario.model.registry import installed_checks
+from distlab.scenario.variants import has_open_disks
+from distlab.trials.leads import suggested_by
+from distlab.trials.trial import describe_shape, shape_of
+
+_PRIVATE = "private disks, one for each node"
+
+
+def judge_audit(audit: AuditRuns) -> Result:
+    main = audit.given.main
+    merged = Assessment(_outcomes(audit), _not_checked(audit), _notes(audit))
+    cold = ColdRuns(audit)
+    for bug in audit.bugs():
+        showing, is_confirmed = cold.confirmation(bug)
+        outcome = merged.outcomes.setdefault(showing.check, Outcome())
+        if is_confirmed is False:
+            text = f"a warm run gave {showing.finding.kind}, and a cold one did not: {showing.finding.message}"
+            outcome.unknown.append(Reason("unstable", f"{text}; audit it with --cold"))
+        else:
+            alike = [each.finding for each in bug if each.trial == showing.trial]
+            outcome.findings += [_placed(audit, bug, showing, each, is_confirmed) for each in alike]
+    merged.not_checked = [each for each in merged.not_checked if each.name not in merged.outcomes]
+    # An interruption comes after the first run has been assessed.
+    merged.outcomes["run"].unknown += lab_troubles("run", main.history)
+    for trial in (each for each in main.history.of(TrialRun) if each.name not in audit.stored):
+        merged.outcomes["run"].unknown.append(Reason("variant-missing", f"the run {trial.name} is not there"))
+    result = conclude(main, merged)
+    result.audit = AuditRecord(clusters=_clusters(audit))
+    return result
+
+
+def _outcomes(audit: AuditRuns) -> dict[str, Outcome]:
+    """Without their findings. What could not be checked on private disks is taken from the shared one."""
+    outcomes = {name: _in_trial(GIVEN, each) for name, each in audit.assessment(GIVEN).outcomes.items()}
+    for name, other in audit.assessment(SHARED).outcomes.items() if SHARED in audit.trials else ():
+        own, other = outcomes.get(name), _in_trial(SHARED, other)
+        if own is None or (own.unknown and name != "run" and not other.unknown):
+            outcomes[name] = other
+        else:
+            own.side_by_side += other.side_by_side
+    order = list(installed_checks().by_name)
+    return dict(sorted(outcomes.items(), key=lambda each: order.index(each[0]) if each[0] in order else len(order)))
+
+
+def _in_trial(trial: str, outcome: Outcome) -> Outcome:
+    tables = copy.deepcopy(outcome.side_by_side)
+    for table in tables if trial != GIVEN else ():
+        table.title += ", on a shared disk"
+        table.runs = [name and f"{trial}/{name}" for name in table.runs]
+    return replace(outcome, findings=[], unknown=[*outcome.unknown], side_by_side=tables)
+
+
+def _placed(audit: AuditRuns, bug: list[Showing], showing: Showing, finding: Finding, cold: bool | None) -> Finding:
+    placed = finding.model_copy(deep=True, update={"needs": _needs(audit, bug, showing), "confirmed": bool(cold)})
+    if showing.trial != GIVEN:
+        # Its time is on another run's clock.
+        placed.runs, placed.time = [f"{showing.trial}/{name}" for name in finding.runs] or [showing.trial], None
+    return placed
+
+
+def _needs(audit: AuditRuns, bug: list[Showing], showing: Showing) -> str | None:
+    shown_in = {each.trial for each in bug}
+    if GIVEN in shown_in:
+        other = audit.assessment(SHARED).outcomes.get(showing.check) if audit.has_succeeded(SHARED) else None
+        if other is None or other.unknown or SHARED in shown_in:
+            return None
+        return f"{_PRIVATE}; it does not show on a shared disk. If your nodes share a folder, name it with --shared"
+    if SHARED in shown_in and not audit.has_succeeded(GIVEN):
+        # On private disks the job may just not have got as far.
+        return None
+    trial = audit.trials[SHARED if SHARED in shown_in else showing.trial]
+    needs = f"{trial.cluster}: {_flags(trial)}"
+    if SHARED in trial.conditions:
+        needs += ". If your nodes share only some folders, name them with --shared; if none, pass --private-disks"
+    return needs
+
+
+def _flags(trial: TrialRun) -> str:
+    return " ".join(f"--condition {shlex.quote(each)}" for each in trial.conditions)
+
+
+def _not_checked(audit: AuditRuns) -> list[NotChecked]:
+    # Where the job failed on private disks, the shared one gives the better reason.
+    source = SHARED if audit.has_succeeded(SHARED) and not audit.has_succeeded(GIVEN) else GIVEN
+    idle = {each.name: each for trial in (GIVEN, source) for each in audit.assessment(trial).not_checked}
+    left_out = [NotChecked(name=each.what, reason=each.why) for each in audit.given.main.history.of(TrialLeftOut)]
+    for name, trial in audit.trials.items():
+        if _verdict(audit, name) == "unknown" and _verdict(audit, GIVEN) != "unknown":
+            reasons = (why for outcome in audit.assessment(name).outcomes.values() for why in outcome.unknown)
+            left_out.append(NotChecked(name=trial.cluster, reason=next(reasons)))
+    return [*idle.values(), *left_out]
+
+
+def _notes(audit: AuditRuns) -> list[Note]:
+    """Those of the plain clusters, but for any that asks for a test which the audit has dealt with."""
+    trials = [GIVEN, *([SHARED] if SHARED in audit.trials else [])]
+    notes = {(note.kind, note.message): note for trial in trials for note in audit.assessment(trial).notes}
+    tried = {each.partition(":")[0] for trial in audit.trials.values() for each in trial.conditions}
+    if not has_open_disks(audit.given.main.scenario):
+        tried.add(SHARED)
+    unused = [
+        {note.message for note in audit.assessment(trial).notes if note.kind == "unused-accept"}
+        for trial in (GIVEN, *audit.trials)
+    ]
+    accepted = {
+        (note.kind, note.path): note
+        for trial in audit.trials
+        for note in audit.assessment(trial).notes
+        if note.message.startswith("accepted")
+    }
+    for note in notes.values():
+        accepted.pop((note.kind, note.path), None)
+
+    def still_holds(note: Note) -> bool:
+        if note.kind == "unused-accept":
+            return all(note.message in each for each in unused)
+        suggested = {each.name for each in suggested_by(note)}
+        return not (suggested and suggested <= tried)
+
+    return [*filter(still_holds, notes.values()), *accepted.values()]
+
+
+def _verdict(audit: AuditRuns, trial: str) -> Verdict:
+    outcomes = audit.assessment(trial).outcomes.values()
+    return worst("fail" if each.findings else "unknown" if each.unknown else "pass" for each in outcomes)
+
+
+def _clusters(audit: AuditRuns) -> list[ClusterTried]:
+    scenario = audit.given.main.scenario
+    own = [each.name for each in scenario.cluster.conditions]
+    own += [f"shared {', '.join(scenario.cluster.shared)}"] if scenario.cluster.shared else []
+    own += ["private disks"] if not scenario.cluster.shared and SHARED not in own else []
+    given = ClusterTried(
+        cluster=f"{describe_shape(shape_of(scenario))}, with {', '.join(own)}", verdict=_verdict(audit, GIVEN)
+    )
+    others = [
+        ClusterTried(cluster=f"with {trial.cluster}", run=name, verdict=_verdict(audit, name))
+        for name, trial in audit.trials.items()
+    ]
+    return [given, *others]

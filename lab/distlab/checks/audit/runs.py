@@ -1,0 +1,62 @@
+"""The runs of an audit, and what the checks make of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from distlab.checks.judging import Assessment, assess
+from distlab.history.result import Finding
+from distlab.history.runs import Runs
+from distlab.protocol.audit import TrialRun
+from distlab.scenario.model.conditions import SharedDisk
+from distlab.trials.causes import Cause, cause_of
+
+GIVEN = ""
+"""Stands for the scenario's own cluster among the names of trials."""
+SHARED = SharedDisk.name
+"""The trial that differs from it in its disks alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Showing:
+    """A finding, and where it was made."""
+
+    trial: str
+    check: str
+    finding: Finding
+
+
+class AuditRuns:
+    def __init__(self, given: Runs) -> None:
+        self.given = given
+        self.stored: dict[str, Runs] = {}
+        """The trials and the cold runs, by name. Each has the variants that its own checks asked for."""
+        self._assessments: dict[str, Assessment] = {}
+
+    @property
+    def trials(self) -> dict[str, TrialRun]:
+        return {each.name: each for each in self.given.main.history.of(TrialRun) if each.name in self.stored}
+
+    def runs_of(self, trial: str) -> Runs:
+        return self.given if trial == GIVEN else self.stored[trial]
+
+    def assessment(self, trial: str) -> Assessment:
+        if trial not in self._assessments:
+            self._assessments[trial] = assess(self.runs_of(trial))
+        return self._assessments[trial]
+
+    def has_succeeded(self, trial: str) -> bool:
+        return (trial == GIVEN or trial in self.trials) and self.runs_of(trial).main.has_succeeded
+
+    def showings_in(self, trial: str) -> Iterator[Showing]:
+        for check, outcome in self.assessment(trial).outcomes.items():
+            yield from (Showing(trial, check, finding) for finding in outcome.findings)
+
+    def bugs(self) -> list[list[Showing]]:
+        """Each bug's findings, those on the plainest cluster first."""
+        bugs: dict[tuple[str, Cause], list[Showing]] = {}
+        for trial in [GIVEN, *sorted(self.trials, key=lambda name: len(self.trials[name].conditions))]:
+            for showing in self.showings_in(trial):
+                bugs.setdefault((showing.check, cause_of(showing.finding)), []).append(showing)
+        return list(bugs.values())

@@ -1,0 +1,1 @@
+"""Runs a scenario that has the key `audit`."""

@@ -1,0 +1,123 @@
+"""Which other clusters an audit tries, given what its runs have shown so far."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
+from distlab.checks.planning import active_checks
+from distlab.protocol.audit import TrialLeftOut, TrialRun
+from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, SlowDisk
+from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.variants import has_open_disks
+from distlab.trials.conditions import between_nodes, suggested_by_deeds
+from distlab.trials.leads import Leads, leads_of
+from distlab.trials.space import Space
+from distlab.trials.trial import Trial, describe_ingredient
+
+_MOST_SUGGESTED = 4
+
+
+class PlannedTrial(NamedTuple):
+    event: TrialRun
+    scenario: Scenario
+
+
+class TrialPlan:
+    """Each step is chosen once the one before it has been run, or has been given up."""
+
+    def __init__(self, audit: AuditRuns, can_skew_clocks: bool) -> None:
+        self._audit = audit
+        self._scenario = audit.given.main.scenario
+        self._space = Space(self._scenario)
+        self._can_skew_clocks = can_skew_clocks
+        self._may_share = has_open_disks(self._scenario)
+        self._planned = {self._space.given}
+        self._names: dict[Trial, str] = {}
+
+    def __iter__(self) -> Iterator[PlannedTrial | TrialLeftOut]:
+        audit = self._audit
+        if self._may_share and (self._leads().writes or not audit.has_succeeded(GIVEN)):
+            yield from self._plan([SharedDisk()])
+        if not audit.has_succeeded(GIVEN) and not audit.has_succeeded(SHARED):
+            yield TrialLeftOut(what="other clusters", why="the job must first get to its end on this one")
+            return
+        disks: list[Condition] = [] if audit.has_succeeded(GIVEN) else [SharedDisk()]
+        leads, left_out = self._leads(), dict[str, str]()
+        for noted in leads.suggested[:_MOST_SUGGESTED]:
+            yield from self._plan([each for each in noted.ingredients if isinstance(each, Condition)])
+        general = between_nodes(self._can_skew_clocks, left_out) if self._scenario.cluster.nodes > 1 else []
+        yield from (TrialLeftOut(what=what, why=why) for what, why in left_out.items())
+        for conditions in suggested_by_deeds(leads, {}):
+            if isinstance(conditions[0], PortThief):
+                general += conditions
+            elif self._has_a_disk_to_slow() and not self._has_slowed(conditions[-1]):
+                yield from self._plan(conditions)
+        # These rarely matter, so they share a run, and are told apart only if it shows something new.
+        yield from self._plan([*disks, *general])
+        for condition in general:
+            if self._has_news([*disks, *general]):
+                yield from self._plan([*disks, condition])
+
+    def _leads(self) -> Leads:
+        leads = Leads()
+        for name in (GIVEN, *([SHARED] if SHARED in self._audit.trials else [])):
+            trial = self._trial([SharedDisk()] if name == SHARED else [])
+            leads |= leads_of(self._audit.runs_of(name).main.history, trial, self._audit.assessment(name).notes)
+        return leads
+
+    def _has_a_disk_to_slow(self) -> bool:
+        if self._may_share:
+            return self._audit.has_succeeded(SHARED)
+        cluster = self._scenario.cluster
+        has_neighbours = max(self._space.given.shape) > 1
+        return bool(cluster.shared or cluster.conditions_of(SharedDisk)) or has_neighbours
+
+    def _has_slowed(self, condition: Condition) -> bool:
+        """Whether a note has asked for the same writer to be slow, on the same disks."""
+        return isinstance(condition, SlowDisk) and any(
+            isinstance(each, SlowDisk) and each.rank == condition.rank
+            for trial in self._planned
+            if not self._may_share or SharedDisk() in trial.ingredients
+            for each in trial.ingredients
+        )
+
+    def _has_news(self, conditions: Sequence[Condition]) -> bool:
+        """Whether some bug has shown under all of these together, and on no plainer cluster."""
+        name = self._names.get(self._trial(conditions))
+        return any(bug[0].trial == name for bug in self._audit.bugs())
+
+    def _trial(self, conditions: Sequence[Condition]) -> Trial:
+        return self._space.given.plus(each for each in conditions if self._may_share or each != SharedDisk())
+
+    def _plan(self, conditions: Sequence[Condition]) -> Iterator[PlannedTrial]:
+        trial = self._trial(conditions)
+        if trial in self._planned or not self._space.allows(trial):
+            return
+        self._planned.add(trial)
+        added = [each for each in trial.ingredients if each not in self._space.given.ingredients]
+        own = [each for each in added if isinstance(each, Condition)]
+        name = re.sub(r"[^\w]+", "-", "-".join(each.name for each in own))[:70]
+        name += f"-{len(self._planned)}" * (name in self._names.values())
+        self._names[trial] = name
+        event = TrialRun(name=name, cluster=", ".join(map(describe_ingredient, own)), conditions=[*map(_as_flag, own)])
+        yield PlannedTrial(event, self._with_its_checks(self._space.scenario_for(trial), name))
+
+    def _with_its_checks(self, trial: Scenario, name: str) -> Scenario:
+        """An experiment is made again only on the other disks, and only if it may come out otherwise there."""
+        is_open = not self._audit.has_succeeded(GIVEN)
+        off = {
+            active.name: False
+            for active in active_checks(self._scenario)
+            if active.check.is_audited and not (name == SHARED and (is_open or active.check.rests_on_disks))
+        }
+        return trial.model_copy(update={"checks": trial.checks | off, "audit": self._scenario.audit})
+
+
+def _as_flag(condition: Condition) -> str:
+    settings = condition.model_dump(mode="json", exclude_defaults=True)
+    spelled = ", ".join(f"{key}: {json.dumps(value)}" for key, value in settings.items())
+    return f"{condition.name}: {{{spelled}}}" if settings else condition.name
