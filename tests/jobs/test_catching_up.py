@@ -2,9 +2,9 @@
 
 import pytest
 from distlab.execution.present_ranks import present_ranks
+from distlab.execution.sightings import RankState
 from distlab.execution.until.catching_up import CatchingUp
 from distlab.execution.until.saves import Saves
-from distlab.execution.until.sightings import RankState
 from distlab.protocol import events
 from support.histories import HistoryBuilder
 

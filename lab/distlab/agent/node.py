@@ -85,6 +85,8 @@ class Node:
                 self._run_helper(request)
             case requests.Signal():
                 reply(request, requests.Signalled(processes=[each.id for each in self._signal(request)]))
+            case requests.Warn():
+                reply(request, requests.Signalled(processes=[each.id for each in self._processes.warn(request)]))
             case requests.AskForCalls():
                 self._ask_for_calls(request)
             case requests.TakeSnapshots():
@@ -124,6 +126,10 @@ class Node:
                 self._relay.set_rules(request.rules)
             case requests.FillDisk():
                 self._files.is_full = request.is_full
+            case requests.HoldSaves():
+                self._files.saves.add(request)
+            case requests.ReleaseSaves():
+                self._files.saves.release(request.watch)
             case requests.ClearMemory():
                 disk.clear_shared_memory()
             case requests.SendReads():
@@ -138,7 +144,7 @@ class Node:
             disk.make_folder(path, self._user)
         self._began_ns = time.time_ns() - 10_000_000
         locks = LockWatch(self._loop, self._probes.drain)
-        self._files = FileWatch(self._loop, request.checked_paths, request.settings, locks)
+        self._files = FileWatch(self._loop, request.checked_paths, request.settings, locks, self._tracer)
         self._ports = PortWatch(self._loop, self._processes, request.settings)
         self._dials = DialWatch(self._loop, self._ports, self._names)
         watches = (self._files, locks, self._ports, self._dials, ProcessWatch(self._processes))

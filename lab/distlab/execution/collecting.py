@@ -39,7 +39,7 @@ def links_in_patterns(observations: Observations, run: RunStarted) -> list[Linke
 def checked_paths(scenario: Scenario, observations: Observations, run: RunStarted) -> str:
     """A regex for the paths that checks may blame a line of code for."""
     patterns = list(observations.file_patterns)
-    patterns += [trigger.file for trigger in scenario.triggers if trigger.file]
+    patterns += filter(None, (trigger.file or trigger.writing for trigger in scenario.triggers))
     regexes = [compile_pattern(pattern, run.project, run.home).pattern for pattern in patterns]
     return "|".join(f"(?:{each})" for each in [*_under([run.project, *run.shared]), *regexes])
 

@@ -17,9 +17,11 @@ from distlab.execution.recorder import Recorder
 from distlab.history.observations import Observations, PackagedProbe
 from distlab.protocol.node_paths import RUN
 from distlab.protocol.probe_channel import MARSHAL_VERSION, SETTINGS_IN_SOURCE, describe_probe
-from distlab.protocol.requests import Begin, WriteText
+from distlab.protocol.requests import Begin, WatchSettings, WriteText
 from distlab.protocol.training import STEP_TRIGGER_PROBE
 from distlab.scenario.model.scenario import Scenario
+
+_SHORTEST_PATIENCE_S = 3.0
 
 
 class RunContext:
@@ -48,6 +50,8 @@ class RunContext:
         """While someone is in a debugger, no limit runs out."""
         self.clock_s = 0.0
         """The time that counts against limits."""
+        self.patience_s = max(scenario.hang_after, _SHORTEST_PATIENCE_S)
+        """How long a trigger waits for ranks that are behind and make no progress."""
         self.down_nodes: list[str] = []
         """Once for each fault that keeps it down."""
         self._base_environment = base_environment(cluster.plan.system, cluster.blueprint.home)
@@ -74,10 +78,11 @@ class RunContext:
         checked = checked_paths(self.scenario, self.observations, run)
         for link in links_in_patterns(self.observations, run):
             self.recorder.add(link)
+        common = WatchSettings(can_hold_saves=any(trigger.writing for trigger in self.scenario.triggers))
         asked_at = time.monotonic()
         replies = self.connection.ask_each(
             {
-                node: Begin(watched=run.watched, checked_paths=checked, folders=folders, settings=settings)
+                node: Begin(watched=run.watched, checked_paths=checked, folders=folders, settings=settings | common)
                 for node, settings in self.effects.watch_settings.items()
             }
         )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from distlab.base.words import name_ranks
 from distlab.execution.context import RunContext
 from distlab.execution.job_run import JobRun
-from distlab.execution.step_gates import StepGate, StepGates
+from distlab.execution.preemption import Preemption
+from distlab.execution.step_gates import StepGates
 from distlab.execution.triggers import TriggerWatch
 from distlab.history.roster import Process
 from distlab.launchers.base import Start
@@ -15,12 +16,14 @@ from distlab.scenario.model.faults import Fault, Target
 
 
 class _Pending:
-    def __init__(self, index: int, fault: Fault, context: RunContext, gates: StepGates) -> None:
+    def __init__(self, index: int, fault: Fault, context: RunContext, jobs: dict[str, JobRun]) -> None:
         self.index = index
         self.fault = fault
-        target = fault.kill or fault.pause
+        target = fault.kill or fault.pause or fault.preempt
         self.job = (target and target.job) or context.scenario.main_job
-        self.trigger = TriggerWatch(fault.when, self.job, context.recorder, gates, hears_any_job=True)
+        self.trigger: TriggerWatch | None = None
+        """A preemption has none until the job's earlier ones are over."""
+        self.preemption = fault.preempt and Preemption(index, fault.preempt, jobs[self.job], context)
         self.is_active = False
         self.has_fired = False
         self.heals_at: float | None = None
@@ -33,32 +36,49 @@ class _Pending:
 class Faults:
     def __init__(self, context: RunContext, jobs: dict[str, JobRun], gates: StepGates) -> None:
         self._context = context
-        self._jobs = jobs
-        self._faults = [_Pending(index, fault, context, gates) for index, fault in enumerate(context.scenario.faults)]
+        self._jobs, self._gates = jobs, gates
+        self._faults = [_Pending(index, fault, context, jobs) for index, fault in enumerate(context.scenario.faults)]
+        self._watch_triggers()
         self._update_links()
 
     @property
     def is_healing(self) -> bool:
         return any(each.is_active and each.heals_at is not None for each in self._faults)
 
-    def advance(self) -> None:
-        is_running = any(job.state == "running" and not job.job.background for job in self._jobs.values())
+    def _watch_triggers(self) -> None:
+        awaiting: set[str] = set()
         for each in self._faults:
-            if not each.has_fired and is_running and each.trigger.has_fired():
+            if each.trigger is None and not (each.preemption and each.job in awaiting):
+                recorder = self._context.recorder
+                each.trigger = TriggerWatch(each.fault.when, each.job, recorder, self._gates, hears_any_job=True)
+            if each.preemption and not each.preemption.is_over:
+                awaiting.add(each.job)
+
+    def advance(self) -> None:
+        is_running = any(job.state in ("running", "warned") and not job.job.background for job in self._jobs.values())
+        for each in self._faults:
+            if (trigger := each.trigger) is None:
+                continue
+            if not each.has_fired and is_running and trigger.has_fired():
                 self._fire(each)
-            if (gate := each.trigger.gate) and (gate.is_reached or gate.has_waited_enough):
-                self._let_go(each, gate)
+            if (gate := trigger.gate or trigger.save_gate) and gate.is_reached:
+                self._let_go(each, trigger, [])
+            elif trigger.gate and trigger.gate.has_waited_enough:
+                self._let_go(each, trigger, trigger.gate.behind)
+            if each.preemption:
+                each.preemption.advance()
             if each.is_active and each.heals_at is not None and self._context.recorder.now() >= each.heals_at:
                 self._heal(each)
+        self._watch_triggers()
 
-    def _let_go(self, pending: _Pending, gate: StepGate) -> None:
-        """A step comes once, so a fault that missed it never fires."""
-        gate.open()
+    def _let_go(self, pending: _Pending, trigger: TriggerWatch, behind: list[int]) -> None:
+        """A step or a save comes once, so a fault that missed it never fires."""
+        trigger.let_go()
         if not pending.has_fired:
             why = "its target was not running"
-            if gate.behind:
+            if behind:
                 why = (
-                    f"{name_ranks(gate.behind)} did not get there while the others waited. If that is only slowness, "
+                    f"{name_ranks(behind)} did not get there while the others waited. If that is only slowness, "
                     "raise --hang-after; or else give the trigger a `rank` that takes steps"
                 )
             self._context.recorder.add(FaultMissed(index=pending.index, why=why))
@@ -70,6 +90,9 @@ class Faults:
 
     def _fire(self, pending: _Pending) -> None:
         fault, context = pending.fault, self._context
+        if pending.preemption:
+            pending.has_fired = pending.preemption.begin()
+            return
         restart = fault.restart and Target(node=context.effects.node_or_last(fault.restart.node))
         event = FaultFired(index=pending.index, kind=fault.kind, target="", effect="")
         if target := fault.kill or fault.pause or restart:
@@ -154,7 +177,7 @@ class Faults:
                 self._context.down_nodes.remove(pending.down_node)
             for job, start in pending.killed_starts:
                 job.to_revive = [each for each in job.to_revive if each is not start]
-                if job.state == "running":
+                if job.state == "running" and any(start is each for each in job.starts):
                     job.start(start)
             effect = "what the lab had started there starts again"
         elif fault.disk_full:

@@ -27,6 +27,8 @@ from distlab.protocol.events import (
     StillListening,
 )
 from distlab.protocol.requests import FindListeners, Listener, Signal, Spawn, TakeSnapshots
+from distlab.scenario.model.faults import Preempt
+from distlab.scenario.preempted import after_preemption, preemptions_of
 
 # After a failure the other ranks get this long to show how it affects them. If only its victims have
 # failed so far, the culprit gets longer to finish cleaning up and say what happened.
@@ -39,10 +41,13 @@ class JobRun:
     def __init__(self, name: str, context: RunContext, gates: StepGates) -> None:
         self.name = name
         self.job = job = context.scenario.jobs[name]
-        self._context = context
+        self._context, self._gates = context, gates
+        self._scenario = context.scenario
+        """With the job as it is since its last preemption."""
+        self._restarts = 0
         self._recorder = recorder = context.recorder
-        self.state: Literal["waiting", "running", "ending", "over"] = "waiting"
-        """It is ending while its processes are stopped."""
+        self.state: Literal["waiting", "running", "warned", "ending", "over"] = "waiting"
+        """It is warned during a preemption's grace, and ending while its processes are stopped."""
         self.how: Ending | None = None
         self.is_ready = False
         self.starts: list[Start] = []
@@ -55,8 +60,7 @@ class JobRun:
         self._ended_at = self._kill_at = self._looked_at = 0.0
         self._ready_pattern = re.compile(job.ready.output) if job.ready and job.ready.output else None
         self.ranks = context.effects.place_ranks(context.scenario.ranks_by_node(name))
-        until = context.scenario.until_of(name)
-        self.until = UntilStop(until, name, list(self.ranks), context, gates) if until else None
+        self.until = self._watch_until()
         self.launcher = make_launcher(self._layout())
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
@@ -64,11 +68,19 @@ class JobRun:
         recorder.on_partial_line.append(self._look_for_ready_line)
         recorder.on_tunnel.append(self._on_tunnel)
 
+    @property
+    def awaits_preemption(self) -> bool:
+        return self._restarts < len(preemptions_of(self._scenario, self.name))
+
+    def _watch_until(self) -> UntilStop | None:
+        until = None if self.awaits_preemption else self._scenario.until_of(self.name)
+        return UntilStop(until, self.name, list(self.ranks), self._context, self._gates) if until else None
+
     def _layout(self) -> Layout:
         context, addresses = self._context, self._context.cluster.addresses
         return Layout(
             name=self.name,
-            scenario=context.scenario,
+            scenario=self._scenario,
             ranks=self.ranks,
             addresses=addresses,
             hosts={node: node for node in addresses} if context.cluster.blueprint.wiring.resolves_peers else addresses,
@@ -79,6 +91,7 @@ class JobRun:
             connection=context.connection,
             start=self.start,
             environment=lambda node: self._environment(node, {}),
+            restarts=self._restarts,
         )
 
     def begin(self) -> None:
@@ -87,6 +100,21 @@ class JobRun:
         self._plan = self.launcher.launch()
         if self.job.background and self.job.ready is None:
             self._become_ready()
+
+    def plan_restart(self, preempt: Preempt) -> None:
+        """Forgets a preempted attempt, all of whose processes have ended."""
+        self._scenario = after_preemption(self._scenario, self.name, preempt)
+        self._restarts += 1
+        self.job = self._scenario.jobs[self.name]
+        self.ranks = self._context.effects.place_ranks(self._scenario.ranks_by_node(self.name))
+        self.starts, self.to_revive, self._deferred = [], [], []
+        self._wait = self._failing_since = None
+
+    def restart(self) -> None:
+        self.state = "running"
+        self.until = self._watch_until()
+        self.launcher = make_launcher(self._layout())
+        self._plan = self.launcher.launch()
 
     def start(self, start: Start) -> None:
         start.process = None
@@ -148,9 +176,10 @@ class JobRun:
             self._recorder.add(JobReady(job=self.name))
 
     def advance(self) -> None:
-        if self.state == "running":
+        if self.state in ("running", "warned"):
             self._launch()
             self.launcher.on_tick()
+        if self.state == "running":
             if self.until and self.until.is_due(self.ranks_to_come):
                 self.end("until")
             elif self._recorder.now() - self._looked_at > 0.05:
@@ -186,7 +215,7 @@ class JobRun:
         if not self.is_ready and self.job.ready and self.job.ready.port and not history.run.watched:
             self._look_for_ready_port()
         if self._plan is None and self.launcher.is_finished(self.starts) and not self._will_revive():
-            ranks = history.ranks_of(self.name, history.roster.last_attempt(self.name))
+            ranks = self.launcher.layout.rank_processes(history.roster.last_attempt(self.name))
             has_succeeded = bool(ranks) and all(rank.exit and rank.exit.status == 0 for rank in ranks)
             self.end("failed" if is_failing and not has_succeeded else "finished")
         elif is_failing and not self._context.is_paused:
@@ -205,7 +234,7 @@ class JobRun:
         return any(start.identity["role"] != "launcher" or not others_live for start in self.to_revive)
 
     def _all_ranks_ended(self) -> bool:
-        ranks = self._recorder.history.ranks_of(self.name)
+        ranks = self.launcher.layout.rank_processes()
         return len(ranks) >= sum(map(len, self.ranks.values())) and all(rank.exit for rank in ranks)
 
     def _look_for_ready_port(self) -> None:
@@ -251,6 +280,9 @@ class JobRun:
                 self._recorder.add(StillListening(**listener))
         if now < self._kill_at and any(start.process and not start.process.exit for start in self.starts):
             return
+        self.kill_all()
+        self.state = "over"
+
+    def kill_all(self) -> None:
         while self._signal("SIGKILL"):
             self._context.connection.pump(0.01)
-        self.state = "over"

@@ -42,7 +42,9 @@ class LiveRun:
             self.context.recorder.flush_if_due()
             self.context.connection.pump(_TICK_S if any(job.state != "over" for job in self.jobs.values()) else 0)
             now = self.context.recorder.now()
-            self.context.clock_s += 0 if self.context.is_paused else now - last_tick
+            # A grace has its own limit.
+            is_in_grace = any(job.state == "warned" for job in self.jobs.values())
+            self.context.clock_s += 0 if self.context.is_paused or is_in_grace else now - last_tick
             last_tick = now
         self._faults.heal_disks()
 
@@ -84,5 +86,8 @@ class LiveRun:
     def _time_out(self) -> None:
         for job in self.jobs.values():
             is_awaited = not job.job.background or not job.is_ready
-            if job.state == "running" and is_awaited:
+            if job.state == "running" and job.awaits_preemption and self.context.scenario.until_of(job.name):
+                # It was the lab that kept `until` from stopping it. The `faults` check says so.
+                job.end("until")
+            elif job.state == "running" and is_awaited:
                 job.end("until" if job.until and job.until.is_stopping else "timeout")

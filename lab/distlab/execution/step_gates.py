@@ -7,10 +7,10 @@ from collections.abc import Callable
 from distlab.cluster.tunnel import Tunnel
 from distlab.execution.context import RunContext
 from distlab.execution.present_ranks import present_ranks
+from distlab.execution.save_gates import SaveGate
 from distlab.history.roster import Process
 from distlab.protocol.reports import Stepped, StepTunnel
-
-_SHORTEST_PATIENCE_S = 3.0
+from distlab.scenario.model.faults import Trigger
 
 
 class StepGate:
@@ -35,6 +35,7 @@ class StepGates:
     def __init__(self, context: RunContext, ranks_to_come: Callable[[str], set[int]]) -> None:
         self._context, self._recorder, self._ranks_to_come = context, context.recorder, ranks_to_come
         self._gates: list[StepGate] = []
+        self._save_gates: list[SaveGate] = []
         self._tunnels: list[Tunnel] = []
         self._recorder.on_tunnel.append(self._on_tunnel)
         self._recorder.on_stepped.append(self._on_stepped)
@@ -42,6 +43,10 @@ class StepGates:
     def add(self, job: str, step: int, rank: int | None) -> StepGate:
         self._gates.append(StepGate(job, step, rank))
         return self._gates[-1]
+
+    def add_for_saves(self, job: str, trigger: Trigger) -> SaveGate:
+        self._save_gates.append(SaveGate(len(self._save_gates), job, trigger, self._context))
+        return self._save_gates[-1]
 
     def restart_clock(self) -> None:
         """A rank that a fault or a debugger holds up is not late."""
@@ -67,6 +72,8 @@ class StepGates:
                 gate.progressed_at = self._recorder.now()
 
     def advance(self) -> None:
+        for save_gate in self._save_gates:
+            save_gate.advance(self._ranks_to_come(save_gate.job))
         for gate in self._gates:
             gate.held = {process: each for process, each in gate.held.items() if each.is_open and not gate.is_open}
             self._look(gate)
@@ -91,5 +98,6 @@ class StepGates:
         gate.finished = list(excused) if gate.rank is None else []
         gate.behind = [rank for rank in others if rank not in gate.finished]
         gate.is_reached = not gate.behind
-        patience_s = max(self._context.scenario.hang_after, _SHORTEST_PATIENCE_S)
-        gate.has_waited_enough = bool(gate.behind) and self._recorder.now() - gate.progressed_at > patience_s
+        gate.has_waited_enough = (
+            bool(gate.behind) and self._recorder.now() - gate.progressed_at > self._context.patience_s
+        )

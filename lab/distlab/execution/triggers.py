@@ -1,4 +1,4 @@
-"""Waits for a moment in a job: a line of output, a file, a time, or an optimizer step."""
+"""Waits for a moment in a job: a line of output, a file, a time, an optimizer step, or a save."""
 
 from __future__ import annotations
 
@@ -40,6 +40,11 @@ class TriggerWatch:
         self._due_at: float | None = None
         self.gate = None if trigger.step is None else gates.add(self._job, trigger.step, trigger.rank)
         """For a step. It holds the ranks until it is opened."""
+        self.save_gate = None if trigger.writing is None else gates.add_for_saves(self._job, trigger)
+        """For `writing`. It holds the ranks that save until it is opened."""
+        if trigger.after is not None and recorder.history.planned_ranks(self._job):
+            # It is set up for an attempt that follows a preemption.
+            self._due_at = recorder.now() + trigger.after
         self.on_line: list[Callable[[Process, str], None]] = []
         """Each gets the job's whole lines, before they are matched."""
         self.on_sign: list[Callable[[Sign], None]] = []
@@ -50,9 +55,13 @@ class TriggerWatch:
             recorder.on_partial_line.append(lambda process, lines: self._on_output(process, lines, are_whole=False))
 
     def has_fired(self, at_least_s_ago: float = 0) -> bool:
-        if self.gate:
-            return self.gate.is_reached
+        if gate := self.gate or self.save_gate:
+            return gate.is_reached
         return self._due_at is not None and self._recorder.now() >= self._due_at + at_least_s_ago
+
+    def let_go(self) -> None:
+        if gate := self.gate or self.save_gate:
+            gate.open()
 
     def _on_event(self, event: Event) -> None:
         trigger, history = self._trigger, self._recorder.history

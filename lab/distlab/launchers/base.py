@@ -12,6 +12,7 @@ from distlab.cluster.tunnel import Tunnel
 from distlab.history.history import History
 from distlab.history.roster import Process
 from distlab.protocol.codes import Identity
+from distlab.protocol.events import Preempted
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.registry import launcher_class
 from distlab.scenario.model.scenario import Job, Scenario
@@ -57,6 +58,17 @@ class PlainStart:
     """For a server of the launcher's, which the job waits for: a regex for the line that says it is up."""
 
 
+@dataclass(frozen=True)
+class PreemptionPolicy:
+    """How a job asks to be preempted. The fault's own `signal` and `grace` win."""
+
+    signal: str = "TERM"
+    grace_s: float = 30
+    is_for_script: bool = False
+    """Only the batch script gets that signal."""
+    requeues: bool = True
+
+
 @dataclass
 class Layout:
     """Where a job runs, and what its launcher may use."""
@@ -78,6 +90,8 @@ class Layout:
     """Starts a process outside the order of `Launcher.launch`."""
     environment: Callable[[str], dict[str, str]] = lambda _: {}
     """The variables that the job's processes have on a node, before the launcher adds its own."""
+    restarts: int = 0
+    """How often the job has been preempted and started again."""
 
     @property
     def job(self) -> Job:
@@ -95,6 +109,11 @@ class Layout:
     def master(self) -> dict[str, str]:
         defaults = {"MASTER_ADDR": self.hosts[self.first_node], "MASTER_PORT": str(DEFAULT_MASTER_PORT)}
         return {name: self.job.env.get(name, default) for name, default in defaults.items()}
+
+    def rank_processes(self, attempt: int | None = None) -> list[Process]:
+        """The processes that have been the job's ranks since it was last preempted."""
+        since = max((each.time for each in self.history.of(Preempted) if each.job == self.name), default=0.0)
+        return [each for each in self.history.ranks_of(self.name, attempt) if each.started >= since]
 
     def each_rank(self) -> Iterator[tuple[int, str, int, int]]:
         """Every rank's node number, node, local rank and rank."""
@@ -141,6 +160,9 @@ class Launcher(ABC):
     def on_tunnel(self, tunnel: Tunnel) -> bool:
         """One of the job's processes called the lab. True if the call was for this launcher."""
         return False
+
+    def preemption_policy(self) -> PreemptionPolicy:
+        return PreemptionPolicy()
 
     def is_finished(self, starts: list[Start]) -> bool:
         """Whether the job's ranks have ended. The launcher's own processes are not waited for."""

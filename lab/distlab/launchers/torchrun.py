@@ -133,7 +133,7 @@ class TorchrunLauncher(Launcher):
         if self._is_standalone:
             # Each node has a world of its own, and its torchrun ends with it.
             return False
-        ranks = history.ranks_of(name, attempt=history.roster.last_attempt(name))
+        ranks = self.layout.rank_processes(history.roster.last_attempt(name))
         world = next((rank.identity.world for rank in ranks if rank.identity and rank.identity.world), None)
         launched = [rank for rank in ranks if rank.role == "rank"]
         # A rank that a fault killed is still to be restarted, unless its torchrun died with it.
@@ -145,8 +145,8 @@ class TorchrunLauncher(Launcher):
         return len(launched) == world and all(is_done) and has_success
 
     def is_failing(self, starts: list[Start]) -> bool:
-        history, name = self.layout.history, self.layout.name
-        has_lost_a_rank = not self._may_restart and any(map(history.has_failed, history.ranks_of(name)))
+        history = self.layout.history
+        has_lost_a_rank = not self._may_restart and any(map(history.has_failed, self.layout.rank_processes()))
         return super().is_failing(starts) or has_lost_a_rank
 
 

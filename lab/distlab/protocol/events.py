@@ -200,7 +200,9 @@ class Preempted(Event):
     outlasted: list[str] = []
     """Those of them that still ran when the grace was over. Each has a `Snapshot`, if it runs Python."""
     unfinished: dict[str, list[str]] = {}
-    """By process: the files that it had open for writing when the grace was over."""
+    """By process: the files that it opened after the warning and was still writing when the grace was over."""
+    was_requested: bool = False
+    """The job ran `scontrol requeue` during the grace."""
 
 
 class SaveHeld(ProcessEvent):
@@ -208,14 +210,17 @@ class SaveHeld(ProcessEvent):
 
     path: str
     """The file that matches. For a save by renaming, it is the new name."""
-    count: int
-    part: float
+    count: int = 1
+    part: float = 0.5
     origin: str | None = None
     """For a save by renaming: the temporary file or folder."""
     size: int = 0
     """The bytes of the whole file, or 0 if it has yet to be opened."""
     written: int = 0
     """How many of them are on the disk."""
+    watch: int = 0
+    """Tells a run's triggers apart."""
+    is_main_thread: bool = True
     stack: Stack = []
 
 

@@ -92,6 +92,13 @@ class StepTunnel(TunnelOpened):
     step: int
 
 
+class RequeueTunnel(TunnelOpened):
+    """`scontrol requeue`. The lab answers with one of the two bytes below, or with none if nothing is preempted."""
+
+
+REQUEUED, REQUEUE_DISABLED = b"r", b"d"
+
+
 class TerminalTunnel(TunnelOpened):
     ticket: int
 

@@ -94,6 +94,7 @@ class WatchSettings(TypedDict, total=False):
     slow_disk: list[tuple[str, int, float]]
     """A job, a rank, and the seconds by which its writes are delayed."""
     can_fill_disk: bool
+    can_hold_saves: bool
     port_thief: bool
     busy_ports: list[int]
 
@@ -164,6 +165,30 @@ class Signal(Request[Signalled]):
     job: str | None = None
     roots: list[str] | None = None
     spare: list[str] = []
+
+
+class Warn(Request[Signalled]):
+    """Sends a preemption's signal to these processes alone. The reply has those that have a handler for it."""
+
+    signal: str
+    processes: list[str]
+    if_caught: list[str]
+    """Those that get it only if they have a handler."""
+
+
+class HoldSaves(Request[Reply]):
+    """From now on, holds each rank in its save with this count of a file that matches the regex."""
+
+    watch: int
+    job: str
+    rank: int | None
+    paths: str
+    count: int
+    part: float
+
+
+class ReleaseSaves(Request[Reply]):
+    watch: int
 
 
 class Poll(Request[Reply]):

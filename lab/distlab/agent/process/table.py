@@ -8,8 +8,12 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 
+from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
 from distlab.protocol.events import Exited, Identified, Spawned
+from distlab.protocol.requests import Warn
+
+_HARMLESS = (signal.SIGCONT, signal.SIGURG)
 
 
 class NodeProcess:
@@ -24,6 +28,10 @@ class NodeProcess:
         self.is_probed = False
         """It runs Python with the probe, so it can be asked for a stack."""
         self.signalled_by: str | None = None
+        self.is_paused = self.is_dying = False
+        """By a signal of the lab's."""
+        self.is_warned = False
+        """It got a preemption's signal."""
         self.lock_fds: set[int] = set(parent.lock_fds) if parent else set()
         self.locked_files: set[str] = set()
         """Those of which it has locked the whole, as far as is known."""
@@ -129,7 +137,25 @@ class ProcessTable:
 
     def signal(self, processes: list[NodeProcess], number: int, sender: str = "lab") -> None:
         for process in processes:
-            if number not in (signal.SIGSTOP, signal.SIGCONT):
+            if number in (signal.SIGSTOP, signal.SIGCONT):
+                process.is_paused = number == signal.SIGSTOP
+            else:
                 process.signalled_by = process.signalled_by or sender
+            process.is_dying |= number == signal.SIGKILL
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, number)
+
+    def warn(self, request: Warn) -> list[NodeProcess]:
+        """Returns those that have a handler."""
+        number, handlers = getattr(signal, request.signal), []
+        for process in [each for each in self.select() if each.id in (*request.processes, *request.if_caught)]:
+            status = kernel.read_status(process.pid)
+            is_caught, is_ignored = (kernel.has_signal(status, field, number) for field in ("SigCgt", "SigIgn"))
+            # A thread that calls `sigwait` keeps the signal blocked.
+            is_caught |= kernel.has_signal(status, "SigBlk", number) and process.is_probed
+            if is_caught or process.id in request.processes:
+                process.is_warned = True
+                process.is_dying |= not (is_caught or is_ignored or number in _HARMLESS)
+                self.signal([process], number)
+                handlers += [process] * is_caught
+        return handlers

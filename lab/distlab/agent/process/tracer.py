@@ -1,7 +1,8 @@
 """Follows every process of the node's jobs, and hands their trapped system calls to watchers.
 
 A watcher is a generator. It starts while the thread is stopped before the call, and yields what it
-needs next: RESULT to let the call run, STACK for the Python stack, or a number of seconds to wait.
+needs next: RESULT to let the call run, STACK for the Python stack, a number of seconds to wait,
+or HOLD to wait for `release`.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from distlab.agent.process.table import NodeProcess, ProcessTable, read_argv
 from distlab.protocol.events import Executed
 from distlab.protocol.stacks import STACK_SIGNAL
 
-RESULT, STACK = "result", "stack"
+RESULT, STACK, HOLD = "result", "stack", "hold"
 Routine = Generator[Any, Any, None]
 _ALL_THREADS = 0x40000000
 _CALL_STOP = signal.SIGTRAP | 0x80
@@ -101,12 +102,16 @@ class Tracer:
             deliver((yield STACK))
 
         thread = self._threads.get(process.pid)
-        if thread is None:
+        if thread is None or thread.awaits == HOLD:
             deliver([])
             return
         self._abandon_routine(thread)
         thread.routine = routine()
         self._advance(thread, None)
+
+    def release(self, thread: Thread) -> None:
+        if thread.awaits == HOLD:
+            self._advance(thread, None)
 
     def _on_child_signal(self) -> None:
         try:
@@ -238,7 +243,7 @@ class Tracer:
                 self._start_stack()
         elif isinstance(thread.awaits, int | float):
             self._loop.later(thread.awaits, lambda: self._advance(thread, None) if thread.routine is routine else None)
-        else:
+        elif thread.awaits != HOLD:
             self._resume(thread)
 
     def _start_stack(self) -> None:

@@ -15,11 +15,12 @@ from distlab.agent.linux import kernel, ptrace
 from distlab.agent.linux.syscalls import WRITE_FLAGS
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
-from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
+from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall, Tracer
 from distlab.agent.watch.in_place import Appends, Updates
 from distlab.agent.watch.locks import LockWatch
 from distlab.agent.watch.open_files import OpenFiles
 from distlab.agent.watch.paths import PathResolver
+from distlab.agent.watch.saves import SaveWatch
 from distlab.protocol.codes import Change
 from distlab.protocol.events import FileChanged
 from distlab.protocol.node_paths import is_on_disk, names_of
@@ -53,7 +54,9 @@ def _stat(path: str) -> os.stat_result | None:
 
 
 class FileWatch:
-    def __init__(self, loop: Loop, checked_paths: str, settings: WatchSettings, locks: LockWatch) -> None:
+    def __init__(
+        self, loop: Loop, checked_paths: str, settings: WatchSettings, locks: LockWatch, tracer: Tracer
+    ) -> None:
         self._loop = loop
         self._locks = locks
         self._paths = PathResolver(loop)
@@ -64,6 +67,8 @@ class FileWatch:
             (job, rank): seconds for job, rank, seconds in settings.get("slow_disk", [])
         }
         self._can_fill = settings.get("can_fill_disk", False)
+        self._can_hold_saves = settings.get("can_hold_saves", False)
+        self.saves = SaveWatch(loop, tracer, lambda path: names_of(path, self._paths.links))
         self._stacks_taken: Counter[object] = Counter()
         self.is_full = False
         self.written: dict[str, None] = {}
@@ -74,6 +79,8 @@ class FileWatch:
         watchers: dict[str, Callable[[Syscall], Routine | None]] = dict.fromkeys(_PATHS, self._on_path_call)
         if self._can_fill:
             watchers.update(dict.fromkeys(_WRITES, self._on_write))
+        if self._can_hold_saves:
+            watchers["close"] = self.saves.on_close
         return watchers
 
     def _is_checked(self, path: str) -> bool:
@@ -106,7 +113,7 @@ class FileWatch:
             return
         if before is None and flags & os.O_CREAT and self._refuse_if_full(call):
             return
-        if (fd := (yield RESULT)) < 0:
+        if (fd := (yield from self.saves.around_open(call, path, flags))) < 0:
             return
         if flags & os.O_EXCL or flags & os.O_TRUNC:
             how: Change = "create" if flags & os.O_EXCL else "overwrite"
@@ -170,6 +177,7 @@ class FileWatch:
         inside = _files_below(origin) if moved and stat.S_ISDIR(moved.st_mode) else None
         if inside is not None:
             _make_movable(origin)
+        held_after = (yield from self.saves.before_rename(call, origin, path, inside or ())) if moved else []
         if (yield RESULT) != 0 or moved is None:
             return
         event = yield from self._describe(call, path, "rename", before)
@@ -186,6 +194,7 @@ class FileWatch:
             if is_on_disk(origin):
                 emit(origin + below, "move", size, True)
             emit(path + below, "rename", size, event.existed and inside is None, origin + below)
+        yield from self.saves.after_rename(call, origin, path, held_after, event.stack)
 
     def _on_write(self, call: Syscall) -> None:
         link = f"/proc/{call.thread.tid}/fd/{call.integer(_WRITES[call.name])}"
@@ -209,6 +218,7 @@ class FileWatch:
         """A generator that returns the event. It takes a stack while the budget for such paths lasts."""
         process = call.process
         event = FileChanged(time=call.time, process=process.id, path=path, how=how)
+        self.saves.changed(process, path)
         event.existed, event.size = before is not None, before.st_size if before else 0
         event.locks = self._locks.held_at(call)
         event.thread = 0 if call.thread.tid == process.pid else call.thread.tid

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable
 
 from distlab.agent.linux import ptrace
-from distlab.agent.process.table import ProcessTable
+from distlab.agent.process.table import NodeProcess, ProcessTable
 from distlab.agent.process.tracer import Routine, Syscall
 from distlab.protocol.node_paths import LIBRARY
 
@@ -30,11 +30,24 @@ class ProcessWatch:
         target = call.integer(0)
         if call.integer(1) not in _TERMINATING:
             return
+        targets = []
         for process in self._processes.select():
             with contextlib.suppress(ProcessLookupError):
                 group = -target or os.getpgid(call.process.pid)
                 if process.pid == target or (target <= 0 and os.getpgid(process.pid) == group):
-                    process.signalled_by = process.signalled_by or call.process.id
+                    targets.append(process)
+        if self._cuts_a_grace_short(call.process, targets):
+            ptrace.fail_call(call.thread.tid, 0)
+            return
+        for process in targets:
+            process.signalled_by = process.signalled_by or call.process.id
+
+    def _cuts_a_grace_short(self, sender: NodeProcess, targets: list[NodeProcess]) -> bool:
+        """A launcher that was not warned takes a rank's exit for a failure, and would end the ranks that still save."""
+        if sender.is_warned or sender in targets:
+            return False
+        lines = (list(each.lineage()) for each in self._processes.select() if each.is_warned)
+        return any(sender in line and any(each in line for each in targets) for line in lines)
 
     def _on_exec(self, call: Syscall) -> None:
         """Scripts often say `PYTHONPATH=. python train.py`, which would leave the probe behind."""

@@ -64,6 +64,8 @@ def _moment(history: History, until: Trigger, reached: UntilReached) -> str:
     actor = history.roster.actor(reached.set_off_by)
     who = str(actor) if actor.rank is None else f"rank {actor.rank}"
     who += "" if actor.job == reached.job else f" of {actor.job}"
+    if until.writing:
+        return f"{who} was saving {reached.text}"
     return f"{who} wrote {reached.text}" if until.file else f"{who} printed {_COLOUR.sub('', reached.text).strip()!r}"
 
 

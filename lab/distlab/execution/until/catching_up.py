@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 
 from distlab.base.wording import wording_of
-from distlab.execution.until.sightings import RankState
+from distlab.execution.sightings import RankState
 
 # A rank's first sends after the line may be the tail of a collective from before it.
 _SENDS_IN_STEP = 3

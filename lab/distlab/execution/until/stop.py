@@ -10,11 +10,11 @@ from collections.abc import Callable
 from distlab.execution.collecting import checked_paths
 from distlab.execution.context import RunContext
 from distlab.execution.present_ranks import present_ranks
+from distlab.execution.sightings import RankState, rank_states, speaker_of
 from distlab.execution.step_gates import StepGates
 from distlab.execution.triggers import Sign, TriggerWatch, rank_of
 from distlab.execution.until.catching_up import CatchingUp
 from distlab.execution.until.saves import Saves
-from distlab.execution.until.sightings import RankState, rank_states, speaker_of
 from distlab.history.roster import Process
 from distlab.protocol.events import Event, FileChanged, UntilReached
 from distlab.protocol.reports import Waiting
@@ -30,7 +30,6 @@ _LONGEST_SAVE_S = 15.0
 _ROOM_FOR_A_FIRST_SAVE_S = 3.0
 # Ranks that all wait are left to the watch for hangs, which needs a few polls more.
 _ROOM_FOR_A_HANG_S = 4.0
-_SHORTEST_PATIENCE_S = 3.0
 _LONGEST_QUOTE = 200
 
 
@@ -74,8 +73,7 @@ class UntilStop:
 
     def let_go(self) -> None:
         """The job is over, and another that waits at its step may go on."""
-        if self._watch.gate:
-            self._watch.gate.open()
+        self._watch.let_go()
 
     def restart_clock(self) -> None:
         """A rank that a fault or a debugger holds up is not late."""
@@ -116,6 +114,11 @@ class UntilStop:
             return True
         if not self._watch.has_fired(_FILE_SETTLING_S if self._trigger.file else 0) or self._context.is_paused:
             return False
+        if saves := self._watch.save_gate:
+            save = saves.held[0]
+            self._first = Sign(self._history.roster.processes[save.process], self._history.shorten(save.path))
+            self._context.connection.ask_all(self._nodes, AskForCalls(job=self._job))
+            return True
         if self._began_at is None:
             self._began_at = now
             self._catching_up.begin(now)
@@ -159,7 +162,7 @@ class UntilStop:
         self._unfinished = self._saves.unfinished(sizes, steps, self._looked_at)
 
     def _has_waited_enough(self) -> bool:
-        patience_s = max(self._context.scenario.hang_after, _SHORTEST_PATIENCE_S)
+        patience_s = self._context.patience_s
         if all(each.doing in ("waiting", "finished") for each in self._states.values()):
             patience_s += _ROOM_FOR_A_HANG_S
         return self._looked_at - max(self._catching_up.progressed_at, self._excused_at) > patience_s

@@ -1,0 +1,31 @@
+"""A job as it is once the fault `preempt` has started it again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from distlab.scenario.model.declarations import option_name
+from distlab.scenario.model.faults import Preempt
+from distlab.scenario.model.scenario import Scenario
+
+
+def preemptions_of(scenario: Scenario, job: str) -> list[Preempt]:
+    """In the order in which they happen."""
+    preempts = (fault.preempt for fault in scenario.faults if fault.preempt)
+    return [each for each in preempts if (each.job or scenario.main_job) == job]
+
+
+def after_preemption(scenario: Scenario, name: str, preempt: Preempt) -> Scenario:
+    """A node that the job gains gets as many ranks as its last one had."""
+    job, counts = scenario.jobs[name], scenario.ranks_by_node(name)
+    changes: dict[str, Any] = {"command": preempt.command or job.command}
+    if preempt.nodes not in (None, len(counts)):
+        nodes = [*counts, *(each for each in scenario.cluster.node_names if each not in counts)][: preempt.nodes]
+        last = list(counts.values())[-1]
+        shape = job.traits.shape_options
+        changes |= {
+            "nodes": nodes,
+            "ranks_per_node": [counts.get(node, last) for node in nodes],
+            "options": {option: value for option, value in job.options.items() if option_name(option) not in shape},
+        }
+    return scenario.model_copy(update={"jobs": scenario.jobs | {name: job.model_copy(update=changes)}})
