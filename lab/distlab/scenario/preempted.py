@@ -15,6 +15,14 @@ def preemptions_of(scenario: Scenario, job: str) -> list[Preempt]:
     return [each for each in preempts if (each.job or scenario.main_job) == job]
 
 
+def each_start(scenario: Scenario, job: str) -> list[Scenario]:
+    """The scenario as the job first starts, and as it starts after each of its preemptions."""
+    starts = [scenario]
+    for preempt in preemptions_of(scenario, job):
+        starts.append(after_preemption(starts[-1], job, preempt))
+    return starts
+
+
 def after_preemption(scenario: Scenario, name: str, preempt: Preempt) -> Scenario:
     """A node that the job gains gets as many ranks as its last one had."""
     job, counts = scenario.jobs[name], scenario.ranks_by_node(name)
