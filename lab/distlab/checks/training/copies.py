@@ -7,8 +7,9 @@ matched by their digests, and not by their places.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from distlab.history.training.trainee import Look, Model, Trainee, pick
@@ -88,6 +89,17 @@ class Chain:
         return detours
 
 
+def keep_in_step(copies: list[Copy], places: Sequence[int]) -> bool:
+    """They went through the same states, as far as each was seen to get. This usual case needs no chains."""
+    changes = (groupby(pick(look.digests, places) for look in copy.model.looks) for copy in copies)
+    for states in zip_longest(*changes):
+        if len({state[0] for state in states if state}) > 1:
+            return False
+        if any(copy.is_complete and not state for copy, state in zip(copies, states, strict=True)):
+            return False
+    return True
+
+
 @dataclass
 class Parting:
     """The first states in which copies that should be one were not."""
@@ -143,20 +155,20 @@ def first_parting(chains: list[Chain]) -> Parting | None:
     return Parting(sides) if len(sides) > 1 else None
 
 
-def parting_of_whole(chains: list[Chain], places: Sequence[int]) -> Parting | None:
+def parting_of_whole(copies: list[Copy], places: Sequence[int]) -> Parting | None:
     """A difference in elements that the look at each step passes over, as in a few rows of an embedding."""
-    looks: dict[tuple[int, str], list[tuple[Chain, Look]]] = defaultdict(list)
-    for chain in chains:
-        for look in {each.step: each for each in chain.copy.model.looks if each.whole}.values():
-            looks[look.step, pick(look.digests, places)].append((chain, look))
-    first = None
+    looks: dict[tuple[int, str], list[tuple[Copy, Look]]] = defaultdict(list)
+    for copy in copies:
+        for look in {each.step: each for each in copy.model.looks if each.whole}.values():
+            looks[look.step, pick(look.digests, places)].append((copy, look))
+    first: list[tuple[Copy, Look]] = []
     for _, alike in sorted((item for item in looks.items() if len(item[1]) > 1), key=lambda item: item[0]):
-        sides: dict[str | None, list[tuple[Chain, State | None]]] = defaultdict(list)
-        for chain, look in alike:
-            digest = pick(look.whole, places)
-            sides[digest].append((chain, State(digest, look.step, False, look.stack or chain.trained[-1].stack)))
-        first = (first or Parting(sides)) if len(sides) > 1 else None
-    return first
+        first = (first or alike) if len({pick(look.whole, places) for _, look in alike}) > 1 else []
+    sides: dict[str | None, list[tuple[Chain, State | None]]] = defaultdict(list)
+    for copy, look in first:
+        chain, digest = Chain(copy, places), pick(look.whole, places)
+        sides[digest].append((chain, State(digest, look.step, False, look.stack or chain.trained[-1].stack)))
+    return Parting(sides) if sides else None
 
 
 class UnequalUse(NamedTuple):
@@ -166,19 +178,30 @@ class UnequalUse(NamedTuple):
     unchanged: list[Copy]
 
 
+_UseKey = tuple[str, str, int]
+"""The weights that training left, a line, and how many other weights the line has had since."""
+
+
+def _uses(copy: Copy, places: Sequence[int]) -> Iterator[tuple[_UseKey, Look, str]]:
+    base, seen = None, defaultdict[str, list[str]](list)
+    for look in copy.model.looks:
+        digest = pick(look.digests, places)
+        if look.moment in ("after", "settled"):
+            base = digest
+            seen.clear()
+        elif look.moment == "use" and base and digest not in (earlier := seen[repr(look.stack)]):
+            yield (base, repr(look.stack), len(earlier)), look, digest
+            earlier.append(digest)
+
+
 def first_unequal_use(copies: list[Copy], places: Sequence[int]) -> UnequalUse | None:
     """A line that some ranks ran with the weights that training left, and others with weights put in their place."""
-    uses: dict[tuple[str, str, int], list[tuple[Copy, Look, str]]] = defaultdict(list)
-    for copy in copies:
-        base, seen = None, defaultdict[str, list[str]](list)
-        for look in copy.model.looks:
-            digest = pick(look.digests, places)
-            if look.moment in ("after", "settled"):
-                base = digest
-                seen.clear()
-            elif look.moment == "use" and base and digest not in (earlier := seen[repr(look.stack)]):
-                uses[base, repr(look.stack), len(earlier)].append((copy, look, digest))
-                earlier.append(digest)
+    rewritten = {key for copy in copies for key, _, digest in _uses(copy, places) if digest != key[0]}
+    uses: dict[_UseKey, list[tuple[Copy, Look, str]]] = defaultdict(list)
+    for copy in copies if rewritten else ():
+        for key, look, digest in _uses(copy, places):
+            if key in rewritten:
+                uses[key].append((copy, look, digest))
     for (base, _, _), alike in uses.items():
         changed = [(copy, look) for copy, look, digest in alike if digest != base]
         if 0 < len(changed) < len(alike):

@@ -16,8 +16,9 @@ from distlab.checks.training.teams import NO_STEP, Training, ambiguity, steps_of
 from distlab.history.observations import Probe
 from distlab.history.result import Finding, Note
 from distlab.history.runs import Runs
+from distlab.history.training.counting import count_different
 from distlab.history.training.reading import read_trainees
-from distlab.history.training.rounds import Round, identities, rounds_of
+from distlab.history.training.rounds import Round, count_identities, rounds_of
 from distlab.protocol.message import Message
 from distlab.protocol.reports import BulkData
 from distlab.scenario.model.declarations import NoSettings
@@ -78,14 +79,14 @@ def _summary(trainings: list[Training]) -> str | None:
     ranks = counted(len({(each.actor.job, each.actor.rank) for each in trainees}), "rank")
     trained = f"{ranks} trained {counted(steps_of(trainees), 'step')}"
     rounds: list[Round] = [each for training in trainings for each in rounds_of(training.trainees)]
-    if samples := {sample for each in rounds for of_pass in each.passes.values() for sample in identities(of_pass)}:
+    passes = [of_pass for each in rounds for of_pass in each.passes.values()]
+    if samples := count_identities(passes):
         is_in_one_group = all(each.rank is not None for each in trainees) or len(trainees) == 1
         once = is_in_one_group and all(each.has_no_repeats for each in rounds)
-        passes = [of_pass for each in rounds for of_pass in each.passes.values()]
         # Ranks that build datasets of their own can hold one sample under several indices.
         if len({each.facts.fingerprint for each in passes}) > 1 and not once:
-            samples = min(samples, {sample for each in passes for sample in each.samples}, key=len)
-        return f"{trained} on {counted(len(samples), 'sample')}{', each once a pass' if once else ''}"
-    if rows := {row for each in trainees for given in each.trained_inputs for row in given.rows}:
-        return f"{trained} on {counted(len(rows), 'different row')}, as the model was given them"
+            samples = min(samples, count_different([each.samples for each in passes]))
+        return f"{trained} on {counted(samples, 'sample')}{', each once a pass' if once else ''}"
+    if rows := count_different([each.trained_inputs.all_rows for each in trainees]):
+        return f"{trained} on {counted(rows, 'different row')}, as the model was given them"
     return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, minority_ranks, nodes_of
@@ -14,6 +15,7 @@ from distlab.checks.training.copies import (
     Parting,
     first_parting,
     first_unequal_use,
+    keep_in_step,
     parting_of_whole,
     were_averaged,
 )
@@ -40,18 +42,24 @@ class Replicas:
         self._history = self.training.run.history
         self.tensors = self.copies[0].model.tensors
         self.role = self.tensors[self.places[0]].role
-        self._chains = self._chains_of(self.places)
+        self._keep_in_step = keep_in_step(self.copies, self.places)
 
-    @property
+    @cached_property
+    def _chains(self) -> list[Chain]:
+        return self._chains_of(self.places)
+
+    @cached_property
     def steps(self) -> int:
         """Those that at least two ranks took."""
-        return sorted(chain.steps for chain in self._chains)[-2]
+        return sorted(sum(look.moment == "after" for look in copy.model.looks) for copy in self.copies)[-2]
 
     @property
     def are_averaged(self) -> bool:
         """As by local SGD, under which copies differ in between."""
         told = any(what == "weights" for copy in self.copies for what, _ in copy.trainee.shared)
-        return told or any(were_averaged(self._chains[0], other) for other in self._chains[1:])
+        if told or self._keep_in_step:
+            return told
+        return any(were_averaged(self._chains[0], other) for other in self._chains[1:])
 
     def _chains_of(self, places: list[int]) -> list[Chain]:
         return [Chain(copy, places) for copy in self.copies]
@@ -59,14 +67,14 @@ class Replicas:
     def drift(self) -> Finding | None:
         if self.are_averaged and self.role != "frozen":
             return None
-        if parting := first_parting(self._chains):
+        if not self._keep_in_step and (parting := first_parting(self._chains)):
             # Parts of a model can be averaged in turn, so that the whole never agrees.
             differing = self._differing(parting)
             if any(first_parting(self._chains_of([place])) for place in differing[:_MOST_CONFIRMED]):
                 return self._describe(parting, differing)
         if self.role != "trained":
             return None
-        if parting := parting_of_whole(self._chains, self.places):
+        if parting := parting_of_whole(self.copies, self.places):
             return self._describe(parting, self._differing(parting), is_exact=False)
         return self._unequal_use()
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import chain, combinations, pairwise
 
 from distlab.base.words import counted
 from distlab.checks.naming_ranks import at
@@ -12,6 +13,7 @@ from distlab.checks.training.duplicates import SPLIT_A_STREAM, circles_of, dupli
 from distlab.checks.training.overlap import have_one_sequence_of_labels, in_lockstep, overlap_in_streams
 from distlab.checks.training.teams import Training
 from distlab.history.result import Finding
+from distlab.history.training.counting import count_different
 from distlab.history.training.rounds import Round
 from distlab.history.training.trainee import Pass, Trainee
 
@@ -38,14 +40,14 @@ def between_workers(training: Training, rounds: list[Round]) -> Iterator[Finding
         yield finding
 
 
-def _by_worker(of_pass: Pass, values: Sequence[int]) -> dict[int | None, list[int]]:
-    by_worker: dict[int | None, list[int]] = defaultdict(list)
-    for worker, start, end in zip(of_pass.workers, [0, *of_pass.batch_ends], of_pass.batch_ends, strict=False):
+def _by_worker(of_pass: Pass, values: array[int]) -> dict[int | None, array[int]]:
+    by_worker: dict[int | None, array[int]] = defaultdict(lambda: array(values.typecode))
+    for worker, (start, end) in zip(of_pass.workers, pairwise(chain([0], of_pass.batch_ends)), strict=True):
         by_worker[worker] += values[start:end]
     return by_worker
 
 
-def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
+def _duplicated_streams(of_pass: Pass) -> list[Sequence[int]]:
     if len(set(of_pass.workers)) < 2:
         return []
     samples, labels, indices = (
@@ -59,7 +61,7 @@ def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
                 labels[one], labels[other]
             )
         # Otherwise equal rows lie side by side, or the dataset is one batch over and over.
-        is_mixed = of_pass.facts.shuffles or 1 < of_pass.batch_ends[0] < len(set(own))
+        is_mixed = of_pass.facts.shuffles or 1 < of_pass.batch_ends[0] < count_different([own])
         return is_mixed and indices[one][:1] != indices[other][:1] and in_lockstep(own, others)
 
     return [
@@ -69,11 +71,11 @@ def _duplicated_streams(of_pass: Pass) -> list[list[int]]:
 
 def without_loaders(training: Training) -> Iterator[Finding]:
     """Every call must agree, since noise or a fixed grid is an input too."""
-    streams: dict[Trainee, dict[str, list[int]]] = {}
+    streams: dict[Trainee, dict[str, array[int]]] = {}
     for trainee in (each for each in training.trainees if each.trained_inputs):
-        streams[trainee] = defaultdict(list)
+        streams[trainee] = defaultdict(lambda: array("Q"))
         for given in trainee.trained_inputs:
-            streams[trainee][repr(given.stack)] += given.rows
+            streams[trainee][repr(given.stack)].extend(given.rows)
     pairs = [
         (one, other)
         for (one, own), (other, others) in combinations(streams.items(), 2)

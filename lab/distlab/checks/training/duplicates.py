@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -17,6 +16,7 @@ from distlab.checks.training.overlap import (
 )
 from distlab.checks.training.teams import Training, joined, ranks_of
 from distlab.history.result import Finding
+from distlab.history.training.counting import are_disjoint, in_several
 from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.rounds import Round
 from distlab.history.training.trainee import Pass, Trainee
@@ -42,7 +42,7 @@ def circles_of(pairs: Sequence[tuple[Trainee, Trainee]]) -> list[list[Trainee]]:
 
 
 def shared_count(streams: Sequence[Sequence[int]]) -> int:
-    return sum(count > 1 for count in Counter(sample for each in streams for sample in set(each)).values())
+    return sum(1 for _ in in_several(*([each] for each in streams)))
 
 
 def between_ranks(training: Training, rounds: list[Round]) -> Iterator[tuple[Finding, bool]]:
@@ -72,9 +72,9 @@ def _may_overlap(passes: list[Pass]) -> bool:
 
 def _are_duplicates(of_round: Round, one: Trainee, other: Trainee, comparisons: int) -> bool:
     a, b, ranks = of_round.passes[one], of_round.passes[other], len(of_round.passes)
-    if a.last_step < b.first_step or b.last_step < a.first_step or len(set(a.samples)) < 2:
+    if a.last_step < b.first_step or b.last_step < a.first_step or all(x == a.samples[0] for x in a.samples):
         return False
-    if set(a.samples).isdisjoint(b.samples) and set(a.indices).isdisjoint(b.indices):
+    if are_disjoint([a.samples], [b.samples]) and are_disjoint([a.indices], [b.indices]):
         return a.facts.is_iterable and have_one_sequence_of_labels(a.labels, b.labels)
     by_index = read_one_dataset([a], [b])
     own, others = (a.indices, b.indices) if by_index else (a.samples, b.samples)

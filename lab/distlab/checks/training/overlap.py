@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
+
+from distlab.history.training.counting import are_disjoint
 
 # Ranks that draw at random are taken for duplicates in one run of 2 to the power of this.
 _SURPRISE_BITS = 13
@@ -18,9 +21,9 @@ _FEWEST_IN_EQUAL_SETS = 8
 
 def in_lockstep(one: Sequence[int], other: Sequence[int]) -> bool:
     """The same samples in the same order. Each counts for as much as it is rare, so a common row proves nothing."""
-    pairs = list(zip(one, other, strict=False))
-    if 2 * sum(a == b for a, b in pairs) <= len(pairs):
+    if 2 * sum(map(operator.eq, one, other)) <= min(len(one), len(other)):
         return False
+    pairs = list(zip(one, other, strict=False))
     if all(a == b for a, b in pairs) and len(set(pairs)) == len(pairs) >= _FEWEST_DISTINCT_IN_LOCKSTEP:
         return True
     counts = Counter(sample for pair in pairs for sample in pair)
@@ -65,5 +68,7 @@ def overlap_in_streams(one: Sequence[int], other: Sequence[int], ranks: int) -> 
     """For what has no passes. Ranks that swap their shards between epochs share nothing at first."""
     if in_lockstep(one, other):
         return True
+    if are_disjoint([one], [other]):
+        return False
     first_share = math.ceil(min(len(until_first_repeat(each)) for each in (one, other)) / ranks)
     return not set(one[:first_share]).isdisjoint(other[:first_share]) and overlap_beyond_chance(one, other, ranks**2)

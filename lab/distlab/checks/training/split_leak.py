@@ -11,6 +11,7 @@ from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at, nodes_of
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Finding
+from distlab.history.training.counting import are_disjoint
 from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.protocol.events import Stack
@@ -48,7 +49,7 @@ def _splits_of_loaders(training: Training) -> Iterator[list[_Split]]:
             by_loader[repr(each.loader)][trainee].append(each)
     trained = {each: each.passes_for("training") for each in training.trainees}
     first, *others = trained.values()
-    is_one_dataset = bool(first) and all(each and read_one_dataset(first, each) for each in others)
+    is_one_dataset = bool(by_loader and first) and all(each and read_one_dataset(first, each) for each in others)
     for evaluated in by_loader.values():
         held_out = [each for passes in evaluated.values() for each in passes]
         # Another view of the same files, with other transforms, has the same labels at the same indices.
@@ -56,6 +57,9 @@ def _splits_of_loaders(training: Training) -> Iterator[list[_Split]]:
             [p for passes in trained.values() for p in passes], held_out
         )
         name = "indices" if by_index else "samples"
+        trained_on = [getattr(each, name) for passes in trained.values() for each in passes]
+        if are_disjoint(trained_on, [getattr(each, name) for each in held_out]):
+            continue
         yield [
             _Split(
                 trainee,
@@ -74,7 +78,8 @@ def _have_the_same_labels(trained: list[Pass], evaluated: list[Pass]) -> bool:
         return False
     if {each.facts.fingerprint for each in evaluated} == {trained[0].facts.fingerprint}:
         return read_one_dataset(trained, evaluated)
-    labels = {index: label for each in trained for index, label in zip(each.indices, each.labels, strict=True)}
+    wanted = {index for each in evaluated for index in each.indices}
+    labels = {i: label for p in trained for i, label in zip(p.indices, p.labels, strict=True) if i in wanted}
     pairs = {(labels[i], label) for p in evaluated for i, label in zip(p.indices, p.labels, strict=True) if i in labels}
     return len(pairs) > 1 and all(one == other for one, other in pairs)
 
@@ -85,8 +90,11 @@ def _splits_of_inputs(training: Training) -> Iterator[list[_Split]]:
         each.passes_for("evaluation") for each in training.trainees
     ):
         return
+    trained_on = [each.trained_inputs.all_rows for each in training.trainees]
+    if are_disjoint(trained_on, [each.evaluated_inputs.all_rows for each in training.trainees]):
+        return
     stacks = {repr(given.stack): given.stack for each in training.trainees for given in each.evaluated_inputs}
-    trained = {each: {row for given in each.trained_inputs for row in given.rows} for each in training.trainees}
+    trained = {each: set(each.trained_inputs.all_rows) for each in training.trainees}
     for stack in stacks.values():
         yield [
             _Split(

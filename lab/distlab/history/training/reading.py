@@ -110,6 +110,7 @@ class _Reader:
             of_pass.labels += _numbers(record.labels, "I")
             of_pass.indices.fromlist(record.indices)
             of_pass.batch_ends.append(len(of_pass.samples))
+            of_pass.batch_steps.append(self._step)
             of_pass.workers.append(record.worker)
             of_pass.elements, of_pass.last_step = of_pass.elements + record.elements, self._step
             uses.drew(of_pass)

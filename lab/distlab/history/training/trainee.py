@@ -36,6 +36,8 @@ class Pass:
     indices: array[int] = field(default_factory=lambda: array("q"))
     """Each sample's place in the dataset whose fingerprint is in `facts`. Empty for a stream."""
     batch_ends: Counts = field(default_factory=Counts)
+    batch_steps: Counts = field(default_factory=Counts)
+    """The `step` at which each batch was drawn."""
     workers: list[int | None] = field(default_factory=list)
     """Of each batch."""
     elements: int = 0
