@@ -1,0 +1,142 @@
+"""`resume`: kills a job after a checkpoint and within one, and starts it again on the same disks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from distlab.base.words import counted
+from distlab.checks.base import Check, Outcome
+from distlab.checks.failure.check import RunCheck
+from distlab.checks.resume import tearing, telling
+from distlab.checks.resume.plan import Plan
+from distlab.checks.resume.settings import NOT_RESUMED, RESUME_MISMATCH, TORN_CHECKPOINT, ResumeSettings
+from distlab.checks.resume.trials import Trial, judge_trial
+from distlab.history.observations import Probe
+from distlab.history.result import FAILURE_KINDS, Finding, Note
+from distlab.history.runs import Runs
+from distlab.probe.resume import resume_probe
+from distlab.protocol.events import FileChanged, FileRead
+from distlab.protocol.message import Message
+from distlab.protocol.reports import BulkData
+from distlab.protocol.resume import ResumeClock, SoughtCheckpoint, StateTaken
+from distlab.scenario.model.scenario import Scenario
+
+
+class ResumeCheck(Check):
+    name = "resume"
+    description = "Kills the job after a checkpoint and within one, and checks that it goes on as it would have."
+    Settings = ResumeSettings
+    kinds = (
+        *(RESUME_MISMATCH, NOT_RESUMED, TORN_CHECKPOINT),
+        *(each for each in RunCheck.kinds if each.name in FAILURE_KINDS),
+    )
+    events = (ResumeClock, SoughtCheckpoint, StateTaken)
+    is_audited = True
+
+    def observe(self, settings: ResumeSettings) -> list[Probe]:
+        experiment = settings.experiment
+        detail, settle_at = (experiment.detail, experiment.settle_at) if experiment else ("outline", [])
+        return [Probe(resume_probe, detail=detail, settle_at=settle_at)]
+
+    def needs(self, settings: ResumeSettings) -> list[type[Message]]:
+        return [BulkData, FileChanged, FileRead]
+
+    def variants(self, settings: ResumeSettings, runs: Runs) -> dict[str, Scenario]:
+        plan = Plan.of(runs.main, settings)
+        return {} if settings.experiment or plan.obstacle else _Inquiry(plan, runs).conduct().wanted
+
+    def judge(self, settings: ResumeSettings, runs: Runs) -> Outcome:
+        if settings.experiment or runs.main.history.run.variant:
+            return Outcome(nothing_to_check="the run that asked for this one judges it")
+        plan = Plan.of(runs.main, settings)
+        if plan.obstacle:
+            return Outcome(nothing_to_check=plan.obstacle)
+        inquiry = _Inquiry(plan, runs).conduct()
+        for name in inquiry.wanted:
+            runs[name]  # Raises for one that is not there.
+        return inquiry.outcome()
+
+
+@dataclass
+class _Inquiry:
+    """Each run is made only if those before it leave it something to show."""
+
+    plan: Plan
+    runs: Runs
+    wanted: dict[str, Scenario] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    torn: list[tuple[Trial, Finding | None]] = field(default_factory=list)
+
+    def _try(self, name: str, scenario: Scenario, **terms: Any) -> Trial | None:
+        self.wanted[name] = scenario
+        if name not in self.runs:
+            return None
+        return judge_trial(name, self.runs[name], self.plan.terms(**terms), self.plan.is_asked)
+
+    def _holds(self, name: str, scenario: Scenario, **terms: Any) -> bool:
+        trial = self._try(name, scenario, **terms)
+        self.trials += [trial] if trial else []
+        return trial is not None and trial.holds
+
+    def conduct(self) -> _Inquiry:
+        plan, settings = self.plan, self.plan.settings
+        nodes = settings.nodes if settings.nodes != len(set(plan.main.nodes.values())) else None
+        if plan.midway:
+            if self._holds("resume-restart", plan.restart()):
+                self._after_one_restart(nodes)
+        elif settings.signal:
+            if self._holds("resume-signal", plan.warned(), was_warned=True) and nodes:
+                self._holds("resume-nodes", plan.warned(nodes), was_warned=True, is_resized=True)
+        elif self._holds("resume-restart", plan.after_the_end(), was_finished=True) and nodes:
+            self._holds("resume-nodes", plan.after_the_end(nodes), was_finished=True, is_resized=True)
+        return self
+
+    def _after_one_restart(self, nodes: int | None) -> None:
+        plan, tried = self.plan, self.trials[0].restarts[0]
+        # Steps can be set beside the main run's only while none was left out.
+        if plan.second and tried.life.steps and not tried.surplus and tried.course.way not in ("next-pass", "new-pass"):
+            if not self._holds("resume-twice", plan.two_restarts(plan.second)):
+                return
+        if plan.settings.signal:
+            self._holds("resume-signal", plan.warned(), was_warned=True)
+        if nodes:
+            self._holds("resume-nodes", plan.restart(nodes), is_resized=True)
+        if (save := plan.to_tear) is None:
+            return
+        for number, moment in enumerate(tearing.moments_in(save, plan.main, tried), 1):
+            if (trial := self._try(f"resume-torn-{number}", plan.torn(save, moment))) is None:
+                return
+            self.torn.append((trial, damage := tearing.damage(trial, tried)))
+            if damage:
+                return
+
+    def outcome(self) -> Outcome:
+        outcome, trials = Outcome(), self.trials
+        outcome.findings = [each.finding for each in trials if each.finding]
+        outcome.unknown = [why for each in trials for why in each.unknown]
+        if untested := next((each.untested for each in trials if each.name != "resume-twice"), None):
+            outcome.nothing_to_check = untested
+            return outcome
+        outcome.unknown += [each.untested for each in trials[1:] if each.untested and each.name != "resume-twice"]
+        notes = [note for each in trials for note in telling.notes_on(each)]
+        outcome.notes = list({note.kind: note for note in reversed(notes)}.values())[::-1]
+        outcome.side_by_side = [telling.table_of(each) for each in trials if each.restarts]
+        parts = [
+            "so it did a second time" if each.name == "resume-twice" else telling.summary_of(each)
+            for each in trials
+            if each.holds
+        ]
+        outcome.summary = "; ".join([*parts, *self._judge_tearing(outcome)])
+        return outcome
+
+    def _judge_tearing(self, outcome: Outcome) -> list[str]:
+        for trial, damage in self.torn:
+            if damage and tearing.is_a_frameworks(trial):
+                advice = "the library saves so, and after such a kill you must remove that checkpoint by hand"
+                outcome.notes.append(Note(kind="torn-save", message=f"{damage.message}; {advice}", job=damage.job))
+                return ["a kill within a save is another matter, as the note says"]
+            if damage:
+                outcome.findings.append(damage)
+        survived = sum(bool(trial.restarts) and not damage for trial, damage in self.torn)
+        return [f"it survived a kill at {counted(survived, 'point')} within a save"] if survived else []

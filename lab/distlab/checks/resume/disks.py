@@ -1,0 +1,59 @@
+"""A restart that goes wrong because only some nodes' disks hold the checkpoint."""
+
+from __future__ import annotations
+
+from distlab.base.paths import is_within
+from distlab.base.words import name_ranks
+from distlab.checks.files.private_disks import sharing_fix
+from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.checks.resume.restarts import Restart
+from distlab.checks.resume.saves import first_looks, source_of
+from distlab.history.result import Finding
+from distlab.protocol.events import FileChanged
+
+
+def missing_checkpoint(restart: Restart) -> Finding | None:
+    """Given that the restart went wrong. A job that hands the checkpoint on from rank 0 needs it nowhere else."""
+    life, history = restart.life, restart.life.history
+    writes = [each for save in restart.saves for each in save.writes]
+    nodes = {each.node for each in history.ranks_of(life.job) if life.began <= each.started < life.ended}
+    wrong = {life.nodes[rank] for each in restart.differences for rank in each.ranks}
+    for write in writes[::-1]:
+        holders = {each.node for each in writes if each.path == write.path}
+        if history.disk(write.node, write.path) == "shared" or not nodes - holders:
+            continue
+        if finding := _wanted_elsewhere(restart, write, holders, wrong):
+            return finding
+    return None
+
+
+def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str], wrong: set[str]) -> Finding | None:
+    life, history, path = restart.life, restart.life.history, write.path
+    readers = [history.actor(each) for each in restart.loads if each.path == path and each.node in holders]
+    looks = [each for each in first_looks(life) if each.node not in holders and is_within(path, each.path)]
+    misses = [each for each in looks if each.path == path and not each.found]
+    if readers:
+        # Every rank runs the same lines, so the others found nothing to open.
+        is_read_by_all = len(set(readers)) > len(holders)
+        lists = [each for each in looks if each.how == "list" or not each.found]
+        misses = misses or (lists if is_read_by_all or len(life.nodes) == len(set(life.nodes.values())) else [])
+        is_the_cause = (misses or is_read_by_all) and wrong.isdisjoint(holders)
+    else:
+        is_the_cause = bool(misses) and not restart.loads
+    if not is_the_cause:
+        return None
+    actors = [history.actor(each) for each in misses]
+    ranks = ranks_of(actors) or [rank for rank, node in life.nodes.items() if node not in holders]
+    short, source = history.shorten(path), history.source((misses or restart.loads)[0].stack)
+    who = name_ranks(ranks) if ranks else "the other nodes' ranks"
+    found = f", while {name_ranks(ranks_of(readers))} went on from it" if readers else ""
+    return Finding(
+        kind="missing-on-node",
+        message=f"restarted, {who} did not find {short}{at(source)}, which is only on {min(holders)}'s disk{found}",
+        ranks=ranks,
+        nodes=nodes_of(actors) or sorted(set(life.nodes.values()) - holders),
+        path=short,
+        source=source,
+        evidence=[f"{history.actor(write)} wrote it{at(source_of(history, write))}"],
+        fix=sharing_fix(history, path),
+    )

@@ -1,0 +1,81 @@
+"""The summary, the notes and the table of a check of resuming."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from distlab.base.paths import shape_of
+from distlab.base.words import counted
+from distlab.checks.resume import saves
+from distlab.checks.resume.restarts import Restart
+from distlab.checks.resume.trials import Trial, occasion
+from distlab.history.result import Note, SideBySide, SideBySideRow
+
+_LABELS = {"weights": "weights", "optimizer": "optimizer state", "learning-rate": "learning rate", "data": "samples"}
+_WAYS = {
+    "new-order": ("random-state", "its samples come in another order than without the kill"),
+    "one-step-again": ("resume-position", "it takes the batch of the last step again, which the handler interrupted"),
+    "next-pass": ("resume-position", "it leaves out the rest of the interrupted pass"),
+    "new-pass": ("resume-position", "it begins a pass in a new order, and does not finish the interrupted one"),
+}
+
+
+def compared(restart: Restart) -> list[str]:
+    terms = restart.terms
+    if not restart.life.steps:
+        return []
+    has_optimizer = not terms.was_finished or (restart.save is not None and restart.save.has_optimizer)
+    has_rates = not (terms.was_finished or terms.is_resized)
+    return [
+        "weights",
+        *["optimizer"] * has_optimizer,
+        *["learning-rate"] * has_rates,
+        *["data"] * (restart.course.way == "same"),
+    ]
+
+
+def summary_of(trial: Trial) -> str:
+    restart = trial.restarts[0]
+    if not (labels := [_LABELS[each] for each in compared(restart)]):
+        return f"{occasion(restart)}, it found its checkpoint and had nothing left to train"
+    parts = f"{', '.join(labels[:-1])} and {labels[-1]}" if labels[1:] else labels[0]
+    lost = "" if restart.terms.was_finished else f" and lost {counted(restart.killed_at - restart.position, 'step')}"
+    ranks = counted(len(restart.life.steps), "rank")
+    return (
+        f"{occasion(restart)}, {ranks} resumed from step {restart.position} with the same {parts}{lost and ','}{lost}"
+    )
+
+
+def notes_on(trial: Trial) -> Iterator[Note]:
+    for restart in trial.restarts if trial.holds else ():
+        for kind, text in _remarks(restart):
+            yield Note(kind=kind, message=f"resumed from step {restart.position}, {text}", job=restart.terms.main.job)
+
+
+def _remarks(restart: Restart) -> Iterator[tuple[str, str]]:
+    if restart.terms.was_finished:
+        return
+    if restart.has_other_random_state:
+        yield "random-state", "the job draws other dropout masks than without the kill; save each rank's random state"
+    if (way := _WAYS.get(restart.course.way)) is not None:
+        yield way[0], f"the job goes on otherwise: {way[1]}"
+    history, used = restart.life.history, restart.save
+    shape = shape_of(used.main_file.path) if used else None
+    if newer := [each for each in restart.saves if each.step > restart.position and shape in each.shapes]:
+        yield "resume-position", f"the job passed over the newer {saves.name_of(history, newer[-1])}"
+
+
+def table_of(trial: Trial) -> SideBySide:
+    restart = trial.restarts[-1]
+    table = SideBySide(title=occasion(restart).capitalize().replace("sig", "SIG"), columns=["uninterrupted", "resumed"])
+    table.runs = ["", trial.name]
+    position = 0 if restart.has_started_over else restart.position
+    cells = [f"step {restart.killed_at}", f"step {position}" if restart.life.steps else "no step was taken"]
+    table.rows.append(SideBySideRow(label="goes on after", cells=cells, differs=restart.has_started_over))
+    for what, label in _LABELS.items() if not restart.has_started_over else ():
+        rows = [
+            SideBySideRow(label=label, cells=list(x.cells), differs=True) for x in restart.differences if x.what == what
+        ]
+        same = [f"as after step {position}", "the same" if what in compared(restart) else "not compared"]
+        table.rows += rows or [SideBySideRow(label=label, cells=same)]
+    return table
