@@ -12,7 +12,7 @@ CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/
 	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py tests/end_to_end/test_probes.py
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-gpu sweeps hunt-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-gpu sweeps audit-sweep hunt-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -56,7 +56,10 @@ test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
 sweeps: install programs
-	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/gallery/test_hunt_sweep.py $(ARGS)
+	$(PYTEST) -m sweep --ignore tests/soak --ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
+
+audit-sweep: install programs
+	$(PYTEST) -m sweep tests/gallery/test_audit_sweep.py $(ARGS)
 
 hunt-sweep: install programs
 	$(PYTEST) -m sweep tests/gallery/test_hunt_sweep.py $(ARGS)

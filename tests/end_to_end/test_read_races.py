@@ -91,7 +91,7 @@ def late_read(signal, wait, meet="barrier()"):
 
 def test_a_read_that_is_late_by_luck_is_a_note_that_names_the_test(project):
     (note,) = run(project, late_read("", "")).assert_passed().result.notes
-    assert (note.kind, note.ranks) == ("unordered-read", [1]) and "slow-disk: {rank: 0}" in note.message
+    assert (note.kind, note.ranks) == ("unordered-read", [1]) and "slow-disk: {rank: 0" in note.message
 
 
 @pytest.mark.parametrize("order", ORDERS)

@@ -6,20 +6,10 @@ from distlab.lab.options import RunOptions
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.model.document import document_of
 from support.gallery import ROWS, load_row
+from support.tries import NEEDS_A_FAULT, NEEDS_HARSH
 
 pytestmark = pytest.mark.sweep
 
-# A correct job can fail on these clusters too, so only `--harsh` tries them.
-NEEDS_HARSH = {
-    "both-behind-nat",
-    "clock-skew",
-    "hostname-is-loopback",
-    "hostname-not-resolvable",
-    "only-master-port-open",
-    "wrong-network-name",
-}
-# A hunt injects no fault of its own.
-NEEDS_A_FAULT = {"stale-store-after-restart", "tune-node-loss"}
 WITHIN_REACH = [row for row in ROWS if row not in NEEDS_HARSH | NEEDS_A_FAULT]
 
 

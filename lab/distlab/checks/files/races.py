@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 from bisect import bisect_right
 from collections import defaultdict
@@ -26,6 +27,7 @@ READ_RACE = FindingKind("read-race", "a rank read what another had not finished 
 _FAILS_WITHIN_S = 1.0
 _CHANGES_AFTER_A_LISTING = 2000
 _MOST_PER_LINE = 20
+_LONGEST_DELAY_S = 20
 
 
 @dataclass
@@ -34,6 +36,12 @@ class _Race:
     write: FileChanged
     what: str | None
     """What the reader got, with `{writer}` for the other rank. None if it happened to come late enough."""
+
+
+def _delay(race: _Race) -> str:
+    """The setting that makes the write later than the read was, if the default of 1 s would not."""
+    seconds = min(math.ceil(race.look.time - race.write.time + 0.5), _LONGEST_DELAY_S)
+    return f", seconds: {seconds}" if seconds > 1 else ""
 
 
 def judge_races(lives: FileLives, locks: Locks, outcome: Outcome) -> None:
@@ -51,7 +59,7 @@ def judge_races(lives: FileLives, locks: Locks, outcome: Outcome) -> None:
         if not race.what:
             message = (
                 f"{reader} read {path}{at(source)} after {writer} wrote it{at(written)}, but only by luck: nothing "
-                f"orders the two. Test that with --condition 'slow-disk: {{rank: {writer.rank}}}'"
+                f"orders the two. Test that with --condition 'slow-disk: {{rank: {writer.rank}{_delay(race)}}}'"
             )
             outcome.notes.append(Note(kind="unordered-read", message=message, job=reader.job, ranks=ranks, path=path))
             continue

@@ -103,7 +103,7 @@ class TrialPlan:
         name = re.sub(r"[^\w]+", "-", "-".join(each.name for each in own))[:70]
         name += f"-{len(self._planned)}" * (name in self._names.values())
         self._names[trial] = name
-        event = TrialRun(name=name, cluster=", ".join(map(describe_ingredient, own)), conditions=[*map(_as_flag, own)])
+        event = TrialRun(name=name, cluster=", ".join(map(_in_words, own)), conditions=[*map(_as_flag, own)])
         yield PlannedTrial(event, self._with_its_checks(self._space.scenario_for(trial), name))
 
     def _with_its_checks(self, trial: Scenario, name: str) -> Scenario:
@@ -117,7 +117,11 @@ class TrialPlan:
         return trial.model_copy(update={"checks": trial.checks | off, "audit": self._scenario.audit})
 
 
+def _in_words(condition: Condition) -> str:
+    return "a shared disk" if isinstance(condition, SharedDisk) else describe_ingredient(condition)
+
+
 def _as_flag(condition: Condition) -> str:
     settings = condition.model_dump(mode="json", exclude_defaults=True)
-    spelled = ", ".join(f"{key}: {json.dumps(value)}" for key, value in settings.items())
+    spelled = ", ".join(f"{key}: {json.dumps(value).removesuffix('.0')}" for key, value in settings.items())
     return f"{condition.name}: {{{spelled}}}" if settings else condition.name

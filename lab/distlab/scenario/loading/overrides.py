@@ -57,6 +57,8 @@ class Overrides:
         known = [*_REPLACES, *_EXTENDS, "env", "set", "check", "skip", "until_step", *Scenario.model_fields]
         if options.get("until") is not None and options.get("until_step") is not None:
             raise ScenarioError("--until and --until-step both say when to stop; give one of them")
+        if options.get("resume_command") is not None and "resume" in _items(options.get("skip")):
+            raise ScenarioError("--skip: resume is both asked for and skipped")
         for name, value in options.items():
             if name not in known and "." not in name:
                 raise ScenarioError(unknown("option", name, dict.fromkeys(known)))

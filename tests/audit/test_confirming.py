@@ -1,0 +1,23 @@
+"""A warm start is quick, and only a cold one is what the user's cluster does."""
+
+from distlab import open_run
+
+ALONE = {"clusters": False}
+
+
+def test_a_failure_is_confirmed_from_a_cold_start(project):
+    run = project.job("barrier()\nassert RANK == 0\nbarrier()", audit=ALONE, warm=True)
+    assert run.only("rank-failed", [1]).confirmed
+    cold = open_run(run.folder.path).variants["cold"].result
+    assert (run.result.warm, cold.warm, cold.verdict) == (True, False, "fail")
+
+
+def test_a_failure_of_warm_starts_alone_is_not_the_jobs(project):
+    run = project.job("barrier()\nassert 'torch' not in sys.modules", audit=ALONE, warm=True)
+    assert "a warm run gave rank-failed, and a cold one did not" in run.unknown()
+    assert open_run(run.folder.path).judge() == run.result
+
+
+def test_a_cold_audit_repeats_nothing(project):
+    run = project.job("barrier()\nassert RANK == 0\nbarrier()", audit=ALONE)
+    assert run.only("rank-failed").confirmed and not run.folder.variants.exists()
