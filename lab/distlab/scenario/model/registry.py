@@ -29,6 +29,7 @@ CHECKS = (
     "distlab.checks.training.data:DataCheck",
     "distlab.checks.training.replicas:ReplicasCheck",
     "distlab.checks.training.collectives:CollectivesCheck",
+    "distlab.checks.resume.check:ResumeCheck",
     "distlab.checks.faults:FaultsCheck",
 )
 LAUNCHERS = {
