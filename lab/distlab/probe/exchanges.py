@@ -7,7 +7,7 @@ import os
 import sys
 
 from distlab.probe import channel
-from distlab.probe.patching import after_call, before_call, guarded, when_imported
+from distlab.probe.patching import after_call, before_call, guarded, hide_frame, when_imported
 from distlab.protocol.events import Exchanged
 
 TYPE_CHECKING = False
@@ -58,8 +58,7 @@ def _reporting(original: Any, sends: bool, receives: bool, tell: Callable[..., o
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            # The job's traceback ends at its own call, as it would without the lab.
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            hide_frame(error)
             raise
         if receives:
             tell("received", *args)

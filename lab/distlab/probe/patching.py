@@ -17,15 +17,17 @@ from distlab.protocol.events import EvidenceLost
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any, ParamSpec, TypeVar
 
     from distlab.protocol.message import Message
 
     Arguments = ParamSpec("Arguments")
     Value = TypeVar("Value")
+    Function = TypeVar("Function", bound=Callable[..., Any])
 
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
+_unnoticed_codes: dict[CodeType, CodeType] = {}
 
 
 class Owner:
@@ -129,6 +131,39 @@ def after_call(holder: Any, name: str, hook: Callable[..., object]) -> None:
 
     original = _function_of(holder, name)
     _replace(holder, name, wrapper)
+
+
+def hide_frame(error: BaseException) -> None:
+    """For a wrapper that has caught it and raises it again, so that the job's traceback is as without the lab."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+def unnoticed(function: Function) -> Function:
+    """Neither warnings nor `torch.compile` take its frames for the job's. The functions that it calls are compiled."""
+    code = function.__code__
+    if code not in _unnoticed_codes:
+        # A warning that names its caller's line passes over the frames of a file with these words in its name.
+        _unnoticed_codes[code] = code.replace(co_filename=f"{code.co_filename} (like importlib._bootstrap)")
+        _hide_from_compiler(_unnoticed_codes[code], and_callees=False)
+    function.__code__ = _unnoticed_codes[code]
+    return function
+
+
+def uncompiled(function: Function) -> Function:
+    """`torch.compile` traces neither it nor what it calls."""
+    function._torchdynamo_disable = True  # type: ignore[attr-defined]
+    _hide_from_compiler(function.__code__, and_callees=True)
+    return function
+
+
+def _hide_from_compiler(code: CodeType, and_callees: bool) -> None:
+    """The public way to say so would import the compiler, which takes seconds."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy") and hasattr(frames, "_FrameAction"):
+        skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip if and_callees else default))
+    else:
+        when_imported("torch._dynamo", lambda dynamo: dynamo.eval_frame.skip_code(code))
 
 
 def _as_defined(holder: Any, name: str) -> Any:

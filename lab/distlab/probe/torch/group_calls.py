@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import time
 
-from distlab.probe.patching import guarded
+from distlab.probe.patching import guarded, hide_frame, uncompiled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,8 +56,7 @@ def _followed_by(hook: Callable[..., None]) -> Around:
             try:
                 work = original(*args, **kwargs)
             except BaseException as error:
-                # The job's traceback ends at its own call, as it would without the lab.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             note(began_ns, *args, **kwargs)
             return work
@@ -66,13 +64,3 @@ def _followed_by(hook: Callable[..., None]) -> Around:
         return uncompiled(wrapper)
 
     return around
-
-
-def uncompiled(function: Any) -> Any:
-    """`torch.compile` traces neither it nor what it calls. The public way to say so would import the compiler."""
-    function._torchdynamo_disable = True
-    frames = sys.modules["torch"]._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function

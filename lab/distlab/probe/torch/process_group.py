@@ -8,7 +8,7 @@ import time
 
 from distlab.probe import caught, channel, exchanges
 from distlab.probe.channel import current_stack
-from distlab.probe.patching import guarded, when_imported
+from distlab.probe.patching import guarded, uncompiled, when_imported
 from distlab.protocol.events import Collective, GroupEntered, GroupFormed, Joined, Joining, Rendezvous, Stack
 from distlab.protocol.stacks import trim_stack
 
@@ -65,7 +65,7 @@ def _patch(c10d: Any) -> None:
         wrap(native.Store, name, _around_store_wait)
     for name, around in group_calls.wrappers(observer_if_started):
         wrap(native.ProcessGroup, name, around)
-    wrap(native.Work, "wait", lambda original: group_calls.uncompiled(_around_work_wait(original)))
+    wrap(native.Work, "wait", lambda original: uncompiled(_around_work_wait(original)))
     wrap(torch._C.Future, "wait", _around_future_wait)
     # These wait for their peers in C++, with no `Work` that Python sees.
     wrap(c10d, "monitored_barrier", _around_native_wait)

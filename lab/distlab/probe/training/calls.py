@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import torch
 
+from distlab.probe.patching import hide_frame, unnoticed
 from distlab.probe.training import journal, steps, tensors
-from distlab.probe.training.hooking import around, hide_frame, is_compiling, shielded, unnoticed
+from distlab.probe.training.hooking import around, is_compiling, shielded
 from distlab.protocol.training import Backward
 
 # Whether ranks share their outputs or their random numbers shows at once, or not at all.

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from types import CodeType
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from distlab.probe.patching import Owner, guarded, when_imported
+from distlab.probe.patching import Owner, guarded, hide_frame, unnoticed
 from distlab.protocol.training import PROBE_NAME
+
+__all__ = ["OWNER", "Attached", "Function", "around", "hide_frame", "is_compiling", "shielded", "unnoticed"]
 
 Value = TypeVar("Value")
 Function = Callable[..., Any]
@@ -38,20 +39,6 @@ def shielded(hook: Function) -> Function:
     return unnoticed(run)
 
 
-@functools.cache
-def _unnoticed_code(code: CodeType) -> CodeType:
-    # A warning that names its caller's line passes over the frames of a file with these words in its name.
-    code = code.replace(co_filename=f"{code.co_filename} (like importlib._bootstrap)")
-    when_imported("torch._dynamo", lambda dynamo: dynamo.eval_frame.skip_code(code))
-    return code
-
-
-def unnoticed(function: Function) -> Function:
-    """Neither warnings nor the compiler take its frames for the job's. The functions that it calls are compiled."""
-    function.__code__ = _unnoticed_code(function.__code__)
-    return function
-
-
 def around(holder: Any, name: str, before: Function, after: Function | None = None) -> None:
     """Calls `before(args, kwargs)`, and unless that gives None, `after(what it gave, result, error)`."""
     original, begin, end = getattr(holder, name), shielded(before), shielded(after or (lambda *_: None))
@@ -72,11 +59,6 @@ def around(holder: Any, name: str, before: Function, after: Function | None = No
         return result
 
     setattr(holder, name, functools.update_wrapper(unnoticed(wrapper), original))
-
-
-def hide_frame(error: BaseException) -> None:
-    """The job's traceback is as it would be without the lab."""
-    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
 class Attached(Generic[Value]):

@@ -16,8 +16,9 @@ from typing import Any
 from torch.utils.data import dataloader, get_worker_info
 from torch.utils.data._utils import fetch, worker
 
+from distlab.probe.patching import hide_frame, unnoticed
 from distlab.probe.training import journal, samplers, samples
-from distlab.probe.training.hooking import Attached, Function, around, hide_frame, shielded, unnoticed
+from distlab.probe.training.hooking import Attached, Function, around, shielded
 from distlab.protocol.training import Batch, PassBegan, PassEnded
 
 
