@@ -107,14 +107,15 @@ def _patch_semaphores(synchronize: Any) -> None:
 
 def _patch_torch(c10d: Any) -> None:
     """The calls that wait are wrapped in `process_group`, where the observer looks for them."""
+    from distlab.probe.torch import group_calls
+
     native = sys.modules["torch"]._C._distributed_c10d
     _watch(native.Store, "set add append compare_set multi_set", "add check compare_set multi_get", lambda *_: STORE)
-    _watch(native.ProcessGroup, "send", "", lambda *_: POINT_TO_POINT)
-    for name in ("recv", "recv_anysource"):
-        before_call(native.ProcessGroup, name, _expect_a_message)
+    group_calls.listen(["send"], guarded(lambda *_: report(POINT_TO_POINT, "sent")))
+    group_calls.listen(group_calls.RECEIVES, _expect_a_message)
 
 
-def _expect_a_message(*_: object, **__: object) -> None:
+def _expect_a_message(*_: object) -> None:
     global _has_posted_a_receive
     _has_posted_a_receive = True
 

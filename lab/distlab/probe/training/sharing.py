@@ -8,16 +8,13 @@ from typing import Any
 import torch
 
 from distlab.probe.patching import when_imported
+from distlab.probe.torch import group_calls
 from distlab.probe.training import journal, steps, tensors, wrappers
 from distlab.probe.training.calls import State
-from distlab.probe.training.hooking import around
+from distlab.probe.training.hooking import around, shielded
 from distlab.protocol.codes import Cargo
 from distlab.protocol.training import Shared
 
-# Methods of a process group, under the names that they have had.
-_REDUCTIONS = "allreduce allreduce_coalesced reduce reduce_scatter reduce_scatter_single _reduce_scatter_base"
-_GATHERINGS = "allgather all_gather_single _allgather_base gather scatter"
-_HANDOVERS = "send recv recv_anysource alltoall alltoall_base all_to_all_single"
 _AVERAGERS = "torch.distributed.algorithms.model_averaging.averagers"
 # A few numbers are a metric.
 _FEWEST_IN_A_BUCKET = 16
@@ -30,11 +27,14 @@ _reduced_shapes: set[Any] = set()
 def install() -> None:
     if not torch.distributed.is_available():
         return
-    group = torch.distributed.ProcessGroup
-    kinds = {_REDUCTIONS: _reduced, _GATHERINGS: _gathered, _HANDOVERS: _handed_over, "broadcast": _broadcast}
-    for names, classify in kinds.items():
-        for name in filter(partial(hasattr, group), names.split()):
-            around(group, name, partial(_on_sending, classify))
+    kinds = {
+        _reduced: (*group_calls.REDUCTIONS, *group_calls.SCATTERED_REDUCTIONS),
+        _gathered: group_calls.GATHERINGS,
+        _handed_over: ("send", *group_calls.RECEIVES, *group_calls.ALL_TO_ALL),
+        _broadcast: ("broadcast",),
+    }
+    for classify, names in kinds.items():
+        group_calls.listen(names, shielded(partial(_on_sending, classify)))
     # A short run of local SGD may end before its first average.
     when_imported(
         _AVERAGERS, lambda module: around(module.ModelAverager, "__init__", lambda args, _: args[0], _on_averager)
@@ -50,12 +50,11 @@ def forget() -> None:
     _told.clear()
 
 
-def _on_sending(classify: Any, args: tuple[Any, ...], _: object) -> None:
-    group = args[0]
+def _on_sending(classify: Any, group: Any, *args: Any) -> None:
     if not steps.optimizers.items() or group.size() < 2 or not tensors.is_eager():
         return
     # Where a call has an output and an input, the input comes last.
-    sent = [each for each in tensors.inside(args[1:3]) if each.is_floating_point()]
+    sent = [each for each in tensors.inside(args[:2]) if each.is_floating_point()]
     if sent and group in torch.distributed.distributed_c10d._world.pg_group_ranks:
         name = group.group_name
         if (what := classify(sent[-1], lambda what: (what, name) in _told)) and (what, name) not in _told:
