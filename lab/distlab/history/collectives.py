@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from distlab.history.history import History
 from distlab.protocol.events import Collective, CollectivesFolded, Stack
@@ -67,7 +68,19 @@ class CallLog:
         )
 
 
+_unpacked: WeakKeyDictionary[History, tuple[int, list[CallLog]]] = WeakKeyDictionary()
+"""With the number of events that they were made from, since a running job's history grows."""
+
+
 def call_logs(history: History) -> list[CallLog]:
+    """They are worked out once and shared, so change none."""
+    events = len(history.of(Collective)) + len(history.of(CollectivesFolded))
+    if (known := _unpacked.get(history)) is None or known[0] != events:
+        known = _unpacked[history] = events, _unpack_logs(history)
+    return known[1]
+
+
+def _unpack_logs(history: History) -> list[CallLog]:
     forms: list[Form] = []
     logs: dict[tuple[str, str, int], list[CallLog]] = defaultdict(list)
 

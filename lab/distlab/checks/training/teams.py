@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from distlab.checks import naming_ranks
+from distlab.history.collectives import call_logs
 from distlab.history.result import Finding
 from distlab.history.runs import Run
 from distlab.history.training.trainee import Model, Tensor, Trainee
-from distlab.protocol.events import Collective, FileChanged
+from distlab.protocol.events import FileChanged
 
 Member = TypeVar("Member")
 # A schedule may begin at zero, and later follow each rank's own loss.
@@ -19,7 +21,7 @@ _WARM_UP_STEPS = 3
 
 
 def ranks_of(trainees: Iterable[Trainee]) -> list[int]:
-    return sorted({each.actor.rank or 0 for each in trainees})
+    return naming_ranks.ranks_of(each.actor for each in trainees)
 
 
 def joined(groups: Iterable[Iterable[Member]]) -> list[set[Member]]:
@@ -90,8 +92,9 @@ class Training:
     def _uses_unseen_collectives(self) -> bool:
         """Functional collectives pass by the probe, so it cannot tell what they carry."""
         processes = {each.process for each in self.trainees}
-        calls = (call for call in self.run.history.of(Collective) if call.process in processes)
-        return any("_functional_collectives" in frame[0] for call in calls for frame in call.stack)
+        logs = (log for log in call_logs(self.run.history) if log.process in processes)
+        forms = (log.forms[number] for log in logs for number in set(log.form_numbers))
+        return any("_functional_collectives" in frame[0] for form in forms for frame in form.stack)
 
     def _are_separate_experiments(self, team: list[Trainee]) -> bool:
         """As in a sweep, with a rate for each rank, or an ensemble, whose members are each kept."""
