@@ -220,8 +220,8 @@ def test_a_failure_is_explained_once(project):
 
 
 def test_a_job_without_torch_has_nothing_to_check(project):
-    assert why_skipped(project.job("barrier()").assert_clean()) == "the job did not use torch.distributed"
-    assert "did not use" in project.job("barrier()", check=["collectives"]).unknown()
+    assert "no rank joined a torch.distributed group" in why_skipped(project.job("barrier()").assert_clean())
+    assert "did not use" in project.job("barrier()", check=["collectives"], skip=["data", "replicas"]).unknown()
 
 
 @pytest.mark.sweep

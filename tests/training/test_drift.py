@@ -155,8 +155,9 @@ def test_drift_is_found_in_a_job_that_is_stopped(project):
 
 def test_with_nothing_to_compare_it_is_no_part_of_the_verdict_unless_asked_for(project):
     idle = {each.name: each.reason for each in project.job("barrier()").assert_clean().result.not_checked}
-    assert idle["data"] == idle["replicas"] == "no rank took a step of a torch.optim optimizer"
-    assert "no rank took a step" in project.job("barrier()", replicas=True).unknown()
+    assert idle["data"] == idle["replicas"] == idle["collectives"]
+    assert idle["data"] == "no rank joined a torch.distributed group or took a step of a torch.optim optimizer"
+    assert "took a step" in project.job("barrier()", replicas=True).unknown()
     assert "two ranks" in run(project, "    train(*make(), 2)", nodes=1, replicas=True).unknown()
 
 

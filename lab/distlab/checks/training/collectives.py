@@ -13,6 +13,7 @@ from distlab.checks.failure.divergence import Divergence, compare
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.stuck import SAME_COLLECTIVES
 from distlab.checks.naming_ranks import at, minority_ranks, nodes_of, ranks_of
+from distlab.checks.training.idleness import common_reason, uses_torch_distributed
 from distlab.history.coverage import losses, ranks_without
 from distlab.history.groups import Group, groups_of
 from distlab.history.history import History
@@ -26,9 +27,7 @@ from distlab.protocol.events import (
     FaultFired,
     GroupEntered,
     GroupLeft,
-    Joining,
     Raised,
-    Rendezvous,
     Stack,
 )
 from distlab.protocol.message import Message
@@ -85,8 +84,8 @@ def _why_nothing_was_compared(history: History, failed: list[str], audit: _Audit
         return "several groups of the same ranks ran at once, and could not be told apart"
     if unprobed := ranks_of(ranks_without(history, "process-group")):
         return f"{name_ranks(unprobed)} ran without the lab's probe; start Python without -I, -S, -E and `env -i`"
-    if not (len(history.of(Joining)) or len(history.of(Rendezvous))):
-        return "the job did not use torch.distributed"
+    if not uses_torch_distributed(history):
+        return common_reason(history) or "the job did not use torch.distributed"
     return "no collective was seen on two ranks or more"
 
 

@@ -10,6 +10,7 @@ from distlab.checks.training import data_probe
 from distlab.checks.training.data_notes import notes_on_data
 from distlab.checks.training.duplicate_streams import between_workers, without_loaders
 from distlab.checks.training.duplicates import DUPLICATE_DATA, between_ranks
+from distlab.checks.training.idleness import common_reason
 from distlab.checks.training.same_order import SAME_ORDER, same_orders
 from distlab.checks.training.split_leak import SPLIT_LEAK, split_leaks
 from distlab.checks.training.teams import NO_STEP, Training, ambiguity, steps_of, trainings_of
@@ -55,7 +56,7 @@ class DataCheck(Check):
         outcome.summary = _summary(trainings)
         if outcome.summary is None:
             unseen = "the job's samples came through no DataLoader, and no call of a module showed them"
-            outcome.nothing_to_check = unseen if trainings else NO_STEP
+            outcome.nothing_to_check = unseen if trainings else common_reason(runs.main.history) or NO_STEP
         return outcome
 
 

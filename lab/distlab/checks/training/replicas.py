@@ -8,13 +8,14 @@ from distlab.base.words import counted
 from distlab.checks.base import Check, Outcome
 from distlab.checks.training import replicas_probe
 from distlab.checks.training.drift import REPLICA_DRIFT, Replicas, replicas_in
+from distlab.checks.training.idleness import common_reason
 from distlab.checks.training.non_finite import NON_FINITE, judge_finiteness
 from distlab.checks.training.older_replicas import ReplicaDigest, older_trainees
 from distlab.checks.training.teams import NO_STEP, Training, ambiguity, first_of_each_job, steps_of, trainings_of
 from distlab.history.coverage import was_recorded
 from distlab.history.observations import Probe
 from distlab.history.result import Note, Reason
-from distlab.history.runs import Runs
+from distlab.history.runs import Run, Runs
 from distlab.history.training.reading import read_trainees
 from distlab.protocol.events import Probed
 from distlab.scenario.model.declarations import NoSettings
@@ -50,7 +51,7 @@ class ReplicasCheck(Check):
         outcome.summary = _summary(trainings, [each for each in compared if each.role == "trained" and each.steps])
         if outcome.summary is None:
             is_recorded = was_recorded(run.history, Probed) or "replicas" in run.scenario.checks
-            outcome.nothing_to_check = _why_nothing_was_compared(trainings) if is_recorded else _NOT_RECORDED
+            outcome.nothing_to_check = _why_nothing_was_compared(run, trainings) if is_recorded else _NOT_RECORDED
         return outcome
 
 
@@ -76,9 +77,9 @@ def _is_split(training: Training) -> bool:
     return len(followed) > 1 and ("sharded" in keepers or any(each.shared for each in followed))
 
 
-def _why_nothing_was_compared(trainings: Iterable[Training]) -> str:
+def _why_nothing_was_compared(run: Run, trainings: Iterable[Training]) -> str:
     if not (sizes := [len(training.trainees) for training in trainings]):
-        return NO_STEP
+        return common_reason(run.history) or NO_STEP
     if max(sizes) == 1:
         return "no process group had two ranks that train, so there were no replicas to compare"
     return "each rank trained a model of its own, so there were no replicas to compare"
