@@ -13,10 +13,10 @@ from distlab.checks.metrics.settings import MetricCheck
 from distlab.checks.metrics.values import Series, Value
 
 USUAL_FIX = "Compute the value from all ranks' data, or correct `equals` if it is meant to be something else."
-_REDUCE = "Reduce over all ranks before publishing: all_reduce the sums and the counts (Lightning: sync_dist=True)."
-_WEIGH = "Reduce the sums and the counts separately, and divide once."
-_OPERATION = "Use the reduction that the metric needs; all_reduce adds unless told otherwise."
-_KEYS = "Reduce the same keys in the same order on every rank, for instance in sorted order."
+REDUCE = "Reduce over all ranks before publishing: all_reduce the sums and the counts (Lightning: sync_dist=True)."
+WEIGH = "Reduce the sums and the counts separately, and divide once."
+OPERATION = "Use the reduction that the metric needs; all_reduce adds unless told otherwise."
+KEYS = "Reduce the same keys in the same order on every rank, for instance in sorted order."
 _PAIRS_TRIED = 50
 
 
@@ -55,7 +55,7 @@ def _among(function: str, chosen: list[Series]) -> Callable[[Pair], float]:
 
 
 def _alone(function: str, member: Series) -> Formula:
-    return Formula(f"{member.name}'s value alone", _REDUCE, _among(function, [member]))
+    return Formula(f"{member.name}'s value alone", REDUCE, _among(function, [member]))
 
 
 def _one_node(function: str, members: list[Series]) -> Iterator[Formula]:
@@ -75,9 +75,9 @@ def _badly_weighted(function: str) -> Iterator[Formula]:
         return apply("sum", weighted if function == "weighted_mean" else pair.values) / len(pair.parts)
 
     if function in ("mean", "weighted_mean", "ratio"):
-        yield Formula("a mean of means, the unweighted mean of each rank's own", _WEIGH, of_each("mean"))
-        yield Formula("the sum of the ranks' values", _OPERATION, of_each("sum"))
-        yield Formula("the sum divided by the number of ranks or peers", _WEIGH, by_peers)
+        yield Formula("a mean of means, the unweighted mean of each rank's own", WEIGH, of_each("mean"))
+        yield Formula("the sum of the ranks' values", OPERATION, of_each("sum"))
+        yield Formula("the sum divided by the number of ranks or peers", WEIGH, by_peers)
 
 
 def _other_functions(function: str, axis: str) -> Iterator[Formula]:
@@ -87,7 +87,7 @@ def _other_functions(function: str, axis: str) -> Iterator[Formula]:
     whose = {"steps": "the steps'", "trials": "the trials'"}.get(axis, "the ranks'")
     for name in ("sum", "mean", "weighted_mean", "min", "max") if function != "source" else ():
         words = "unweighted mean" if (name, function) == ("mean", "weighted_mean") else FUNCTION_WORDS[name]
-        fix = _WEIGH if "mean" in name and "mean" in function else _OPERATION
+        fix = WEIGH if "mean" in name and "mean" in function else OPERATION
         yield Formula(f"the {words} of {whose} values", fix, of(name))
 
 
@@ -131,8 +131,8 @@ def _mixed_keys(function: str, members: list[Series], others: dict[str, list[Pai
     ranks = sorted(member.rank for member in members if member.rank is not None)
     for name in others:
         words = f"the {FUNCTION_WORDS[function]} of another metric, {name}"
-        yield Formula(words, _KEYS, swapped(name, set(ranks)))
+        yield Formula(words, KEYS, swapped(name, set(ranks)))
         subsets = [*([rank] for rank in ranks), ranks[1:], ranks[1::2], ranks[len(ranks) // 2 :]]
         for subset in subsets if len(ranks) > 1 else ():
             who = f"rank{'s' * (len(subset) > 1)} {', '.join(map(str, subset))}"
-            yield Formula(f"a mix of keys, with {name} from {who}", _KEYS, swapped(name, set(subset)))
+            yield Formula(f"a mix of keys, with {name} from {who}", KEYS, swapped(name, set(subset)))

@@ -1,0 +1,184 @@
+"""Lines up the values that a job published on one rank with those that it published on several."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from distlab.checks.evaluation.settings import EvaluationSettings
+from distlab.checks.evaluation.shares import OTHER_SAMPLES, Shares, shares_behind
+from distlab.checks.evaluation.timeline import Publication, Timeline
+from distlab.checks.evaluation.values import Key, Value
+
+_TOLERANCE, _ROUGH_TOLERANCE, _ABS_TOLERANCE = 5e-5, 2e-2, 2e-6
+_MOST_PAIRS, _MOST_SUMS = 20, 16
+# Words only keep a value out. A rounded time can pass every experiment by chance.
+_UNITS = re.compile(r"[mµun]?s|secs?|seconds?|mins?|minutes?|h|hours?|[kmg]i?b|.*/.*", re.IGNORECASE)
+_MEASURES = re.compile(
+    r"(?<![a-z])((run|wall)?time|elapsed|took|duration|eta|secs?|seconds?|ms|latency|throughput|speed|mem|memory|"
+    r"[kmg]i?b|fps|mfu|timestamp)(?![a-z])|/s$|_s$",
+    re.IGNORECASE,
+)
+_OF_ONE_RANK = re.compile(r"(?<![a-z])(local|shard|own|per.rank|this.rank)(?![a-z])|_step$", re.IGNORECASE)
+_OVER_RANKS = re.compile(r"(?<![a-z])(min|max|std|spread|range|worst|lowest|highest)(?![a-z])", re.IGNORECASE)
+
+
+def is_near(one: float, other: float, precision: float = 0.0, tolerance: float = _TOLERANCE) -> bool:
+    return abs(one - other) <= max(tolerance * abs(one), _ABS_TOLERANCE) + precision * (1 + 1e-6)
+
+
+@dataclass(eq=False)
+class Pair:
+    """One value, as a single rank published it and as one of several did."""
+
+    single: Timeline
+    alone: Publication
+    ranks: dict[int, Timeline]
+    publisher: int
+    together: Publication
+    world: int
+    precision: float
+
+    @property
+    def key(self) -> Key:
+        return self.alone.value.key
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    @property
+    def expected(self) -> float:
+        return self.alone.value.number
+
+    @property
+    def actual(self) -> float:
+        return self.together.value.number
+
+    @cached_property
+    def shares(self) -> list[Shares]:
+        return shares_behind(self.single, self.alone, self.ranks, self.publisher, self.together, self.world)
+
+    @property
+    def why_incomparable(self) -> str | None:
+        reasons = [each.why_incomparable for each in self.shares] or [OTHER_SAMPLES]
+        return next(filter(None, reasons), None)
+
+    @property
+    def tolerance(self) -> float:
+        return _ROUGH_TOLERANCE if any(each.is_rough for each in self.shares) else _TOLERANCE
+
+    @property
+    def agrees(self) -> bool:
+        return is_near(self.expected, self.actual, 0.0, self.tolerance)
+
+    @property
+    def differs(self) -> bool:
+        """By more than rounding can explain. One unit of the last digit is neither this nor agreement."""
+        return not is_near(self.expected, self.actual, 2 * self.precision, self.tolerance)
+
+    def is_a_fraction(self, number: float, slack: float) -> bool:
+        """Whether a number could be a share of the samples, as an accuracy is."""
+        fractions = ((number * each.size / scale, each.size / scale) for each in self.shares for scale in (1, 100))
+        return any(abs(count - round(count)) <= (slack + 1e-6 * abs(number)) * per + 1e-9 for count, per in fractions)
+
+    @property
+    def is_discrete(self) -> bool:
+        return 0 <= self.expected <= 100 and self.is_a_fraction(self.expected, self.precision)
+
+    @property
+    def could_be_a_tie(self) -> bool:
+        """Such as 69 of 200, which prints as 0.34 or as 0.35."""
+        return self.precision < 1e-5 * abs(self.expected) or self.is_a_fraction((self.expected + self.actual) / 2, 0.0)
+
+    @property
+    def is_from_all_ranks(self) -> bool:
+        """Whether the ranks' reductions show so, which spares a run. A short value could match by chance."""
+        if self.precision > 1e-3 * abs(self.actual) or self.is_discrete or not self.shares:
+            return False
+        sums = [math.fsum(each) for each in self.shares[-1].reduced[:_MOST_SUMS] if len(set(each)) > 1]
+        divisors = (1, self.world, sum(self.shares[-1].sizes) or 1)
+        return any(is_near(self.actual, each / by, self.precision, 1e-6) for each in sums for by in divisors)
+
+    @property
+    def is_on_every_rank(self) -> bool:
+        evaluators = [each for each in self.ranks.values() if each.evaluations]
+        return len(evaluators) > 1 and all(self.key in each.series for each in evaluators)
+
+    @property
+    def is_alike_on_all_ranks(self) -> bool:
+        return all(has_value(each, self.key, self.actual) for each in self.ranks.values() if self.key in each.series)
+
+
+def has_value(timeline: Timeline, key: Key, number: float) -> bool:
+    values = (each.value.number for each in timeline.series.get(key, ()))
+    return any(is_near(number, each, tolerance=1e-6) or (math.isnan(number) and math.isnan(each)) for each in values)
+
+
+def could_be_a_result(series: Sequence[Publication], is_named: bool = False) -> bool:
+    """What was published before any evaluation, or inside one, is none."""
+    if not series[-1].evaluations or any(each.is_running for each in series):
+        return False
+    return is_named or not _is_said_to_be_none(series[-1].value)
+
+
+def _is_said_to_be_none(value: Value) -> bool:
+    name = value.key.name
+    is_over_ranks = _OVER_RANKS.search(name) and re.search(r"ranks?\b", f"{name} {value.line}", re.IGNORECASE)
+    return bool(_UNITS.fullmatch(value.unit) or _MEASURES.search(name) or _OF_ONE_RANK.search(name) or is_over_ranks)
+
+
+def _distinct(series: Sequence[Publication]) -> list[Publication]:
+    """The first of each value. With fixed weights a result comes again and again, and not as often in each run."""
+    firsts: list[Publication] = []
+    for each in series:
+        number = each.value.number
+        if not any(is_near(number, first.value.number) or repr(number) == repr(first.value.number) for first in firsts):
+            firsts.append(each)
+            if len(firsts) > _MOST_PAIRS:
+                break
+    return firsts
+
+
+def _lined_up(one: list[Publication], many: list[Publication]) -> list[tuple[Publication, Publication]]:
+    if len(one) != len(many):
+        one, many = _distinct(one), _distinct(many)
+    firsts: dict[object, tuple[Publication, Publication]] = {}
+    for alone, together in zip(one, many, strict=True) if len(one) == len(many) else ():
+        firsts.setdefault((f"{alone.value.number:.6g}", f"{together.value.number:.6g}"), (alone, together))
+    return list(firsts.values())[:_MOST_PAIRS]
+
+
+def pair_values(
+    settings: EvaluationSettings, single: Timeline, ranks: dict[int, Timeline], world: int
+) -> Iterator[Pair]:
+    """Those that may be results. Only an experiment shows which are."""
+    # With fixed weights, each different evaluation gives a result one value. Lists of batches or samples have more.
+    most = len({(each.identity, *each.samples) for each in single.evaluations})
+    for key, whole_series in single.series.items():
+        publisher = next((rank for rank, each in ranks.items() if key in each.series), None)
+        if publisher is None or not settings.wants(key.name):
+            continue
+        both = (whole_series, ranks[publisher].series[key])
+        if not all(could_be_a_result(series, bool(settings.results)) for series in both):
+            continue
+        one, many = (_after_evaluating(t, series) for t, series in zip((single, ranks[publisher]), both, strict=True))
+        values = [each.value for each in (*one, *many)]
+        if all(each.is_count for each in values) and not settings.results:
+            continue
+        # A best value so far begins at 0 or at infinity.
+        if len([each for each in _distinct(one) if each.value.number not in (0, math.inf, -math.inf)]) > most:
+            continue
+        precision = min((each.precision for each in values if math.isfinite(each.number)), default=0.0)
+        for alone, together in _lined_up(one, many):
+            if math.isfinite(alone.value.number):
+                yield Pair(single, alone, ranks, publisher, together, world, precision)
+
+
+def _after_evaluating(timeline: Timeline, series: list[Publication]) -> list[Publication]:
+    """Training and evaluation may share a name. Then only what directly follows an evaluation counts."""
+    later = [each for each in series if each.evaluations]
+    return [each for each in later if timeline.evaluations[each.evaluations - 1].backwards == each.backwards] or later

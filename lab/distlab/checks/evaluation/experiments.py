@@ -1,0 +1,232 @@
+"""The runs that `evaluation` makes, each chosen by what the earlier ones showed.
+
+A value is a result if it changes when evaluation is disturbed, and stays when training is. Times, counts, learning
+rates and training losses fail one test or the other.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from distlab.checks.evaluation.comparing import Pair, has_value, is_near, pair_values
+from distlab.checks.evaluation.settings import EvaluationSettings, Experiment
+from distlab.checks.evaluation.timeline import Timeline, read_timelines
+from distlab.history.runs import Run, Runs
+from distlab.history.training.reading import read_trainees
+from distlab.scenario.model.faults import Trigger
+from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.variants import on_one_rank, only_for, with_cluster
+
+_CUT_AFTER, _LONGEST_UNCUT = 4, 16
+_FEWEST_STEPS = 60
+_MOST_DRAWS, _MOST_NOISES = 3, 3
+_UNSTABLE = "it changes with training or from run to run, although the weights are fixed"
+
+
+class Wanted(Exception):
+    """The experiment cannot go on without this run."""
+
+    def __init__(self, name: str, scenario: Scenario) -> None:
+        self.name, self.scenario = name, scenario
+
+
+class NotCheckable(Exception):
+    """Why, and what the user can do."""
+
+
+@dataclass
+class Mismatch:
+    pair: Pair
+    is_one_ranks: bool
+    """It does not change when the other ranks' outputs do."""
+
+
+@dataclass
+class Trial:
+    """The comparison under one draw of the weights."""
+
+    together: str
+    alone: str
+    """The names of its two runs."""
+    agreeing: list[Pair] = field(default_factory=list)
+    mismatches: list[Mismatch] = field(default_factory=list)
+    own: list[Pair] = field(default_factory=list)
+    """Each rank publishes these for its own share."""
+    skipped: list[tuple[Pair, str]] = field(default_factory=list)
+    doubtful: list[Pair] = field(default_factory=list)
+    """Other weights may show what these hide."""
+
+
+class Experiments:
+    def __init__(self, settings: EvaluationSettings, runs: Runs, job: str) -> None:
+        self._settings, self._runs, self._job = settings, runs, job
+        self.world = len(runs.main.history.rank_actors(job))
+        self._cut_sizes = _sizes_to_cut(runs.main, job)
+        self._suffix = ""
+
+    def conclude(self) -> Trial:
+        """Raises Wanted or NotCheckable."""
+        if self._cut_sizes and not self._evaluates_when_cut():
+            self._cut_sizes, self._suffix = [], "-uncut"
+        trials = [self._trial(0, [])]
+        while trials[-1].doubtful and not trials[-1].mismatches and len(trials) < _MOST_DRAWS:
+            trials.append(self._trial(len(trials), trials))
+        return trials[-1] if trials[-1].mismatches else max(trials, key=lambda each: len(each.agreeing))
+
+    def _evaluates_when_cut(self) -> bool:
+        name = self._run("all-ranks", 0, is_alone=False)
+        return self._runs[name].has_succeeded and any(each.evaluations for each in self._timelines(name).values())
+
+    def _run(self, role: str, draw: int, is_alone: bool = True, **changes: Any) -> str:
+        name = f"evaluation-{role}{self._suffix}{f'-weights-{draw + 1}' if draw else ''}"
+        if name in self._runs:
+            return name
+        main, cut_after = self._runs.main, _CUT_AFTER if self._cut_sizes else 0
+        experiment = Experiment(draw=draw, cut_sizes=self._cut_sizes, cut_after=cut_after, **changes)
+        scenario = main.scenario
+        if scenario.cluster.gpus == "auto" and main.history.run.gpus == "none":
+            scenario = with_cluster(scenario, gpus="none")  # One rank may find the GPU that was too little for all.
+        scenario = only_for(on_one_rank(scenario, self._job) if is_alone else scenario)
+        checks = scenario.checks | {"evaluation": EvaluationSettings(experiment=experiment)}
+        raise Wanted(name, self._with_enough_steps(scenario.model_copy(update={"checks": checks}), is_alone))
+
+    def _with_enough_steps(self, scenario: Scenario, is_alone: bool) -> Scenario:
+        """One rank takes more steps to get through the same data."""
+
+        def later(until: Trigger | None) -> Trigger | None:
+            if until is None or until.step is None:
+                return until
+            step = max(until.step, _FEWEST_STEPS) if self._cut_sizes else until.step * (self.world if is_alone else 1)
+            return until.model_copy(update={"step": step})
+
+        jobs = {name: job.model_copy(update={"until": later(job.until)}) for name, job in scenario.jobs.items()}
+        return scenario.model_copy(update={"jobs": jobs, "until": later(scenario.until)})
+
+    def _timelines(self, name: str) -> dict[int, Timeline]:
+        return read_timelines(self._runs[name]).get(self._job, {})
+
+    def _evaluating(self, name: str, how: str) -> dict[int, Timeline]:
+        ranks = self._timelines(name)
+        if any(each.evaluations for each in ranks.values()):
+            return ranks
+        if not self._runs[name].has_succeeded:
+            raise NotCheckable(f"the job did not run {how}, so there is nothing to compare; see the run {name}")
+        raise NotCheckable(f"the job evaluated no model {how}; let it run until it has evaluated")
+
+    def _single(self, name: str) -> Timeline | None:
+        return next(iter(self._timelines(name).values()), None)
+
+    def _trial(self, draw: int, earlier: list[Trial]) -> Trial:
+        together = self._run("all-ranks", draw, is_alone=False)
+        ranks = self._evaluating(together, "with its weights held fixed")
+        trial = Trial(together, self._run("one-rank", draw))
+        single, *more = self._evaluating(trial.alone, "on one rank").values()
+        if more:
+            raise NotCheckable("the job chooses its own number of ranks, so it could not be run on one")
+        places = sorted({call.place for each in single.evaluations for call in each.calls})
+        pairs = list(pair_values(self._settings, single, ranks, self.world))
+        results = [each for each in pairs if self._follows_evaluation(each, draw, places)]
+        was_nearly_wrong = {each.key for before in earlier for each in before.doubtful if not each.agrees}
+        for pair in results:
+            if pair.agrees:
+                is_blind = pair.expected == 0 or _may_agree_by_chance(pair)
+                trial.doubtful += [pair] if is_blind and not earlier else []
+                trial.agreeing += [pair] if pair.expected != 0 else []
+            elif pair.is_on_every_rank and not pair.is_alike_on_all_ranks:
+                trial.own.append(pair)
+            elif why := pair.why_incomparable:
+                trial.skipped.append((pair, why))
+            elif pair.differs or (pair.key in was_nearly_wrong and not pair.could_be_a_tie):
+                self._confirm(pair, trial, draw, places)
+            elif pair.could_be_a_tie:
+                trial.agreeing.append(pair)
+            else:
+                trial.doubtful.append(pair)
+                trial.agreeing.append(pair)
+        trial.mismatches = [each for each in trial.mismatches if not _is_excused(each, trial)]
+        return trial
+
+    def _follows_evaluation(self, pair: Pair, draw: int, places: list[int]) -> bool:
+        # An accuracy can stay the same by chance.
+        is_suspect = not pair.agrees and pair.is_discrete and not pair.why_incomparable
+        for noise in range(_MOST_NOISES if is_suspect and _has_decimals(pair) else 1):
+            role = f"disturbed-{noise + 1}" if noise else "disturbed"
+            other = self._single(self._run(role, draw, disturbs="evaluation", noise=noise, evaluations=places))
+            if other is None or not _has_key(other, pair):
+                return False
+            if not has_value(other, pair.key, pair.expected):
+                return True
+            if is_suspect and not self._stays_in_control(pair, draw, places):
+                return False
+        return False
+
+    def _stays_in_control(self, pair: Pair, draw: int, places: list[int]) -> bool:
+        control = self._single(self._run("control", draw, disturbs="training", evaluations=places))
+        return control is not None and has_value(control, pair.key, pair.expected)
+
+    def _confirm(self, pair: Pair, trial: Trial, draw: int, places: list[int]) -> None:
+        if not self._stays_in_control(pair, draw, places):
+            trial.skipped.append((pair, _UNSTABLE))
+            return
+        is_one_ranks = self._ignores_other_ranks(pair, draw)
+        if is_one_ranks and pair.is_on_every_rank:
+            trial.own.append(pair)
+        else:
+            trial.mismatches.append(Mismatch(pair, is_one_ranks))
+
+    def _ignores_other_ranks(self, pair: Pair, draw: int) -> bool:
+        if all(each.is_copied for each in pair.shares) or math.isnan(pair.actual) or pair.is_from_all_ranks:
+            return False
+        if not any(each.is_combined for each in pair.shares) and all(len(each.parts) == 1 for each in pair.shares):
+            return True
+        for noise in range(2 if pair.is_discrete else 1):
+            role = f"others-disturbed-{noise + 1}" if noise else "others-disturbed"
+            name = self._run(role, draw, is_alone=False, disturbs="other-ranks", noise=noise)
+            own = self._timelines(name).get(pair.publisher)
+            if own is None or not has_value(own, pair.key, pair.actual):
+                return False
+            if not any(each.is_combined for each in pair.shares):
+                break
+        return True
+
+
+def _has_key(timeline: Timeline, pair: Pair) -> bool:
+    return any(each.evaluations for each in timeline.series.get(pair.key, ()))
+
+
+def _has_decimals(pair: Pair) -> bool:
+    """An epoch or a count of samples may be stored as a float."""
+    return not (pair.expected.is_integer() and pair.actual.is_integer()) or "%" in pair.alone.value.unit
+
+
+def _may_agree_by_chance(pair: Pair) -> bool:
+    """A share's accuracy can be the whole set's."""
+    return pair.is_discrete and any(not each.is_copied and not each.is_combined for each in pair.shares)
+
+
+def _is_excused(mismatch: Mismatch, trial: Trial) -> bool:
+    pair = mismatch.pair
+    if any(is_near(pair.expected, other.expected, pair.precision + other.precision) for other, _ in trial.skipped):
+        return True  # It repeats a value of an earlier evaluation, which cannot be compared.
+    if all(each.is_copied for each in pair.shares) and pair.expected.is_integer() and pair.expected > 1:
+        return pair.actual == pair.expected * pair.world and pair.alone.value.unit != "%"  # A true count.
+    # Rank 0 may show its own value, under its number, beside the right one.
+    is_labelled = re.search(r"rank\W{0,2}\d", pair.together.value.line, re.IGNORECASE) or "rank" in pair.name.lower()
+    has_twin = any(is_near(pair.expected, each.expected, pair.precision + each.precision) for each in trial.agreeing)
+    return bool(mismatch.is_one_ranks and is_labelled and has_twin)
+
+
+def _sizes_to_cut(main: Run, job: str) -> list[int]:
+    """Those of the datasets whose training passes are long, and are not broken up by evaluations."""
+    passes = [each for trainee in read_trainees(main) if trainee.actor.job == job for each in trainee.passes]
+    trained = [each for each in passes if each.use == "training"]
+    ending = main.history.ending(job)
+    was_stopped = bool(ending and ending.was_stopped)
+    evaluated = [each for each in passes if each.use == "evaluation"]
+    if any(t.first_step < each.first_step < t.last_step for each in evaluated[:50] for t in trained[:50]):
+        return []
+    long = (each for each in trained if len(each.batch_ends) > _LONGEST_UNCUT or (was_stopped and not evaluated))
+    return sorted({each.facts.size for each in long if each.facts.size} - {each.facts.size for each in evaluated})

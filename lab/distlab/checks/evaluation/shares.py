@@ -1,0 +1,139 @@
+"""The samples behind a published value, on one rank and on several, and whether they are one set."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from distlab.checks.evaluation.timeline import Evaluation, Publication, Timeline
+
+OTHER_SAMPLES = (
+    "one rank does not evaluate the same samples as several do, so they are random or made by each rank; "
+    "evaluate one fixed set that the ranks divide"
+)
+OTHER_OUTPUTS = (
+    "a sample's output is not the same on one rank as on several, although the weights were set to the same values; "
+    "the model may be split by hand, keep a state, or mix the samples of a batch"
+)
+# More rows than this in a call without a loader are data, and fewer are a look at shapes or a sample of text.
+_ROWS_OF_A_GLANCE = 2
+
+
+@dataclass
+class Shares:
+    """One evaluation, as a single rank made it and as each of several did."""
+
+    whole: Evaluation
+    parts: dict[int, Evaluation]
+    world: int
+
+    @cached_property
+    def _once(self) -> Counter[str]:
+        return Counter(self.whole.samples)
+
+    @cached_property
+    def _together(self) -> Counter[str]:
+        return Counter(sample for part in self.parts.values() for sample in part.samples)
+
+    @property
+    def size(self) -> int:
+        return len(self.whole.samples)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(self.parts[rank].samples) if rank in self.parts else 0 for rank in range(self.world)]
+
+    @property
+    def is_copied(self) -> bool:
+        """Each rank that evaluates has the whole set."""
+        return all(Counter(part.samples) == self._once for part in self.parts.values())
+
+    @property
+    def repeated(self) -> int:
+        extra = self._together - self._once
+        return 0 if self.is_copied else sum(times for sample, times in extra.items() if sample in self._once)
+
+    @property
+    def dropped(self) -> int:
+        return (self._once - self._together).total()
+
+    @property
+    def is_rough(self) -> bool:
+        return any(call.is_rough for call in self.whole.calls)
+
+    @property
+    def is_combined(self) -> bool:
+        return any(part.combined for part in self.parts.values())
+
+    @cached_property
+    def reduced(self) -> list[tuple[float, ...]]:
+        """For each number that the ranks combined: what each of them gave."""
+        calls = zip(*(part.combined for part in self.parts.values()), strict=False)
+        return [values for given in calls for values in zip(*given, strict=False)]
+
+    @cached_property
+    def why_incomparable(self) -> str | None:
+        if not self._is_one_set():
+            return OTHER_SAMPLES
+        return None if self._has_one_model() else OTHER_OUTPUTS
+
+    def _is_one_set(self) -> bool:
+        if not self._once:
+            return False
+        if self.is_copied or self._once == self._together:
+            return True
+        batch = max(size for each in (self.whole, *self.parts.values()) for size in each.batches or [0])
+        unknown = sum(times for sample, times in self._together.items() if sample not in self._once)
+        loader = self.whole.loader
+        if loader is None:
+            # Random draws from a small set both repeat and miss some of it.
+            is_slight = not (self.repeated and self.dropped) and self.repeated + self.dropped < self.world * batch
+            return not unknown and is_slight and 2 * self.dropped < self.size
+        if loader.drawing == "independent" or not (self.whole.is_finished or self.size == loader.size):
+            return False
+        sizes = {part.loader and part.loader.size for part in self.parts.values()}
+        left_out = (loader.size or 0) - self.size if sizes == {loader.size} else 0
+        return unknown <= left_out < batch and not (self.repeated and self.dropped and not loader.size)
+
+    def _has_one_model(self) -> bool:
+        everyone = (self.whole, *self.parts.values())
+        if not all(call.is_held for each in everyone for call in each.calls):
+            return False
+        own, tolerance = self.whole.answers, 0.05 if self.is_rough else 0.001
+        alike = [
+            math.isclose(size, own[row], rel_tol=tolerance, abs_tol=1e-4)
+            for part in self.parts.values()
+            for row, size in part.answers.items()
+            if row in own
+        ]
+        return sum(alike) >= 0.9 * len(alike)
+
+
+def _behind(timeline: Timeline, publication: Publication) -> list[Evaluation]:
+    """The evaluations that a value may come from: those of the last pause in training before it."""
+    begun = timeline.evaluations[: publication.evaluations]
+    latest = {each.identity: each for each in begun if each.backwards == begun[-1].backwards}.values()
+    return [each for each in latest if each.loader or max(each.batches, default=0) > _ROWS_OF_A_GLANCE] or [*latest]
+
+
+def _counterpart(own: Evaluation, publisher: Timeline, other: Timeline) -> Evaluation | None:
+    mine, theirs = ([each for each in t.evaluations if each.identity == own.identity] for t in (publisher, other))
+    if len(mine) != len(theirs):
+        mine, theirs = ([each for each in alike if each.backwards == own.backwards] for alike in (mine, theirs))
+    return theirs[mine.index(own)] if len(mine) == len(theirs) else None
+
+
+def shares_behind(
+    single: Timeline, alone: Publication, ranks: dict[int, Timeline], publisher: int, together: Publication, world: int
+) -> list[Shares]:
+    """Empty if the two runs' evaluations cannot be lined up."""
+    wholes, own = _behind(single, alone), _behind(ranks[publisher], together)
+    if len(wholes) != len(own):
+        return []
+    found = []
+    for whole, part in zip(wholes, own, strict=True):
+        parts = {rank: _counterpart(part, ranks[publisher], other) for rank, other in ranks.items()}
+        found.append(Shares(whole, {rank: each for rank, each in parts.items() if each}, world))
+    return found

@@ -1,0 +1,1 @@
+"""Follows what a job publishes, and in an experiment holds its weights fixed."""
