@@ -12,6 +12,7 @@ from distlab.protocol.probe_channel import describe_probe
 from distlab.runtimes.base import Runtime, System
 from distlab.runtimes.nvidia import Gpu
 from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.preempted import each_start
 
 _CURE = "--gpus simulated runs CUDA code without them"
 
@@ -38,7 +39,7 @@ class Gpus:
 def choose_gpus(scenario: Scenario, runtime: Runtime, system: System, caller: Caller) -> Gpus:
     """Raises LabError if the scenario asks for a count that is not there."""
     nodes, wanted = scenario.cluster.node_names, scenario.cluster.gpus
-    shapes = [_needs(scenario, job, caller) for job in scenario.jobs]
+    shapes = [_needs(each, job, caller) for job in scenario.jobs for each in each_start(scenario, job)]
     ranks = {node: max(shape.get(node, 0) for shape in shapes) for node in nodes}
     none = dict.fromkeys(nodes, 0)
     if wanted == "simulated":

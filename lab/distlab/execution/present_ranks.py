@@ -9,9 +9,9 @@ from distlab.history.roster import Process
 def present_ranks(history: History, job: str, coming: set[int]) -> dict[int, Process | None]:
     """The process that is each rank now, or None for one that is still to start. `coming` are such ranks."""
     roster = history.roster
-    ranks = [(roster.actor(each.id), each) for each in roster.principals(job)]
+    ranks = [(roster.actor(each.id), each) for each in roster.since_restart(job)]
     ranks = [(actor, each) for actor, each in ranks if actor.rank is not None]
-    if any(each.role == "worker" for each in roster.principals(job)):
+    if any(each.role == "worker" for each in roster.since_restart(job)):
         # A driver only waits for its workers.
         ranks = [(actor, each) for actor, each in ranks if each.is_pooled and not each.exit]
     latest = max(((actor.launch, actor.attempt) for actor, _ in ranks), default=None)

@@ -45,7 +45,7 @@ def is_handled(history: History, process: Process) -> bool:
     status, launch = process.exit and process.exit.status, launch_of(history, process)
     if not launch or not status or not 0 < status < _CANNOT_RUN or not is_chore(history, process):
         return False
-    principals = history.roster.principals(process.job)
+    principals = history.roster.since_restart(process.job)
     is_last = launch == max(launch_of(history, each) for each in principals)
     return not (is_last and any(is_script(each) and each.exit and each.exit.status == status for each in principals))
 

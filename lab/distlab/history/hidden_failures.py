@@ -120,7 +120,8 @@ def swallowed_losses(history: History, job: str) -> dict[Process, Caught]:
     gloo closes its connections when a call times out, and a job that catches that has planned for it.
     """
     calls = failed_calls(history, job)
-    excuses = [each.time for each in history.of(FaultFired)] + [x.time for x in calls if TIMED_OUT.search(x.message)]
+    excuses = [each.time for each in history.of(FaultFired) if each.kind != "preempt"]
+    excuses += [x.time for x in calls if TIMED_OUT.search(x.message)]
     # The peer of a call that timed out may be the first to tell.
     excused_from = min(excuses, default=math.inf) - 1
     losses: dict[Process, Caught] = {}
@@ -133,4 +134,5 @@ def swallowed_losses(history: History, job: str) -> dict[Process, Caught]:
 
 def _is_of_running(history: History, job: str, event: Raised) -> bool:
     ending = history.ending(job)
-    return history.roster.processes[event.process].job == job and (ending is None or event.time <= ending.time)
+    process = history.roster.processes[event.process]
+    return process.job == job and not process.preemption and (ending is None or event.time <= ending.time)

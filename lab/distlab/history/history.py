@@ -15,6 +15,7 @@ from distlab.protocol.events import (
     JobEnded,
     JobStarted,
     Linked,
+    Preempted,
     ProcessEvent,
     RunStarted,
     Stack,
@@ -62,24 +63,30 @@ class History:
         return next((event for event in self.of(JobEnded) if event.job == job), None)
 
     def planned_ranks(self, job: str) -> dict[str, list[int]]:
-        return next((event.ranks for event in self.of(JobStarted) if event.job == job), {})
+        """The ranks on each node, as the job was last started."""
+        plans = [event.ranks for event in self.of(JobStarted) if event.job == job]
+        plans += [event.ranks for event in self.of(Preempted) if event.job == job]
+        return next(filter(None, reversed(plans)), {})
 
     def rank_nodes(self, job: str) -> dict[int, str]:
         """The node on which each rank of a job last ran."""
-        actors = (self.roster.actor(process.id) for process in self.roster.principals(job))
+        actors = (self.roster.actor(process.id) for process in self.roster.since_restart(job))
         return dict(sorted({actor.rank: actor.node for actor in actors if actor.rank is not None}.items()))
 
     def rank_actors(self, job: str) -> dict[int, Actor]:
         """Each rank of a job, as it last ran. A driver speaks for rank 0, though a worker has that rank too."""
-        processes = sorted(self.roster.principals(job), key=lambda process: not process.is_pooled)
+        processes = sorted(self.roster.since_restart(job), key=lambda process: not process.is_pooled)
         actors = (self.roster.actor(process.id) for process in processes)
         return {actor.rank: actor for actor in actors if actor.rank is not None}
 
     def ranks_of(self, job: str, attempt: int | None = None) -> list[Process]:
-        """The processes that are a job's ranks, less those that a pool of workers such as Ray's looks after."""
+        """The processes that are a job's ranks, less those that a pool of workers such as Ray's looks after.
+
+        Those of a preempted attempt are given only if `attempt` names it.
+        """
         return [
             process
-            for process in self.roster.principals(job)
+            for process in (self.roster.since_restart(job) if attempt is None else self.roster.principals(job))
             if (actor := self.roster.actor(process.id)).role == "rank"
             and attempt in (None, actor.attempt)
             and not any(each.role == "worker" for each in process.lineage())
@@ -92,7 +99,7 @@ class History:
 
     def has_failed(self, process: Process) -> bool:
         """Whether a process raised or ended badly, and not because the lab stopped it."""
-        if self.was_killed(process):
+        if process.preemption or self.was_killed(process):
             return False
         ending, exit_ = self.ending(process.job), process.exit
         if process.raised and (ending is None or process.raised.time <= ending.time):

@@ -17,6 +17,7 @@ from distlab.protocol.events import (
     Joined,
     Joining,
     Labelled,
+    Preempted,
     ProcessEvent,
     Raised,
     Spawned,
@@ -40,6 +41,14 @@ class Process:
     exit: Exited | None = None
     is_finishing: bool = False
     labels: list[Labelled] = field(default_factory=list)
+    after_preemption: Preempted | None = None
+    """The last one of its job before it started."""
+    preemption: Preempted | None = None
+    """The one that ended its attempt. However it ended then, that was no failure."""
+
+    @property
+    def first_attempt(self) -> int:
+        return self.after_preemption.attempt if self.after_preemption else 0
 
     @property
     def node(self) -> str:
@@ -102,6 +111,7 @@ class Roster:
     def __init__(self) -> None:
         self.processes: dict[str, Process] = {}
         self._principals: dict[str, Process] = {}
+        self._preemptions: dict[str, Preempted] = {}
         self._actors: dict[str, Actor] | None = None
 
     def add(self, event: Event) -> None:
@@ -109,7 +119,12 @@ class Roster:
             parent = self.processes.get(event.parent or "")
             argv = event.argv or (parent.argv if parent else [])
             self.processes[event.process] = Process(event.process, event.job, parent, event.time, argv)
+            self.processes[event.process].after_preemption = self._preemptions.get(event.job)
             return
+        if isinstance(event, Preempted):
+            self._preemptions[event.job] = event
+            for each in (each for each in self.processes.values() if each.job == event.job):
+                each.preemption = each.preemption or event
         process = self.processes.get(event.process) if isinstance(event, ProcessEvent) else None
         if process is None:
             return
@@ -151,7 +166,11 @@ class Roster:
             if actor := self._actors.get(ancestor.id):
                 labels = [each.label for each in ancestor.labels if each.time <= time]
                 return _with_label(actor, labels[-1]) if labels else actor
-        return Actor(process.job, process.node, "launcher")
+        return Actor(process.job, process.node, "launcher", attempt=process.first_attempt)
+
+    def since_restart(self, job: str) -> list[Process]:
+        """The job's principals, less those of attempts that were preempted and followed by another."""
+        return [each for each in self.principals(job) if not (each.preemption and each.preemption.ranks)]
 
     def last_attempt(self, job: str, launch: int = 0) -> int:
         actors = (self.actor(process.id) for process in self.principals(job))
@@ -199,12 +218,14 @@ def _assign_actors(principals: list[Process]) -> dict[str, Actor]:
                 if other.node == node and other.id in actors and process in other.lineage()
             ]
             lowest = min(below, key=lambda actor: (actor.attempt, actor.rank or 0), default=None)
-            rank, attempt = (lowest.rank, lowest.attempt) if lowest else (process.identity.rank, 0)
+            rank, attempt = (lowest.rank, lowest.attempt) if lowest else (process.identity.rank, process.first_attempt)
             actors[process.id] = Actor(job, node, "rank", rank, None, attempt, launch)
         elif process.role == "worker":
-            actors[process.id] = Actor(job, node, "worker", launch=launch, worker=process.id)
+            actors[process.id] = Actor(
+                job, node, "worker", attempt=process.first_attempt, launch=launch, worker=process.id
+            )
         else:
-            actors[process.id] = Actor(job, node, "launcher", launch=launch)
+            actors[process.id] = Actor(job, node, "launcher", attempt=process.first_attempt, launch=launch)
     return actors
 
 
@@ -226,8 +247,8 @@ def _number_ranks(principals: list[Process]) -> dict[str, Actor]:
         earlier = holders[launch].get(rank)
         began = process.joining.time if process.role != "rank" and process.joining else process.started
         resized = world is not None and worlds.get(launch) not in (None, world)
-        if (earlier and earlier.ended <= began) or resized:
-            attempts[launch] += 1
+        if (earlier and earlier.ended <= began) or resized or attempts[launch] < process.first_attempt:
+            attempts[launch] = max(attempts[launch] + 1, process.first_attempt)
             holders[launch].clear()
         holders[launch][rank] = process
         worlds[launch] = world

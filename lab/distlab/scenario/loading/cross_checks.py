@@ -62,6 +62,11 @@ class _Names:
         for index, name in enumerate(names):
             self.node(name, (*keys, index))
 
+    def node_count(self, count: int, keys: Keys) -> None:
+        if count > len(self._nodes):
+            cure = "raise `cluster.nodes`, and name the nodes on which the job starts in its own `nodes`"
+            raise Problem(f"the cluster has only {len(self._nodes)}; {cure}", *keys)
+
     def part(self, part: object, keys: Keys, default_job: str | None = None) -> None:
         """Checks whichever of `job`, `node` and `rank` the part has."""
         job, rank = getattr(part, "job", None), getattr(part, "rank", None)
@@ -102,6 +107,8 @@ def _check_order(scenario: Scenario, name: str) -> None:
 def _check_fault(fault: Fault, keys: Keys, names: _Names) -> None:
     target = getattr(fault, fault.kind.replace("-", "_"))
     names.part(target, (*keys, fault.kind))
+    if fault.preempt and fault.preempt.nodes:
+        names.node_count(fault.preempt.nodes, (*keys, "preempt", "nodes"))
     for index, group in enumerate(fault.partition or []):
         names.nodes(group, (*keys, "partition", index))
     names.trigger(fault.when, (*keys, "when"), getattr(target, "job", None))
