@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from distlab.probe.gpus.devices import CPU, node
 from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
+from distlab.probe.torch import group_calls
 
 _COLLECTIVES = """
     _allgather_base _reduce_scatter_base all_gather_single all_to_all_single allgather allreduce
@@ -132,9 +133,10 @@ def install() -> None:
     if not dist.is_available():
         return
     wrap(dist.distributed_c10d, "_new_process_group_helper")(_new_group)
+    methods = group_calls.beneath_listeners(dist.ProcessGroup)
     for name in ("_allgather_base", "_reduce_scatter_base", "all_gather_single", "reduce_scatter_single"):
-        wrap(dist.ProcessGroup, name)(_flattening)
-    wrap(dist.ProcessGroup, "allgather")(_uneven_all_gather)
+        wrap(methods, name)(_flattening)
+    wrap(methods, "allgather")(_uneven_all_gather)
     for name in _COLLECTIVES.split():
         wrap(dist.ProcessGroup, name)(_claiming)
     wrap(dist.ProcessGroup, "barrier")(_barrier)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import heapq
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import groupby, repeat
 from typing import Any
 
 from distlab.history.history import History
+from distlab.history.training.counting import Pieces, count_different, in_order, repeated
 from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.rounds import rounds_of
 from distlab.history.training.trainee import Pass, Trainee
@@ -36,43 +40,64 @@ def _of_passes(of_ranks: list[Pass | None], rows: int) -> dict[str, Any]:
     facts = {"isFinished": all(each.is_finished for each in passes)}
     if len({each.facts.size for each in passes}) > 1 or not all(read_one_dataset(passes[:1], [p]) for p in passes):
         seen = [each.samples if each else () for each in of_ranks]
-        places = _places(sample for each in seen for sample in each)
-        return facts | _cells(seen, places, len(places), rows) | {"order": "rank"}
+        return facts | _cells(enumerate(_holders(seen)), count_different(seen), rows) | {"order": "rank"}
     seen = [each.indices if each else () for each in of_ranks]
-    indices = sorted({index for each in seen for index in each})
-    size = max(passes[0].facts.size or 0, len(indices))
-    if passes[0].split or indices[0] < 0 or indices[-1] >= size:
+    size = max(passes[0].facts.size or 0, count_different(seen))
+    if passes[0].split or not all(0 <= index < size for each in seen for index in each):
         # A subset's indices are those of the dataset behind it, so the place of one that nobody saw is unknown.
-        return facts | _cells(seen, _places(indices), size, rows) | {"order": "subset"}
-    return facts | _cells(seen, {index: index for index in indices}, size, rows) | {"order": "index"}
+        indices = array("q", in_order(seen))
+        placed = ((bisect_left(indices, index), holders) for index, holders in _samples(seen))
+        return facts | _cells(placed, size, rows) | {"order": "subset"}
+    return facts | _cells(_samples(seen), size, rows) | {"order": "index"}
 
 
 def _of_inputs(team: list[Trainee], rows: int) -> dict[str, Any]:
     """With no loader there are no passes, so only ranks that have a row at the same step share it."""
-    seen = [[(given.step, row) for given in each.trained_inputs for row in given.rows] for each in team]
-    places = _places(sorted((key for each in seen for key in each), key=lambda key: key[0]))
-    return _cells(seen, places, len(places), rows) | {"order": "step", "isFinished": True}
+    size = sum(map(count_different, _rows_by_step(team)))
+    holders = (each for seen in _rows_by_step(team) for each in _holders(seen))
+    return _cells(enumerate(holders), size, rows) | {"order": "step", "isFinished": True}
 
 
-def _places(samples: Iterable[Hashable]) -> dict[Hashable, int]:
-    return {sample: place for place, sample in enumerate(dict.fromkeys(samples))}
+def _rows_by_step(team: list[Trainee]) -> Iterator[list[list[int]]]:
+    inputs = (zip(repeat(row), trainee.trained_inputs) for row, trainee in enumerate(team))
+    for _, at_step in groupby(heapq.merge(*inputs, key=lambda each: each[1].step), key=lambda each: each[1].step):
+        seen: list[list[int]] = [[] for _ in team]
+        for row, given in at_step:
+            seen[row] += given.rows
+        yield seen
 
 
-def _cells(seen: Sequence[Sequence[Hashable]], places: Mapping[Any, int], size: int, rows: int) -> dict[str, Any]:
+def _samples(seen: Pieces) -> Iterator[tuple[int, list[int]]]:
+    """Each as it is first met, with the row of a rank for each time that the rank had it."""
+    again: dict[int, list[int]] = {sample: [] for sample in repeated(seen)}
+    for row, samples in enumerate(seen):
+        for sample in filter(again.__contains__, samples):
+            again[sample].append(row)
+    for row, samples in enumerate(seen):
+        for sample in samples:
+            if sample not in again:
+                yield sample, [row]
+            elif holders := again[sample]:
+                again[sample] = []
+                yield sample, holders
+
+
+def _holders(seen: Pieces) -> Iterator[list[int]]:
+    return (holders for _, holders in _samples(seen))
+
+
+def _cells(placed: Iterable[tuple[int, list[int]]], size: int, rows: int) -> dict[str, Any]:
     """Cell `n` of `count` holds the places from `ceil(n * size / count)` on. A rank's row counts them three ways."""
     count = min(size, MOST_CELLS, CELLS_OF_ALL_RANKS // rows)
-    times = [Counter(each) for each in seen]
-    holders = Counter(sample for each in times for sample in each)
-    drawn = []
-    for own in times[:rows]:
-        row = {kind: [0] * count for kind in ("alone", "repeated", "shared")}
-        for sample, number in own.items():
-            kind = "shared" if holders[sample] > 1 else "repeated" if number > 1 else "alone"
-            row[kind][places[sample] * count // size] += 1
-        drawn.append(row)
+    drawn = [{kind: [0] * count for kind in ("alone", "repeated", "shared")} for _ in range(rows)]
     starts = [-(-cell * size // count) for cell in range(count + 1)]
-    unseen = [starts[cell + 1] - starts[cell] for cell in range(count)]
-    for sample in holders:
-        unseen[places[sample] * count // size] -= 1
-    shared = sum(number > 1 for number in holders.values())
+    unseen, shared = [starts[cell + 1] - starts[cell] for cell in range(count)], 0
+    for place, holders in placed:
+        cell, ranks = place * count // size, set(holders)
+        kind = "shared" if len(ranks) > 1 else "repeated" if len(holders) > 1 else "alone"
+        unseen[cell] -= 1
+        shared += kind == "shared"
+        for row in ranks:
+            if row < rows:
+                drawn[row][kind][cell] += 1
     return {"size": size, "shared": shared, "starts": starts, "rows": drawn, "unseen": unseen}

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import heapq
 import math
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from distlab.base.words import name_ranks
@@ -15,8 +20,21 @@ from distlab.report.html.samples import sample_maps
 MOST_TRAININGS, MOST_RANKS, MOST_OPTIMIZERS = 8, 64, 4
 MOST_POINTS, POINTS_OF_ALL_RANKS = 400, 6400
 
-Series = dict[int, list[float]]
-"""One rank's values at each step. It has none where the step has no key, and a gap where the list is empty."""
+
+class Series:
+    """One rank's values, in the order of their steps. A step with no value is a gap in the curve."""
+
+    def __init__(self, steps: Iterable[int], values: Iterable[tuple[int, float]]) -> None:
+        self.steps, self._steps_of_values, self.values = array("I", steps), array("I"), array("d")
+        for step, value in values:
+            self._steps_of_values.append(step)
+            self.values.append(value)
+            if not self.steps or step > self.steps[-1]:
+                self.steps.append(step)
+
+    def between(self, first: float, last: float) -> Iterator[tuple[int, float]]:
+        places = range(bisect_left(self._steps_of_values, first), bisect_right(self._steps_of_values, last))
+        return ((self._steps_of_values[at], self.values[at]) for at in places)
 
 
 def training_views(run: Run) -> dict[str, Any] | None:
@@ -66,26 +84,32 @@ def _curves(team: list[Trainee]) -> list[dict[str, Any]]:
     return [each for each in curves if each]
 
 
+def _steps(trainee: Trainee, optimizers: set[int]) -> Iterator[int]:
+    return (step.number for step in trainee.steps if step.optimizer in optimizers)
+
+
 def _losses(trainee: Trainee, optimizers: set[int]) -> Series:
-    series: Series = {step.number: [] for step in trainee.steps if step.optimizer in optimizers}
-    for loss in trainee.losses:
+    values = (
+        (loss.step + 1, loss.value)
+        for loss in trainee.losses
         # A last backward pass that no step followed may be the one that ended the job.
-        step = trainee.step(loss.step + 1)
-        if step and step.optimizer in optimizers and loss.value is not None:
-            series.setdefault(loss.step + 1, []).append(loss.value)
-    return series
+        if (step := trainee.step(loss.step + 1)) and step.optimizer in optimizers and loss.value is not None
+    )
+    return Series(_steps(trainee, optimizers), values)
 
 
 def _norms(trainee: Trainee, optimizers: set[int]) -> Series:
     own = (step for step in trainee.steps if step.optimizer in optimizers)
-    return {step.number: [] if step.gradient_norm is None else [step.gradient_norm] for step in own}
+    return Series(
+        _steps(trainee, optimizers), ((s.number, s.gradient_norm) for s in own if s.gradient_norm is not None)
+    )
 
 
 def _curve(label: str, team: list[Trainee], ranks: list[Series]) -> dict[str, Any] | None:
     """A point stands for a stretch of steps, of which `steps` has the first and the last."""
-    if not any(values for series in ranks for values in series.values()):
+    if not any(series.values for series in ranks):
         return None
-    steps = sorted({step for series in ranks for step in series})
+    steps = array("I", (step for step, _ in groupby(heapq.merge(*(series.steps for series in ranks)))))
     stride = math.ceil(len(steps) / min(MOST_POINTS, POINTS_OF_ALL_RANKS // len(ranks)))
     stretches = [steps[start : start + stride] for start in range(0, len(steps), stride)]
     return {
@@ -97,9 +121,9 @@ def _curve(label: str, team: list[Trainee], ranks: list[Series]) -> dict[str, An
     }
 
 
-def _point(series: Series, steps: list[int]) -> list[Any] | None:
+def _point(series: Series, steps: Sequence[int]) -> list[Any] | None:
     """`[mean, lowest, highest, trouble]`. The numbers are of the finite values, and trouble names the first other."""
-    values = [(step, value) for step in steps for value in series.get(step, ())]
+    values = list(series.between(steps[0], steps[-1]))
     if not values:
         return None
     trouble = next((f"{_spelled(value)} at step {step}" for step, value in values if not math.isfinite(value)), None)
@@ -113,8 +137,7 @@ def _first_trouble(team: list[Trainee], ranks: list[Series]) -> str | None:
     odd = [
         (step, trainee.actor.rank or 0, value)
         for trainee, series in zip(team, ranks, strict=True)
-        for step, values in series.items()
-        for value in values
+        for step, value in series.between(0, math.inf)
         if not math.isfinite(value)
     ]
     if not odd:
