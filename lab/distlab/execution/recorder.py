@@ -13,6 +13,7 @@ from distlab.cluster.tunnel import Tunnel
 from distlab.execution.bulk_data import BulkStore
 from distlab.execution.logs import Logs
 from distlab.execution.secrets import Secrets
+from distlab.history import unstored
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
 from distlab.history.progress import Progress
@@ -20,6 +21,7 @@ from distlab.history.records import to_record
 from distlab.history.roster import Process
 from distlab.protocol import events
 from distlab.protocol.events import Event, EvidenceLost, LabTrouble, Remark
+from distlab.protocol.gradients import UNSTORED
 from distlab.protocol.message import Message
 from distlab.protocol.reports import BulkData, Output, Stepped, TunnelClosed, TunnelData, TunnelOpened, Waiting
 
@@ -145,6 +147,8 @@ class Recorder:
             case Stepped():
                 for follower in self.on_stepped:
                     follower(message)
+            case BulkData() if message.name.startswith(UNSTORED):
+                unstored.hold(self.history, message)
             case BulkData():
                 self._data.add(message)
             case TunnelOpened():

@@ -83,7 +83,6 @@ class SingleRun:
         self._folder = folder
         self._top_folder = top
         self._variant = variant
-        self._has_variants = variant is None
         self._budget = budget or Budget()
         self._tell: Callable[[str], None] = options.progress.stage
         self.remarks: list[Remark] = []
@@ -278,7 +277,7 @@ class SingleRun:
         return judge(self._runs)
 
     def _run_others(self) -> None:
-        for active in active_checks(self._scenario) if self._has_variants else ():
+        for active in () if self._variant else active_checks(self._scenario):
             try:
                 self._run_variants(active)
             except OutOfBudget:
@@ -306,17 +305,19 @@ class SingleRun:
             return {}
 
     def _run_beside(
-        self, name: str, scenario: Scenario, has_variants: bool = False, budget: Budget | None = None
+        self, name: str, scenario: Scenario, is_a_trial: bool = False, budget: Budget | None = None
     ) -> Runs:
-        """Makes another run in a folder of this one. If the budget cuts it short, nothing of it is kept."""
+        """Makes another run in a folder of this one. If the budget cuts it short, nothing of it is kept.
+
+        A trial is judged as a run in its own right, so its checks get their variants.
+        """
         quiet = dataclasses.replace(
             self._options, progress=Progress(), before_jobs=None, after_jobs=None, attend=None, hold=None
         )
         folder = RunFolder.create(self._folder.variants / name)
-        other = SingleRun(
-            self._pool, scenario, quiet, folder, self._top_folder, self._stop, name, budget or self._budget
-        )
-        other._has_variants, other._tell = has_variants, lambda text: self._tell(f"{name}: {text}")
+        variant, budget = None if is_a_trial else name, budget or self._budget
+        other = SingleRun(self._pool, scenario, quiet, folder, self._top_folder, self._stop, variant, budget)
+        other._tell = lambda text: self._tell(f"{name}: {text}")
         try:
             other.to_result()
         except OutOfBudget:

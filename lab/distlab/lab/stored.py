@@ -67,7 +67,7 @@ class StoredRun:
         stored = self.result
         if not self._files.history_file.exists():
             result = self._judge_cells()
-        elif self.scenario.audit and not self.history.run.variant:
+        elif self.scenario.audit:
             result = self._judge_audit()
         else:
             result = judge(self._as_runs())

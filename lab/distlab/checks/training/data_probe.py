@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from distlab.probe.patching import when_imported
 
 
@@ -9,6 +11,7 @@ def install() -> None:
     when_imported("torch", _follow_data)
 
 
+@functools.cache  # `evaluation` installs it too.
 def _follow_data(_: object) -> None:
     from distlab.probe.training import following, inputs, loaders
 

@@ -11,7 +11,7 @@ from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
 from distlab.checks.planning import active_checks
 from distlab.protocol.audit import TrialLeftOut, TrialRun
 from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, SlowDisk
-from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.model.scenario import Audit, Scenario
 from distlab.scenario.variants import has_open_disks
 from distlab.trials.conditions import between_nodes, suggested_by_deeds
 from distlab.trials.leads import Leads, leads_of
@@ -114,7 +114,8 @@ class TrialPlan:
             for active in active_checks(self._scenario)
             if active.check.is_audited and not (name == SHARED and (is_open or active.check.rests_on_disks))
         }
-        return trial.model_copy(update={"checks": trial.checks | off, "audit": self._scenario.audit})
+        audit = Audit(clusters=False) if name == SHARED else None
+        return trial.model_copy(update={"checks": trial.checks | off, "audit": audit})
 
 
 def _in_words(condition: Condition) -> str:

@@ -98,7 +98,7 @@ class _AuditRun(SingleRun):
         try:
             self._budget.require_some()
             self._options.progress.stage(f"trying the job with {trial.event.cluster}")
-            audit.stored[trial.event.name] = self._run_beside(trial.event.name, trial.scenario, has_variants=True)
+            audit.stored[trial.event.name] = self._run_beside(trial.event.name, trial.scenario, is_a_trial=True)
         except OutOfBudget:
             return TrialLeftOut(what=trial.event.cluster, why="the budget ran out; raise --budget")
         return trial.event

@@ -29,6 +29,8 @@ CHECKS = (
     "distlab.checks.training.data:DataCheck",
     "distlab.checks.training.replicas:ReplicasCheck",
     "distlab.checks.training.collectives:CollectivesCheck",
+    "distlab.checks.gradients.check:GradientsCheck",
+    "distlab.checks.evaluation.check:EvaluationCheck",
     "distlab.checks.resume.check:ResumeCheck",
     "distlab.checks.faults:FaultsCheck",
 )
