@@ -60,6 +60,8 @@ class RunContext:
         if steps := sorted({trigger.step for trigger in scenario.triggers if trigger.step}):
             source = "distlab.probe.training.step_trigger"
             self._probes.append(describe_probe(STEP_TRIGGER_PROBE, source, {"steps": steps}))
+        if any(fault.preempt and fault.preempt.signal != "KILL" for fault in scenario.faults):
+            self._probes.append(describe_probe("signal-handlers", "distlab.probe.signal_handlers", {}))
         self._begin()
 
     def _install(self, name: str, probe: PackagedProbe) -> str:

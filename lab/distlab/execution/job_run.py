@@ -28,7 +28,8 @@ from distlab.protocol.events import (
 )
 from distlab.protocol.requests import FindListeners, Listener, Signal, Spawn, TakeSnapshots
 from distlab.scenario.model.faults import Preempt
-from distlab.scenario.preempted import after_preemption, preemptions_of
+from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.preempted import after_preemption, each_start, preemptions_of
 
 # After a failure the other ranks get this long to show how it affects them. If only its victims have
 # failed so far, the culprit gets longer to finish cleaning up and say what happened.
@@ -61,7 +62,10 @@ class JobRun:
         self._ready_pattern = re.compile(job.ready.output) if job.ready and job.ready.output else None
         self.ranks = context.effects.place_ranks(context.scenario.ranks_by_node(name))
         self.until = self._watch_until()
-        self.launcher = make_launcher(self._layout())
+        self.launcher = make_launcher(self._layout(self._scenario))
+        for later in each_start(self._scenario, name)[1:]:
+            # What a launcher refuses, such as a batch script that is not there, is said before anything starts.
+            make_launcher(self._layout(later))
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
         recorder.on_bytes.append(self._on_bytes)
@@ -70,18 +74,20 @@ class JobRun:
 
     @property
     def awaits_preemption(self) -> bool:
-        return self._restarts < len(preemptions_of(self._scenario, self.name))
+        """This attempt is to be preempted at a step, and so its `until` is left for the next one."""
+        coming = preemptions_of(self._scenario, self.name)[self._restarts :]
+        return bool(coming and coming[0].when.step)
 
     def _watch_until(self) -> UntilStop | None:
         until = None if self.awaits_preemption else self._scenario.until_of(self.name)
         return UntilStop(until, self.name, list(self.ranks), self._context, self._gates) if until else None
 
-    def _layout(self) -> Layout:
+    def _layout(self, scenario: Scenario) -> Layout:
         context, addresses = self._context, self._context.cluster.addresses
         return Layout(
             name=self.name,
-            scenario=self._scenario,
-            ranks=self.ranks,
+            scenario=scenario,
+            ranks=context.effects.place_ranks(scenario.ranks_by_node(self.name)),
             addresses=addresses,
             hosts={node: node for node in addresses} if context.cluster.blueprint.wiring.resolves_peers else addresses,
             gpus=context.gpus.counts,
@@ -109,11 +115,13 @@ class JobRun:
         self.ranks = self._context.effects.place_ranks(self._scenario.ranks_by_node(self.name))
         self.starts, self.to_revive, self._deferred = [], [], []
         self._wait = self._failing_since = None
+        if self.until:
+            self.until.let_go()
 
     def restart(self) -> None:
         self.state = "running"
         self.until = self._watch_until()
-        self.launcher = make_launcher(self._layout())
+        self.launcher = make_launcher(self._layout(self._scenario))
         self._plan = self.launcher.launch()
 
     def start(self, start: Start) -> None:
@@ -187,7 +195,7 @@ class JobRun:
                 self._look_at_ranks()
         if self.state == "ending":
             self._wind_down()
-        if self.state == "over" and self.until:
+        if self.state in ("warned", "over") and self.until:
             self.until.let_go()
 
     def ranks_to_come(self) -> set[int]:
@@ -215,7 +223,7 @@ class JobRun:
         if not self.is_ready and self.job.ready and self.job.ready.port and not history.run.watched:
             self._look_for_ready_port()
         if self._plan is None and self.launcher.is_finished(self.starts) and not self._will_revive():
-            ranks = self.launcher.layout.rank_processes(history.roster.last_attempt(self.name))
+            ranks = history.ranks_of(self.name, history.roster.last_attempt(self.name))
             has_succeeded = bool(ranks) and all(rank.exit and rank.exit.status == 0 for rank in ranks)
             self.end("failed" if is_failing and not has_succeeded else "finished")
         elif is_failing and not self._context.is_paused:
@@ -234,7 +242,7 @@ class JobRun:
         return any(start.identity["role"] != "launcher" or not others_live for start in self.to_revive)
 
     def _all_ranks_ended(self) -> bool:
-        ranks = self.launcher.layout.rank_processes()
+        ranks = self._recorder.history.ranks_of(self.name)
         return len(ranks) >= sum(map(len, self.ranks.values())) and all(rank.exit for rank in ranks)
 
     def _look_for_ready_port(self) -> None:

@@ -27,6 +27,8 @@ class Preemption:
         self._roster = context.recorder.history.roster
         self._event: Preempted | None = None
         self._awaited: list[Process] = []
+        self._programs_of_script: list[Process] = []
+        """The ranks of a batch script that alone is warned."""
         self._grace_ends_at = 0.0
         self._busy_at: float | None = None
         """When the job asked to be requeued, or since then last had a file open."""
@@ -55,6 +57,8 @@ class Preemption:
         job.state = "warned"
         if grace_s:
             is_for_script = policy.is_for_script and name == policy.signal
+            self._programs_of_script = warned if is_for_script else []
+            job.launcher.on_warning(have_ranks_had_sigterm=name == "TERM" and not is_for_script)
             self._warn(self._event, [each for each in alive if is_script(each)] if is_for_script else warned)
         else:
             self._finish(self._event)
@@ -86,7 +90,8 @@ class Preemption:
         )
         replies = self._connection.ask_all(self._job.ranks, request)
         event.handlers = [each for reply in replies.values() for each in reply.processes]
-        self._awaited = [*warned, *around] if event.handlers else warned
+        self._awaited = [*warned, *around] if event.handlers else list(warned)
+        self._awaited += self._programs_of_script
 
     def _on_tunnel(self, tunnel: Tunnel) -> bool:
         if not isinstance(tunnel.opening, RequeueTunnel) or self._event is None or self.is_over:
@@ -111,6 +116,7 @@ class Preemption:
             self._finish(event)
         elif now >= self._grace_ends_at:
             event.outlasted = [each for each in event.handlers if not self._roster.processes[each].exit]
+            event.outlasted += [each.id for each in self._programs_of_script if not each.exit]
             if event.outlasted:
                 event.unfinished = self._open_files()
                 self._connection.ask_all(self._job.ranks, TakeSnapshots(job=self._job.name))

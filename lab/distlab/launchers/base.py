@@ -12,7 +12,6 @@ from distlab.cluster.tunnel import Tunnel
 from distlab.history.history import History
 from distlab.history.roster import Process
 from distlab.protocol.codes import Identity
-from distlab.protocol.events import Preempted
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.registry import launcher_class
 from distlab.scenario.model.scenario import Job, Scenario
@@ -110,11 +109,6 @@ class Layout:
         defaults = {"MASTER_ADDR": self.hosts[self.first_node], "MASTER_PORT": str(DEFAULT_MASTER_PORT)}
         return {name: self.job.env.get(name, default) for name, default in defaults.items()}
 
-    def rank_processes(self, attempt: int | None = None) -> list[Process]:
-        """The processes that have been the job's ranks since it was last preempted."""
-        since = max((each.time for each in self.history.of(Preempted) if each.job == self.name), default=0.0)
-        return [each for each in self.history.ranks_of(self.name, attempt) if each.started >= since]
-
     def each_rank(self) -> Iterator[tuple[int, str, int, int]]:
         """Every rank's node number, node, local rank and rank."""
         for node_rank, (node, ranks) in enumerate(self.ranks.items()):
@@ -163,6 +157,9 @@ class Launcher(ABC):
 
     def preemption_policy(self) -> PreemptionPolicy:
         return PreemptionPolicy()
+
+    def on_warning(self, have_ranks_had_sigterm: bool) -> None:  # noqa: B027
+        """A preemption's grace has begun."""
 
     def is_finished(self, starts: list[Start]) -> bool:
         """Whether the job's ranks have ended. The launcher's own processes are not waited for."""

@@ -133,7 +133,7 @@ class TorchrunLauncher(Launcher):
         if self._is_standalone:
             # Each node has a world of its own, and its torchrun ends with it.
             return False
-        ranks = self.layout.rank_processes(history.roster.last_attempt(name))
+        ranks = history.ranks_of(name, history.roster.last_attempt(name))
         world = next((rank.identity.world for rank in ranks if rank.identity and rank.identity.world), None)
         launched = [rank for rank in ranks if rank.role == "rank"]
         # A rank that a fault killed is still to be restarted, unless its torchrun died with it.
@@ -146,7 +146,7 @@ class TorchrunLauncher(Launcher):
 
     def is_failing(self, starts: list[Start]) -> bool:
         history = self.layout.history
-        has_lost_a_rank = not self._may_restart and any(map(history.has_failed, self.layout.rank_processes()))
+        has_lost_a_rank = not self._may_restart and any(map(history.has_failed, history.ranks_of(self.layout.name)))
         return super().is_failing(starts) or has_lost_a_rank
 
 

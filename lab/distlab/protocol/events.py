@@ -198,7 +198,8 @@ class Preempted(Event):
     handlers: list[str] = []
     """The processes that got the warning and had a handler for it."""
     outlasted: list[str] = []
-    """Those of them that still ran when the grace was over. Each has a `Snapshot`, if it runs Python."""
+    """Those of them that still ran when the grace was over, with the ranks of a batch script that alone was warned.
+    Each has a `Snapshot`, if it runs Python."""
     unfinished: dict[str, list[str]] = {}
     """By process: the files that it opened after the warning and was still writing when the grace was over."""
     was_requested: bool = False
@@ -314,6 +315,16 @@ class Quitting(ProcessEvent):
     message: str = ""
     stack: Stack = []
     decided_by: list[Lines] | None = None
+
+
+class HandlerSet(ProcessEvent):
+    """A process chose what happens on a signal. Only a run with a preemption records this."""
+
+    signal: int
+    file: str | None = None
+    function: str | None = None
+    """None if it is no Python function, as for the default."""
+    stack: Stack = []
 
 
 class Finishing(ProcessEvent):

@@ -5,20 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from distlab.scenario.model.declarations import option_name
-from distlab.scenario.model.faults import Preempt
+from distlab.scenario.model.faults import Fault, Preempt
 from distlab.scenario.model.scenario import Scenario
 
 
-def preemptions_of(scenario: Scenario, job: str) -> list[Preempt]:
+def preemptions_of(scenario: Scenario, job: str) -> list[Fault]:
     """In the order in which they happen."""
-    preempts = (fault.preempt for fault in scenario.faults if fault.preempt)
-    return [each for each in preempts if (each.job or scenario.main_job) == job]
+    return [each for each in scenario.faults if each.preempt and (each.preempt.job or scenario.main_job) == job]
 
 
 def each_start(scenario: Scenario, job: str) -> list[Scenario]:
     """The scenario as the job first starts, and as it starts after each of its preemptions."""
     starts = [scenario]
-    for preempt in preemptions_of(scenario, job):
+    for preempt in filter(None, (each.preempt for each in preemptions_of(scenario, job))):
         starts.append(after_preemption(starts[-1], job, preempt))
     return starts
 

@@ -80,7 +80,8 @@ class FileWatch:
         if self._can_fill:
             watchers.update(dict.fromkeys(_WRITES, self._on_write))
         if self._can_hold_saves:
-            watchers["close"] = self.saves.on_close
+            # A shell ends a redirection by putting another descriptor in its place.
+            watchers.update(dict.fromkeys(("close", "dup2", "dup3"), self.saves.on_close))
         return watchers
 
     def _is_checked(self, path: str) -> bool:

@@ -121,7 +121,7 @@ class SaveWatch:
     def on_close(self, call: Syscall) -> Routine | None:
         if not any(process is call.process for watch in self._watches.values() for process, _ in watch.open):
             return None
-        path = kernel.link_target(f"/proc/{call.thread.tid}/fd/{call.integer(0)}") or ""
+        path = kernel.link_target(f"/proc/{call.thread.tid}/fd/{call.integer(call.name != 'close')}") or ""
         watches = [each for each in self._watches.values() if (call.process, path) in each.open]
         return self._close(call, path, watches) if watches and _descriptors(call.thread.tid, path) == 1 else None
 

@@ -20,7 +20,7 @@ def slurm_gap(history: History, failure: FailedProcess) -> Reason | None:
 
 def abandoned_steps(history: History, job: str) -> list[Note]:
     """Steps whose ranks were still at work when their script ended."""
-    principals = history.roster.principals(job)
+    principals = history.roster.since_restart(job)
     ended = min((each.ended for each in principals if is_script(each) and each.exit), default=None)
     ending = history.ending(job)
     if ended is None or ending is None or ending.how != "finished":

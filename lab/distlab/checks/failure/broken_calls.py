@@ -51,7 +51,7 @@ def timed_out_call(failed: FailedJob) -> Finding | None:
     """The group's own timeout passed before the lab's `hang_after`, or while a rank was still at work."""
     history, first = failed.history, failed.first
     waiters = [each for each in failed.suspects if each.cause == "lost-peer" and each.says(TIMED_OUT)]
-    if first is None or not waiters or history.of(FaultFired):
+    if first is None or not waiters or any(each.kind != "preempt" for each in history.of(FaultFired)):
         return None
     waiter, calls = waiters[0], failed_calls(history, failed.job)
     when = next((each.time for each in calls if each.process == waiter.process.id), waiter.time)

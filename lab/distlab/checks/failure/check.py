@@ -21,6 +21,7 @@ from distlab.checks.failure.network import (
     says_it_gave_up,
     unreachable,
 )
+from distlab.checks.failure.preempted import add_preemption, preemptions, restarted_too_soon
 from distlab.checks.failure.ranks import left_early, rank_failed
 from distlab.checks.failure.stuck import hang, timeout
 from distlab.checks.failure.taken_ports import port_taken
@@ -105,10 +106,10 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
             outcome.findings.append(mismatch)
         ending = history.ending(job)
         if failed := FailedJob.of(scenario, history, job):
-            if reason := lab_limit(failed):
+            if (reason := lab_limit(failed)) or (reason := restarted_too_soon(failed, finding := _explain(failed))):
                 outcome.unknown.append(reason)
             else:
-                outcome.findings.append(_explain(failed))
+                outcome.findings.append(finding)
         elif ending is None:
             outcome.unknown.append(Reason("evidence-lost", f"the record of the job {job} ends before the job did"))
         elif ending.how != "skipped":
@@ -124,7 +125,7 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
 
 def _extent(history: History, job: str) -> str:
     ranks = history.rank_nodes(job)
-    workers = [each for each in history.roster.principals(job) if each.labels and not each.joining]
+    workers = [each for each in history.roster.since_restart(job) if each.labels and not each.joining]
     nodes = {*ranks.values(), *(each.node for each in workers)}
     others = f" and {counted(len(workers), 'worker')}" if workers else ""
     return f"{counted(len(ranks), 'rank')}{others} on {counted(len(nodes), 'node')}"
@@ -151,8 +152,9 @@ def _explain(failed: FailedJob) -> Finding:
     finding.evidence += [
         f"the fault `{fault.kind}` on {fault.target} had fired: {fault.effect}"
         for fault in history.of(FaultFired)
-        if fault.target not in finding.message
+        if fault.target not in finding.message and fault.kind != "preempt"
     ]
+    add_preemption(failed, finding)
     effects: dict[str, list[int]] = {}
     for failure in failed.failures:
         is_the_finding = failure is failed.first and failure.describe() in finding.message
@@ -170,7 +172,8 @@ def _explain(failed: FailedJob) -> Finding:
 
 def _why_untested(scenario: Scenario, history: History, job: str) -> list[Reason]:
     settings = scenario.jobs[job]
-    if settings.background:
+    # One that was preempted for good may not have got as far as its peers.
+    if settings.background or any(not each.ranks for each in preemptions(history, job)):
         return []
     if history.run.gpus == "none" and (reason := idle_for_want_of_gpu(history, job, independent=settings.independent)):
         return [reason]
@@ -220,7 +223,8 @@ def _internet_notes(history: History, job: str) -> list[Note]:
 def _restart_notes(history: History, job: str) -> list[Note]:
     notes = []
     has_pool = any(each.role == "worker" for each in history.roster.principals(job))
-    for attempt in range(history.roster.last_attempt(job)):
+    preempted = {each.attempt - 1 for each in preemptions(history, job)}
+    for attempt in sorted(set(range(history.roster.last_attempt(job))) - preempted):
         # A driver is not restarted with its workers.
         ranks = [] if has_pool else history.ranks_of(job, attempt)
         faults = [fault for rank in ranks if (fault := history.was_killed(rank))]

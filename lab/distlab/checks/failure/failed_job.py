@@ -66,7 +66,8 @@ class FailedJob:
         """Where the job's processes were at the end. The probe's own account is the richer, and wins."""
         by_process: dict[str, Snapshot] = {}
         for event in self.history.of(Snapshot):
-            if self.history.roster.processes[event.process].job == self.job:
+            process = self.history.roster.processes[event.process]
+            if process.job == self.job and not process.preemption:
                 by_process.setdefault(event.process, event)
         return list(by_process.values())
 

@@ -67,7 +67,8 @@ def left_early(failed: FailedJob) -> Finding | None:
 def _kills(failed: FailedJob) -> list[FaultFired]:
     processes = failed.history.roster.processes
     kills = (each for each in failed.history.of(FaultFired) if each.kind in ("kill", "restart"))
-    return [each for each in kills if any(processes[victim].job == failed.job for victim in each.processes)]
+    current = {each.id for each in processes.values() if each.job == failed.job and not each.preemption}
+    return [each for each in kills if not current.isdisjoint(each.processes)]
 
 
 def rank_failed(failed: FailedJob) -> Finding | None:

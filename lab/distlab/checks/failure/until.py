@@ -9,7 +9,7 @@ from distlab.checks.naming_ranks import at
 from distlab.history.coverage import losses
 from distlab.history.history import History
 from distlab.history.result import Reason
-from distlab.protocol.events import Snapshot, UntilReached
+from distlab.protocol.events import Preempted, Snapshot, UntilReached
 from distlab.protocol.training import PROBE_NAME, STEP_TRIGGER_PROBE
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
@@ -21,6 +21,8 @@ _PLACES_NAMED = 4
 def how_it_ended(scenario: Scenario, history: History, job: str) -> str:
     """What a job that did not fail did, as in "finished"."""
     ending, until, reached = history.ending(job), scenario.until_of(job), _reached(history, job)
+    if any(each.job == job and not each.ranks for each in history.of(Preempted)):
+        return "was preempted and, as its script asks, not requeued"
     if reached and until:
         return f"ran until {_moment(history, until, reached)}"
     if ending and ending.how == "finished" and until and until.step:
@@ -32,6 +34,8 @@ def how_it_ended(scenario: Scenario, history: History, job: str) -> str:
 
 def stopped_too_soon(scenario: Scenario, history: History, job: str) -> list[Reason]:
     until, reached = scenario.until_of(job), _reached(history, job)
+    if until and until.writing and not history.run.watched:
+        return [Reason("not-watched", f"{job} could not be stopped in a save: the trigger `writing` needs the watcher")]
     if until and until.step and (lost := losses(history, (), [PROBE_NAME, STEP_TRIGGER_PROBE])):
         return [Reason("probe-failed", f"{job} could not be stopped at a step: {lost[0].detail}")]
     if until is None or reached is None or not reached.behind:
@@ -72,9 +76,9 @@ def _moment(history: History, until: Trigger, reached: UntilReached) -> str:
 def _whereabouts(history: History, job: str, rank: int, time: float) -> str:
     def is_its(process: str) -> bool:
         actor = history.roster.actor(process)
-        return (actor.job, actor.rank) == (job, rank)
+        return (actor.job, actor.rank) == (job, rank) and not history.roster.processes[process].preemption
 
-    own = [each for each in history.roster.principals(job) if is_its(each.id)]
+    own = [each for each in history.roster.since_restart(job) if is_its(each.id)]
     if not own:
         return "had not started"
     if own[-1].exit and own[-1].ended <= time:

@@ -10,7 +10,7 @@ from distlab.history.batch_scripts import launch_of
 from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.history.roster import Process
-from distlab.protocol.events import Joined, Joining
+from distlab.protocol.events import JobStarted, Joined, Joining
 from distlab.scenario.model.scenario import Scenario
 
 
@@ -58,6 +58,7 @@ def launched_twice(history: History, process: Process) -> str | None:
     """The fix, if several ranks of a node each started what was meant to start all the ranks of that node."""
     starters = [each for each in process.lineage() if each.identity]
     tasks = [each for each in history.roster.principals(process.job) if each.node == process.node]
+    tasks = [each for each in tasks if each.preemption is process.preemption]
     if launch := launch_of(history, process):
         launchers = [each for each in tasks if each.role == "launcher" and launch_of(history, each) == launch]
         return "start one launcher on each node, as with srun --ntasks-per-node=1" if len(launchers) > 1 else None
@@ -98,7 +99,8 @@ def _expected_size(scenario: Scenario, history: History, join: Joining) -> int |
     process = history.roster.processes[join.process]
     job = scenario.jobs[process.job]
     given = next((each.identity.world for each in process.lineage() if each.identity and each.identity.world), None)
-    planned = sum(map(len, history.planned_ranks(process.job).values()))
+    start = process.after_preemption or next((x for x in history.of(JobStarted) if x.job == process.job), None)
+    planned = sum(map(len, start.ranks.values())) if start else 0
     if job.traits.world_size == "from-launcher":
         return given
     is_elastic = given is not None and bool(scenario.faults)

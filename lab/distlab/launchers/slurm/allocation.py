@@ -110,6 +110,8 @@ class Allocation:
             "SLURM_SUBMIT_DIR": layout.scenario.project,
             "SLURM_SUBMIT_HOST": layout.hosts[self.nodes[0]],
         }
+        if layout.restarts:
+            variables["SLURM_RESTART_COUNT"] = layout.restarts
         return as_text(variables) | flag_variables(self.flags)
 
     def node_variables(self, node: str) -> dict[str, str]:

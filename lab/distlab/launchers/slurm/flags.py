@@ -13,14 +13,14 @@ Flags = dict[str, str]
 _COUNTS = "ntasks ntasks-per-node ntasks-per-gpu cpus-per-task"
 _IMITATED = f"""
     {_COUNTS} nodes gpus gpus-per-node gpus-per-task gres gpu-bind nodelist exclude distribution
-    chdir export output error open-mode job-name
+    chdir export output error open-mode job-name signal
 """
 # They choose a queue, hardware or limits, none of which the lab has.
 _WITHOUT_EFFECT = """
     account acctg-freq begin cluster-constraint clusters comment constraint core-spec cores-per-socket cpu-freq
     cpus-per-gpu deadline delay-boot dependency extra extra-node-info gpu-freq gres-flags hint licenses mail-type
     mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network ntasks-per-core partition power prefer
-    priority profile qos reservation segment signal sockets-per-node switches thread-spec threads-per-core time
+    priority profile qos reservation segment sockets-per-node switches thread-spec threads-per-core time
     time-min tmp wckey
 """
 _SWITCHES = """
@@ -57,6 +57,7 @@ _FORMS = dict.fromkeys(_COUNTS.split(), (_COUNT, "a count of 1 or more")) | {
     "gpus-per-node": (_TYPED_GPUS, "a count, as in 4 or a100:4"),
     "gpus-per-task": (_TYPED_GPUS, "a count, as in 1 or a100:1"),
     "gres": (r"[\w./-]+([:=][\w.-]+)*(,[\w./-]+([:=][\w.-]+)*)*", "resources such as gpu:4"),
+    "signal": (r"([RBrb]{1,2}:)?\w+(@\d{1,5})?", "a signal and its seconds of warning, as in USR1@90 or B:USR1@90"),
     "open-mode": ("append|truncate", "append or truncate"),
     "array": (r"\d{1,7}[\d,:%-]*", "indexes such as 0-3"),
 }
@@ -91,7 +92,8 @@ def parse_flags(program: str, words: Iterable[str]) -> tuple[Flags, list[str]]:
                 raise BadFlag(f"{word} needs a value")
             value = rest.pop(0)
         _require_form(program, name, value)
-        flags[name] = value
+        # Of `--requeue` and `--no-requeue`, the later wins.
+        flags |= {"requeue": "no"} if name == "no-requeue" else {name: value}
     if rest[:1] == [":"]:
         raise UnsupportedFlag(f"heterogeneous jobs (`{program} ... :`)")
     return flags, rest

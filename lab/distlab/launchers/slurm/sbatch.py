@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import posixpath
 import re
+import signal
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -12,7 +13,7 @@ from distlab.base.errors import ScenarioError
 from distlab.cluster.tunnel import Tunnel
 from distlab.history.batch_scripts import is_handled
 from distlab.history.roster import Process
-from distlab.launchers.base import Launcher, Layout, PlainStart, Start, Wait
+from distlab.launchers.base import Launcher, Layout, PlainStart, PreemptionPolicy, Start, Wait
 from distlab.launchers.slurm.allocation import PROBES, Allocation, as_text
 from distlab.launchers.slurm.output_files import OutputFiles, Sinks, discard
 from distlab.launchers.slurm.shape import gpus_by_node, granted_flags, granted_shape, script_of, settings_from_scripts
@@ -20,7 +21,11 @@ from distlab.launchers.slurm.srun import SrunCall
 from distlab.probe.slurm import frames, task
 from distlab.protocol.reports import OutputFilesTunnel, SrunTunnel
 from distlab.scenario.model.declarations import LauncherTraits
+from distlab.scenario.model.faults import read_signal
+from distlab.scenario.model.problems import Problem
+from distlab.scenario.preempted import preemptions_of
 
+_DEFAULT_WARNING_S = 60
 _NO_NVIDIA_SMI = re.compile(r"nvidia-smi: (command )?not found")
 
 
@@ -46,6 +51,9 @@ class SbatchLauncher(Launcher):
         self._batch: tuple[Start, Sinks] | None = None
         self._calls: list[SrunCall] = []
         self._call_numbers = itertools.count()
+        self._is_warned = self._have_ranks_had_sigterm = False
+        if preemptions_of(layout.scenario, layout.name):
+            self.preemption_policy()
 
     def launch(self) -> Iterator[Start | Wait]:
         allocation, script, node = self._allocation, self._script, self.layout.first_node
@@ -116,13 +124,33 @@ class SbatchLauncher(Launcher):
     def on_bytes(self, process: Process, data: bytes, is_error: bool) -> None:
         self._sinks_of(process)[is_error](data)
 
+    def preemption_policy(self) -> PreemptionPolicy:
+        flags = self._script.flags
+        policy = PreemptionPolicy(requeues=flags.get("requeue") != "no")
+        if "signal" not in flags:
+            return policy
+        target, _, rest = flags["signal"].rpartition(":")
+        name, _, seconds = rest.partition("@")
+        try:
+            name = read_signal(name)
+        except Problem as problem:
+            raise ScenarioError(f"{self._script.path.name}: --signal: {problem.message}") from None
+        return PreemptionPolicy(name, float(seconds or _DEFAULT_WARNING_S), "B" in target.upper(), policy.requeues)
+
+    def on_warning(self, have_ranks_had_sigterm: bool) -> None:
+        self._is_warned, self._have_ranks_had_sigterm = True, have_ranks_had_sigterm
+
     def on_tick(self) -> None:
         has_ended = self._batch is not None and _has_exited(self._batch[0])
         for call in self._calls:
-            if has_ended and not call.is_over:
+            if has_ended and not call.is_over and not self._is_warned:
                 # The allocation ends with its script, and takes every step with it.
                 call.kill()
+            elif has_ended and not self._have_ranks_had_sigterm:
+                # Slurm sends this first, and the steps have the rest of the grace to act on it.
+                call.send_signal(signal.SIGTERM)
             call.advance()
+        self._have_ranks_had_sigterm |= has_ended
         if has_ended and all(call.is_over for call in self._calls):
             self._files.close()
 

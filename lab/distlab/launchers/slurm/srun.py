@@ -139,7 +139,10 @@ class SrunCall:
         return output, output if call.is_merged else error
 
     def kill(self) -> None:
-        self._signals.append(signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
+
+    def send_signal(self, number: int) -> None:
+        self._signals.append(number)
 
     def advance(self) -> None:
         """Passes signals on once every task runs, and ends srun once every task has ended."""

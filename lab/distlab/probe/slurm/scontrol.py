@@ -1,12 +1,14 @@
-"""The parts of `scontrol` that jobs use to find their nodes."""
+"""The parts of `scontrol` that jobs use to find their nodes, and to be requeued."""
 
 from __future__ import annotations
 
 import os
 import sys
 
+from distlab.probe import channel
 from distlab.probe.slurm import hostlist
 from distlab.probe.slurm.unsupported import refuse
+from distlab.protocol.reports import REQUEUE_DISABLED, REQUEUED, RequeueTunnel
 
 
 def main() -> None:
@@ -24,10 +26,24 @@ def main() -> None:
                 print(f"NodeName={host} NodeAddr={_address(host)} NodeHostName={host} State=ALLOCATED")
         elif entity in ("job", "jobs", "jobid"):
             print(_job())
+        elif words[:1] == ["requeue"]:
+            _requeue(words[1:])
         else:
             refuse(f"`{' '.join(['scontrol', *words[:2]])}`")
     except ValueError as error:
         sys.exit(f"scontrol: error: {error}")
+
+
+def _requeue(words: list[str]) -> None:
+    own = os.environ.get("SLURM_JOB_ID")
+    # A task of an array is named as in 1001_0.
+    if own not in [word.rpartition("=")[2].partition("_")[0] for word in words]:
+        raise ValueError("Invalid job id specified")
+    answer = channel.open_tunnel(RequeueTunnel()).recv(1)
+    if answer == REQUEUE_DISABLED:
+        raise ValueError(f"Requested operation is presently disabled for job {own}")
+    if answer != REQUEUED:
+        refuse("`scontrol requeue` outside the grace of the fault `preempt`")
 
 
 def _hosts(given: str) -> list[str]:
@@ -57,5 +73,9 @@ def _job() -> str:
         "Command": "DISTLAB_BATCH_SCRIPT",
     }
     fields = {field: os.environ[name] for field, name in names.items() if name in os.environ}
-    fields |= {"JobState": "RUNNING", "BatchHost": _hosts("")[0]}
+    fields |= {
+        "JobState": "RUNNING",
+        "Restarts": os.environ.get("SLURM_RESTART_COUNT", "0"),
+        "BatchHost": _hosts("")[0],
+    }
     return "\n   ".join(f"{field}={value}" for field, value in fields.items())

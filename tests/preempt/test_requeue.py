@@ -1,0 +1,87 @@
+"""The fault `preempt` under `sbatch`."""
+
+import textwrap
+
+import pytest
+from distlab.protocol.events import Preempted
+from support.jobs import PEERS, PLAIN
+
+JOB = """
+import os, signal
+os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
+os.environ.update(LOCAL_RANK=os.environ["SLURM_LOCALID"], MASTER_ADDR="node0")
+{plain}
+def on_signal(number, _):
+    write(f"got{{RANK}}", signal.Signals(number).name)
+    {then}
+signal.signal(signal.SIGUSR1, on_signal)
+signal.signal(signal.SIGTERM, on_signal)
+barrier()
+if count := os.environ.get("SLURM_RESTART_COUNT"):
+    tell(count=count, world=WORLD, got=os.path.exists(f"got{{RANK}}") and open(f"got{{RANK}}").read())
+    sys.exit()
+print("waiting", flush=True)
+while True:
+    time.sleep(0.01)
+"""
+REQUEUE = 'RANK or print("status", subprocess.call(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]]), flush=True)'
+PASSES_IT_ON = """
+trap 'kill -USR1 $step; wait $step' USR1
+srun python job.py &
+step=$!
+wait $step
+"""
+
+
+def submit(project, flags, script="srun python job.py", then="sys.exit(1)", preempt=None, **options):
+    project.write("peers.py", PEERS)
+    project.write("job.py", JOB.format(plain=PLAIN, then=then))
+    project.write("job.sh", f"#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=2 {flags}\n{textwrap.dedent(script)}\n")
+    faults = [{"preempt": preempt, "when": {"output": "waiting", "rank": 0}}]
+    return project.run(**{"command": "sbatch job.sh", "timeout": 120, "faults": faults, **options})
+
+
+@pytest.mark.parametrize(
+    ("flags", "script", "got", "grace"),
+    [
+        ("", "set -e; srun python job.py", "SIGTERM", 30),
+        ("", "trap 'echo bye' EXIT; srun python job.py", "SIGTERM", 30),
+        ("--signal=SIGUSR1@90 --requeue", "srun true; srun python job.py", "SIGUSR1", 90),
+        ("--signal=B:10", PASSES_IT_ON, "SIGUSR1", 60),
+        ("--signal=B:USR1@90", "srun python job.py", "SIGTERM", 90),
+    ],
+    ids=["default", "exit-trap", "to-the-tasks", "through-a-trap", "script-with-no-trap"],
+)
+def test_the_scripts_signal_is_followed(project, flags, script, got, grace):
+    run = submit(project, flags, script).assert_clean()
+    assert run.facts(3) == {"count": "1", "world": 4, "got": got}
+    assert run.events(Preempted)[0].grace_s == grace
+
+
+def test_the_faults_own_settings_win_and_the_job_may_shrink(project_on_each_runtime):
+    run = submit(project_on_each_runtime, "--signal=B:USR1@90", preempt={"signal": "TERM", "nodes": 1}).assert_clean()
+    assert run.facts(1) == {"count": "1", "world": 2, "got": "SIGTERM"}
+
+
+def test_a_trap_that_waits_for_a_step_in_the_foreground_outlasts_the_grace(project):
+    finding = submit(project, "--signal=B:USR1@1", "trap 'echo warned' USR1\nsrun python job.py").only(
+        "grace-outlasted"
+    )
+    assert "the batch script" in finding.message and "`&`" in finding.fix
+
+
+def test_a_job_that_asks_to_be_requeued_and_runs_on_is_ended(project):
+    run = submit(project, "--signal=USR1@3600", then=REQUEUE).assert_clean()
+    assert "status 0" in run.log(0) and run.facts(3)["got"] == "SIGUSR1"
+    assert "asked to be requeued" in run.result.check("faults").summary
+
+
+def test_the_slurm_launcher_requeues_too(project):
+    options = {"command": "python job.py", "launcher": "slurm"}
+    assert submit(project, "", then=REQUEUE, **options).assert_clean().facts(1)["count"] == "1"
+
+
+def test_no_requeue_is_the_end(project):
+    run = submit(project, "--requeue --no-requeue", then=f"{REQUEUE}; sys.exit()").assert_clean()
+    assert "status 1" in run.log(0) and run.facts(0) == {}
+    assert "not requeued" in run.result.check("run").summary
