@@ -195,7 +195,7 @@ for step in range(first + 1, 1000):
 )
 def test_the_warning_comes_at_its_step_and_until_counts_the_next_attempts_steps(project, options):
     faults = [{"preempt": {"signal": "USR1"}, "when": {"step": 5}}]
-    run = project.torch_job(TRAINS, shared="ck", faults=faults, until_step=3, **options).assert_clean()
+    run = project.torch_job(TRAINS, shared="ck", faults=faults, until_step=3, **options).assert_passed()
     assert re.findall(r"done (\d+)", run.log(0)) == list("1234567")
 
 
@@ -213,3 +213,20 @@ def test_the_warning_comes_at_its_step_and_until_counts_the_next_attempts_steps(
 def test_what_cannot_be_is_refused(fault, words):
     with pytest.raises(ScenarioError, match=words):
         load_scenario({"jobs": {"main": {"command": "true"}}, "faults": [fault]})
+
+
+def test_a_hang_of_the_next_attempt_is_found_and_placed_in_it(project):
+    body = """
+    import signal
+    signal.signal(signal.SIGTERM, lambda *_: dist.barrier() if RANK else sys.exit())
+    dist.init_process_group("gloo")
+    is_again = os.path.exists("began")
+    write("began")
+    dist.barrier()
+    if is_again:
+        dist.recv(torch.zeros(1), 1 - RANK)
+    print("waiting", flush=True)
+    time.sleep(600)
+    """
+    run = project.torch_job(body, faults=[{"preempt": None, "when": WAITING}], hang_after=1)
+    assert run.only("hang", [0, 1]).source == project.line_of("dist.recv")

@@ -85,3 +85,18 @@ def test_no_requeue_is_the_end(project):
     run = submit(project, "--requeue --no-requeue", then=f"{REQUEUE}; sys.exit()").assert_clean()
     assert "status 1" in run.log(0) and run.facts(0) == {}
     assert "not requeued" in run.result.check("run").summary
+
+
+def test_steps_are_counted_in_a_script_that_has_fewer_launches_the_second_time(project):
+    body = """
+    import os, torch
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1)
+    for step in range(1, 100):
+        optimizer.step()
+        print("done", step, flush=True)
+    """
+    project.write("job.py", body)
+    project.write("job.sh", '#!/bin/bash\n#SBATCH -N2\n[ -n "$SLURM_RESTART_COUNT" ] || srun true\nsrun python job.py\n')
+    options = {"until_step": 2, "warm": True, "set": {"jobs.main.independent": True}, "skip": ["data", "replicas"]}
+    run = project.run(command="sbatch job.sh", faults=[{"preempt": None, "when": {"step": 4}}], **options)
+    assert run.assert_clean().log(1).split()[1::2] == list("1231")
