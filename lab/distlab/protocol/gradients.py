@@ -51,5 +51,5 @@ class StepSketch(Message):
 
     is_served: bool = False
     """The one process was given the samples that this step's trial names."""
-    is_own_size: bool = False
-    """It would have drawn as many by itself."""
+    own_share: float = 1.0
+    """The size of the first batch that it drew by itself, over that of the batch that it was given."""

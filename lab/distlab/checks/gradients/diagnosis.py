@@ -19,6 +19,8 @@ from distlab.checks.gradients.vectors import Vector, fit
 # A ReLU that rounding tips over, or gradients that are sent in 16 bits, can make a difference up to this.
 _NOISE = 0.02
 _BEYOND_DOUBT = 0.05
+# Rounding to 16 bits can move the few numbers of a small gradient all one way, by this much.
+_ROUNDED_ALIKE = 0.008
 _UNFAITHFUL = (
     "one process could not be shown to repeat the ranks' step: the job draws its batches or random numbers in a way "
     "that the lab cannot hand over, or its loss depends on the step or on the other samples of a batch. "
@@ -66,7 +68,8 @@ class Diagnosis:
         factor = ranks.gradient.along(one.gradient)
         is_parallel = factor > 0 and self._agree(ranks.gradient, one.gradient.times(factor))
         unclipped = factor * one.clipped_to / ranks.clipped_to
-        if is_parallel and self._is(factor, 1) and not (self._is_neat(unclipped) and not self._is(unclipped, 1)):
+        is_hidden = self._is_neat(unclipped) and not self._is(unclipped, 1)
+        if is_parallel and not is_hidden and (self._is(factor, 1) or abs(factor - 1) < _ROUNDED_ALIKE):
             return Cause("none")
         if not one.first.is_served:
             raise NotComparable(_UNFAITHFUL)
@@ -84,8 +87,9 @@ class Diagnosis:
         raise NotComparable(_UNFAITHFUL)
 
     def _is_neat(self, factor: float) -> bool:
+        """Whether it can come from the number of ranks or of nodes."""
         whole = max(factor, 1 / factor) if factor > 0 else math.inf
-        return whole < self._world**2 + 1 and self._is(whole, round(whole))
+        return whole < self._world**2 + 1 and self._is(whole, round(whole)) and not self._world**2 % round(whole)
 
     def _trials(self, *ranks: tuple[int, ...], is_first_batch_only: bool = False) -> list[Step | None]:
         wanted = [Trial(round=self._round, ranks=each, is_first_batch_only=is_first_batch_only) for each in ranks]
@@ -107,17 +111,23 @@ class Diagnosis:
         if factor > 1 and ranks.learning_rate and one.learning_rate:
             if self._is(factor * ranks.learning_rate, one.learning_rate):
                 return Cause("rate", factor)
+        if self._is(factor, world) and len(one.losses) == 1:
+            if self._is(one.kept * world, self._one.clipped_to):
+                return Cause("none")  # The job divides by this cluster's size even in one process.
         if self._is(factor, world) or self._is(factor, world**-2):
             return Cause("factor", factor)
         stepped, raw = self._growth()
         # A sum that is clipped by hand stays as long, and so does one that is then divided by a count.
-        if self._is(stepped, 1) and (self._is(raw, 1) or self._is_neat(factor)):
+        if self._is(stepped, 1) and (self._is_neat(factor) or (self._is(raw, 1) and 1 / world < factor < world)):
             return Cause("factor", factor)
-        if self._is(stepped, 2) and self._is(factor, 1 / world):
-            if one.divisor <= len(one.losses):
+        if self._is(stepped, 2):
+            if one.divisor <= len(one.losses) and self._is(factor, 1 / world):
                 return Cause("sum", factor)
             # The sum is divided by a constant, which fits the batch that one process draws by itself.
-            return Cause("factor" if one.is_own_size else "none", factor)
+            if self._is(factor, one.own_share):
+                return Cause("none", factor)
+            if self._is(factor, 1 / world) and one.own_share == 1:
+                return Cause("factor", factor)
         raise NotComparable(_UNFAITHFUL)
 
     def _of_shards(self) -> Cause | None:
@@ -126,7 +136,8 @@ class Diagnosis:
         if len(shards) < 2 or self._one.gradient.dimensions <= len(shards):
             return None
         scales, nearest = fit(self._one.gradient, shards)
-        is_real = self._ranks.gradient.distance(self._one.gradient) > 10 * nearest.distance(self._one.gradient)
+        gap = self._ranks.gradient.distance(self._one.gradient)
+        is_real = gap > max(_ROUNDED_ALIKE, 10 * nearest.distance(self._one.gradient))
         return Cause("clipping") if is_real and min(scales) > 0 and self._agree(nearest, self._one.gradient) else None
 
     def _of_parameters(self) -> Cause | None:
@@ -135,7 +146,7 @@ class Diagnosis:
         names = actual.differing(right, self._tolerance)
         factors = {name: actual.of(name).along(right.of(name)) for name in names}
         scaled = Vector({name: right.of(name).times(factors.get(name, 1))[name] for name in right})
-        is_neat = all(each == 0 or self._is_neat(each) for each in factors.values())
+        is_neat = all(each == 0 or (self._is_neat(each) and not self._is(each, 1)) for each in factors.values())
         if not names or not is_neat or not actual.norm or not self._agree(actual, scaled):
             return None
         if not self._is(self._growth()[0], 1):

@@ -50,7 +50,7 @@ class Experiments:
             raise RunWanted(RANKS, lambda: self._scenario(Gradients(experiment=self._subject.experiment)))
         steps = read_steps(self._runs[RANKS], self._subject.job, self.world)
         if len(steps) < self._subject.experiment.rounds * self.steps_in_a_round:
-            raise NotComparable(f"the job did not take its first steps again in the experiment; see variants/{RANKS}")
+            raise NotComparable(f"the job did not take its first steps again in the experiment; see references/{RANKS}")
         self._source = "".join(each.draws[:8] for each in steps[-1].sketches)
         if any(each.has_lost_draws for each in steps[-1].sketches):
             raise NotComparable(
@@ -65,7 +65,7 @@ class Experiments:
         steps, backwards = self._run(ONE_PROCESS, trials), self._subject.experiment.backwards
         if not steps:
             raise NotComparable(
-                f"the job took no step as one process; see variants/{ONE_PROCESS}. Let it run with a world size of 1"
+                f"the job took no step as one process; see references/{ONE_PROCESS}. Let it run with a world size of 1"
             )
         if (own := max(1, len(steps[0].first.losses))) == backwards:
             return steps

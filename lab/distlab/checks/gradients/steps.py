@@ -12,7 +12,7 @@ from distlab.history.runs import Run
 from distlab.protocol.events import DataStored
 from distlab.protocol.gradients import DATA_NAME, StepSketch
 
-# Some 30 times the rounding that correct jobs show in each type.
+# Several times the rounding that correct jobs show in each type.
 _TOLERANCES = {"float32": 3e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 
@@ -36,7 +36,9 @@ class Step:
 
     @property
     def tolerance(self) -> float:
-        return max(_TOLERANCES[each.precision] for each in self.sketches)
+        # DDP's usual hooks send gradients in 16 bits.
+        least = _TOLERANCES["float16"] if self.first.has_comm_hook else 0.0
+        return max(least, *(_TOLERANCES[each.precision] for each in self.sketches))
 
     @property
     def is_usable(self) -> bool:

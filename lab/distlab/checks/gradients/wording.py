@@ -70,7 +70,7 @@ def _message(compared: Compared) -> str:
             f"their samples weigh {_percents(cause.shares)}, and should weigh {_percents(cause.right_shares)}"
         )
     if cause.kind == "clipping" and cause.factor != 1:
-        return f"the ranks clip a gradient that is {_times(cause.factor)} the average, so on {compared.world} ranks it {differs}"
+        return f"the ranks clip a gradient that is {_times(cause.factor)} the average, so theirs {differs}"
     if cause.kind == "clipping":
         is_sharded = sum(bool(each) for each in ranks.shards) > 1
         whose = "its own shard" if is_sharded else "its own gradient, before the average"

@@ -27,6 +27,8 @@ class Source:
     """How many there were in each round."""
     is_constant: bool = False
     """Each draw holds one value throughout, as a tensor of ones does."""
+    others: set[int] = field(default_factory=set)
+    """The turns, from 0, at which the line made something else than a batch."""
 
 
 def is_loader(key: Key) -> bool:

@@ -16,15 +16,16 @@ from distlab.protocol.gradients import DRAWS_NAME, MOST_BYTES_OF_DRAWS, StepSket
 
 # A line may make a few tensors for each backward pass, as for a real batch and a fake one. More are single samples.
 _MOST_FOR_A_BACKWARD = 3
+_MOST_BYTES_IN_ALL = 8 * MOST_BYTES_OF_DRAWS
 
 
 class Keeper:
     def __init__(self, rounds: int, backwards: int, world: int) -> None:
-        self.round = 0
+        self.round = self._bytes = 0
         self._rounds, self._backwards, self._world = rounds, backwards, world
         self._sources: dict[Key, Source] = defaultdict(Source)
-        self._lengths: dict[Key, set[tuple[int, frozenset[int]]]] = defaultdict(set)
-        """For a line: the length of each tensor that it made, with those of the tensors that it was made from."""
+        self._lengths: dict[Key, list[tuple[int, frozenset[int]]]] = defaultdict(list)
+        """For a line: the length of each tensor that was kept, with those of the tensors that it was made from."""
         self._batch_sizes: set[int] = set()
         self._operand_sizes: set[int] = set()
         self._cut_short: set[Key] = set()
@@ -48,9 +49,9 @@ class Keeper:
         return own
 
     def tensor(self, key: Key, own: Any, made_from: frozenset[int]) -> Any:
-        self._lengths[key].add((len(own), made_from))
         source = self._sources[key]
         if self._keep(key, _MOST_FOR_A_BACKWARD, lambda: pack(own) if own.nbytes < MOST_BYTES_OF_DRAWS else None):
+            self._lengths[key].append((len(own), made_from))
             source.is_constant = (source.is_constant or len(source.draws) == 1) and bool(
                 (own == own.flatten()[0]).all()
             )
@@ -59,27 +60,39 @@ class Keeper:
     def _keep(self, key: Key, for_a_backward: int, packed: Callable[[], bytes | None]) -> bool:
         source = self._sources[key]
         source.counts[self.round] = source.counts.get(self.round, 0) + 1
-        if key in self._cut_short or len(source.draws) >= self._rounds * self._backwards * for_a_backward:
+        if key in self._cut_short or len(source.draws) > self._rounds * self._backwards * for_a_backward:
             return False
-        if (data := packed()) is None or len(data) + sum(map(len, source.draws)) > MOST_BYTES_OF_DRAWS:
+        is_spent = self._bytes > _MOST_BYTES_IN_ALL and not is_loader(key)
+        data = None if is_spent else packed()
+        if data is None or len(data) + sum(map(len, source.draws)) > MOST_BYTES_OF_DRAWS:
             self._cut_short.add(key)
             return False
         source.draws.append(data)
+        self._bytes += len(data)
         return True
 
-    def _makes_batches(self, key: Key) -> bool:
-        """What is worked out from a batch, such as a mask over its own sum, is left for the one process to work out."""
-        sizes = self._batch_sizes or self._operand_sizes
-        if self._sources[key].counts.get(1, 0) > _MOST_FOR_A_BACKWARD * self._backwards:
-            return False
-        return all(length in sizes and not (given and given <= sizes) for length, given in self._lengths[key])
+    def _batches_of(self, key: Key) -> Source | None:
+        """None if the line makes no batches. What it works out from one, one process is left to work out too."""
+        sizes, source = self._batch_sizes or self._operand_sizes, self._sources[key]
+        if is_loader(key):
+            return source
+        if not sizes or source.counts.get(1, 0) > _MOST_FOR_A_BACKWARD * self._backwards:
+            return None
+        # The last batch of a pass may be smaller. A function that makes batches may also make a whole dataset.
+        made = self._lengths[key]
+        others = {place for place, (length, _) in enumerate(made) if length > max(sizes)}
+        batches = [each for place, each in enumerate(made) if place not in others]
+        if not batches or batches[0][0] not in sizes or any(given and given <= sizes for _, given in batches):
+            return None
+        draws = [each for place, each in enumerate(source.draws) if place not in others]
+        counts = source.counts | {0: source.counts.get(0, 0) - len(others)}
+        return Source(draws, counts, source.is_constant, others)
 
     def stepping(self, sketch: StepSketch, is_last: bool) -> None:
         if is_last:
-            sources = {key: each for key, each in self._sources.items() if is_loader(key) or self._makes_batches(key)}
+            sources = {key: source for key in self._sources if (source := self._batches_of(key))}
             data = zlib.compress(pickle.dumps(sources), 1)
             channel.emit_data(DRAWS_NAME, data)
             sketch.draws = hashlib.sha256(data).hexdigest()[:16]
-            sketch.has_lost_draws = any(
-                len(sources[key].draws) < self._backwards for key in self._cut_short & {*sources}
-            )
+            lacking = [key for key in self._cut_short & {*sources} if len(sources[key].draws) < self._backwards]
+            sketch.has_lost_draws = any(map(is_loader, lacking))

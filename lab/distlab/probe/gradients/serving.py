@@ -18,6 +18,7 @@ class _Shares(NamedTuple):
     draws: list[list[bytes]]
     """By rank."""
     in_a_round: int
+    others: set[int]
 
 
 class Server:
@@ -28,7 +29,7 @@ class Server:
         self._drawn = Counter[Key]()
         self._served: set[int] = set()
         self._spoiled: set[int] = set()
-        self._is_own_size = True
+        self._own_share: float | None = None
         self._shares: dict[Key, _Shares] | None = None
 
     def _shares_of(self, key: Key) -> _Shares | None:
@@ -43,14 +44,15 @@ class Server:
         assert first is not None
         if is_loader(key) and not any(sources[1:]):
             # Rank 0 drew for all, and dealt the batches out.
-            return _Shares([first.draws[rank::world] for rank in range(world)], self._backwards)
+            return _Shares([first.draws[rank::world] for rank in range(world)], self._backwards, set())
         draws = [each.draws for each in sources if each]
         if len(draws) < world or not (is_loader(key) or first.is_constant or draws.count(first.draws) < world):
             return None
         # Draws may be made ahead, one at a time or all at once.
         before, between = first.counts.get(0, 0), first.counts.get(1, 0)
-        is_exact = before < self._backwards or before == between
-        return _Shares(draws, max(before, 1) if is_exact else self._backwards)
+        if 0 < between <= before and not between % self._backwards:
+            return _Shares(draws, between, first.others)
+        return _Shares(draws, min(max(before, 1), self._backwards), first.others)
 
     def met_weights(self, length: int) -> None:
         pass
@@ -59,29 +61,31 @@ class Server:
         self._drawn.pop(key, None)
 
     def batch(self, key: Key, own: Any, samples: bytes | None, collate: Callable[[list[Any]], Any]) -> Any:
-        return self._serve(key, own, collate, lambda parts: len(pickle.loads(samples or b"")) == sum(map(len, parts)))
+        return self._serve(key, own, collate, lambda: len(pickle.loads(samples or b"")))
 
     def tensor(self, key: Key, own: Any, made_from: frozenset[int]) -> Any:
-        return self._serve(key, own, join, lambda parts: len(own) == sum(map(len, parts)))
+        return self._serve(key, own, join, lambda: len(own))
 
-    def _serve(self, key: Key, own: Any, make: Callable[[list[Any]], Any], is_as_large: Callable[[Any], bool]) -> Any:
+    def _serve(self, key: Key, own: Any, make: Callable[[list[Any]], Any], own_size: Callable[[], int]) -> Any:
         if (shares := self._shares_of(key)) is None:
             return own
         stretch = 1 if shares.in_a_round % self._backwards else self._stretch
-        number, place = divmod(self._drawn[key], shares.in_a_round * stretch)
-        self._drawn[key] += 1
-        if number >= len(self._trials):
+        drawn, self._drawn[key] = self._drawn[key], self._drawn[key] + 1
+        number, place = divmod(drawn - sum(each < drawn for each in shares.others), shares.in_a_round * stretch)
+        if drawn in shares.others or number >= len(self._trials):
             return own
         trial = self._trials[number]
-        turn, group = divmod(place, stretch)
-        if trial["is_first_batch_only"]:
-            turn %= max(1, shares.in_a_round // self._backwards)
+        for_a_backward = max(1, shares.in_a_round // self._backwards)
+        backward, within = divmod(place, for_a_backward)
+        turn, group = divmod(backward, stretch)
+        index = trial["round"] * shares.in_a_round + within
+        index += 0 if trial["is_first_batch_only"] else turn * for_a_backward
         size = len(trial["ranks"]) // stretch
-        ranks, index = trial["ranks"][group * size : (group + 1) * size], trial["round"] * shares.in_a_round + turn
+        ranks = trial["ranks"][group * size : (group + 1) * size]
         try:
             parts = [pickle.loads(shares.draws[rank][index]) for rank in ranks]
-            self._is_own_size &= number > 0 or is_as_large(parts)
             joined = make(parts)
+            self._own_share = self._own_share or own_size() / sum(map(len, parts))
         except Exception:
             # The ranks drew fewer, or the job's own code cannot make one batch of these.
             if is_loader(key):
@@ -93,4 +97,4 @@ class Server:
 
     def stepping(self, sketch: StepSketch, is_last: bool) -> None:
         sketch.is_served = self.round in self._served - self._spoiled
-        sketch.is_own_size = self._is_own_size
+        sketch.own_share = self._own_share or 1.0
