@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import glob
+from typing import Any
+
 from distlab.checks.base import Check, Outcome
 from distlab.checks.evaluation import reporting, results_probe
 from distlab.checks.evaluation.comparing import could_be_a_result
@@ -44,6 +47,15 @@ class EvaluationCheck(Check):
         except (NotCheckable, MissingEvidence):
             pass
         return {}
+
+    def found_settings(self, settings: EvaluationSettings, runs: Runs) -> dict[str, Any]:
+        try:
+            trial, _ = compare(settings, runs)
+        except (Wanted, NotCheckable, MissingEvidence):
+            return {}
+        names = [glob.escape(each) for each in names_of(trial.compared)]
+        found = {"results": settings.results or names, "ignore": settings.ignore}
+        return {self.name: {key: list(value) for key, value in found.items() if value}} if names else {}
 
     def judge(self, settings: EvaluationSettings, runs: Runs) -> Outcome:
         if runs.main.history.run.variant:
@@ -111,8 +123,7 @@ def _report(settings: EvaluationSettings, runs: Runs, trial: Trial, world: int, 
             outcome.nothing_to_check = "the check `metrics` reports its wrong result already"
         else:
             outcome.findings.append(finding)
-    compared = [*trial.agreeing, *(each.pair for each in trial.mismatches)]
-    if not compared:
+    if not (compared := trial.compared):
         outcome.nothing_to_check = _why_nothing(trial, runs)
         return
     if absent := [name for name in settings.results if not any(is_named(each.name, name) for each in compared)]:

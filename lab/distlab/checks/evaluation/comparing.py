@@ -16,7 +16,7 @@ from distlab.checks.evaluation.values import Key, Value
 _TOLERANCE, _ROUGH_TOLERANCE, _ABS_TOLERANCE = 5e-5, 2e-2, 2e-6
 _MOST_PAIRS, _MOST_SUMS = 20, 16
 # Words only keep a value out. A rounded time can pass every experiment by chance.
-_UNITS = re.compile(r"[mµun]?s|secs?|seconds?|mins?|minutes?|h|hours?|[kmg]i?b|.*/.*", re.IGNORECASE)
+_UNITS = re.compile(r"[mun]?s|secs?|seconds?|mins|minutes?|h|hours?|[kmg]i?b|\w*/(s|sec)|m?s/\w+", re.IGNORECASE)
 _MEASURES = re.compile(
     r"(?<![a-z])((run|wall)?time|elapsed|took|duration|eta|secs?|seconds?|ms|latency|throughput|speed|mem|memory|"
     r"[kmg]i?b|fps|mfu|timestamp)(?![a-z])|/s$|_s$",
@@ -82,8 +82,7 @@ class Pair:
 
     def is_a_fraction(self, number: float, slack: float) -> bool:
         """Whether a number could be a share of the samples, as an accuracy is."""
-        fractions = ((number * each.size / scale, each.size / scale) for each in self.shares for scale in (1, 100))
-        return any(abs(count - round(count)) <= (slack + 1e-6 * abs(number)) * per + 1e-9 for count, per in fractions)
+        return any(_is_a_fraction(number, slack, each.size) for each in self.shares)
 
     @property
     def is_discrete(self) -> bool:
@@ -94,23 +93,48 @@ class Pair:
         """Such as 69 of 200, which prints as 0.34 or as 0.35."""
         return self.precision < 1e-5 * abs(self.expected) or self.is_a_fraction((self.expected + self.actual) / 2, 0.0)
 
+    def _is_a_total_over(self, *divisors: int) -> bool:
+        """Whether it is the sum of what the ranks gave to some reduction, divided by one of these."""
+        sums = [math.fsum(each) for each in self.shares[-1].reduced[-_MOST_SUMS:] if len(set(each)) > 1]
+        quotients = (each * scale / by for each in sums for by in divisors if by for scale in (1, 100))
+        return any(is_near(self.actual, each, self.precision, 1e-6) for each in quotients)
+
     @property
     def is_from_all_ranks(self) -> bool:
         """Whether the ranks' reductions show so, which spares a run. A short value could match by chance."""
         if self.precision > 1e-3 * abs(self.actual) or self.is_discrete or not self.shares:
             return False
-        sums = [math.fsum(each) for each in self.shares[-1].reduced[:_MOST_SUMS] if len(set(each)) > 1]
-        divisors = (1, self.world, sum(self.shares[-1].sizes) or 1)
-        return any(is_near(self.actual, each / by, self.precision, 1e-6) for each in sums for by in divisors)
+        return self._is_a_total_over(1, self.world, sum(self.shares[-1].sizes))
+
+    @property
+    def may_agree_by_chance(self) -> bool:
+        """Whether the way in which it was made suggests a mistake that these weights hide."""
+        if not self.shares or (shares := self.shares[-1]).is_copied or self.why_incomparable:
+            return False
+        if shares.repeated or shares.dropped:
+            return self._is_a_total_over(self.world, sum(shares.sizes)) or not shares.is_combined
+        if self._is_a_total_over(1, shares.size):
+            return False
+        if len(set(shares.sizes)) > 1 and self._is_a_total_over(self.world):
+            return True
+        # A share's accuracy can be the whole set's.
+        fits_a_share = _is_a_fraction(self.actual, self.precision, shares.sizes[self.publisher])
+        return self.is_discrete and fits_a_share and not self._is_a_total_over(self.world) and not shares.is_gathered
 
     @property
     def is_on_every_rank(self) -> bool:
         evaluators = [each for each in self.ranks.values() if each.evaluations]
-        return len(evaluators) > 1 and all(self.key in each.series for each in evaluators)
+        return len(evaluators) > 1 and all(self.together.value.key in each.series for each in evaluators)
 
     @property
     def is_alike_on_all_ranks(self) -> bool:
-        return all(has_value(each, self.key, self.actual) for each in self.ranks.values() if self.key in each.series)
+        key = self.together.value.key
+        return all(has_value(each, key, self.actual) for each in self.ranks.values() if key in each.series)
+
+
+def _is_a_fraction(number: float, slack: float, size: int) -> bool:
+    steps = (size / scale for scale in (1, 100))
+    return any(abs(number * each - round(number * each)) <= (slack + 1e-6 * abs(number)) * each for each in steps)
 
 
 def has_value(timeline: Timeline, key: Key, number: float) -> bool:
@@ -159,13 +183,12 @@ def pair_values(
     # With fixed weights, each different evaluation gives a result one value. Lists of batches or samples have more.
     most = len({(each.identity, *each.samples) for each in single.evaluations})
     for key, whole_series in single.series.items():
-        publisher = next((rank for rank, each in ranks.items() if key in each.series), None)
-        if publisher is None or not settings.wants(key.name):
+        if not settings.wants(key.name) or (found := _same_series(key, single, ranks)) is None:
             continue
-        both = (whole_series, ranks[publisher].series[key])
+        publisher, both = found[0], (whole_series, found[1])
         if not all(could_be_a_result(series, bool(settings.results)) for series in both):
             continue
-        one, many = (_after_evaluating(t, series) for t, series in zip((single, ranks[publisher]), both, strict=True))
+        one, many = map(_after_evaluating, both)
         values = [each.value for each in (*one, *many)]
         if all(each.is_count for each in values) and not settings.results:
             continue
@@ -178,7 +201,19 @@ def pair_values(
                 yield Pair(single, alone, ranks, publisher, together, world, precision)
 
 
-def _after_evaluating(timeline: Timeline, series: list[Publication]) -> list[Publication]:
+def _same_series(key: Key, single: Timeline, ranks: dict[int, Timeline]) -> tuple[int, list[Publication]] | None:
+    """The first rank that has it. Its line may be worded otherwise, as with "1 GPU" and "4 GPUs"."""
+    if found := next(((rank, each.series[key]) for rank, each in ranks.items() if key in each.series), None):
+        return found
+    rank, first = next(iter(ranks.items()))
+    namesakes = [
+        [each for each in own.series if each not in other.series and (each.source, each.name) == (key.source, key.name)]
+        for own, other in ((single, first), (first, single))
+    ]
+    return (rank, first.series[namesakes[1][0]]) if list(map(len, namesakes)) == [1, 1] else None
+
+
+def _after_evaluating(series: list[Publication]) -> list[Publication]:
     """Training and evaluation may share a name. Then only what directly follows an evaluation counts."""
     later = [each for each in series if each.evaluations]
-    return [each for each in later if timeline.evaluations[each.evaluations - 1].backwards == each.backwards] or later
+    return [each for each in later if each.is_fresh] or later

@@ -6,6 +6,7 @@ rates and training losses fail one test or the other.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any
 
 from distlab.checks.evaluation.comparing import Pair, has_value, is_near, pair_values
 from distlab.checks.evaluation.settings import EvaluationSettings, Experiment
+from distlab.checks.evaluation.shares import OTHER_SAMPLES
 from distlab.checks.evaluation.timeline import Timeline, read_timelines
 from distlab.history.runs import Run, Runs
 from distlab.history.training.reading import read_trainees
@@ -59,6 +61,10 @@ class Trial:
     doubtful: list[Pair] = field(default_factory=list)
     """Other weights may show what these hide."""
 
+    @property
+    def compared(self) -> list[Pair]:
+        return [*(each.pair for each in self.mismatches), *self.agreeing]
+
 
 class Experiments:
     def __init__(self, settings: EvaluationSettings, runs: Runs, job: str) -> None:
@@ -71,9 +77,10 @@ class Experiments:
         """Raises Wanted or NotCheckable."""
         if self._cut_sizes and not self._evaluates_when_cut():
             self._cut_sizes, self._suffix = [], "-uncut"
-        trials = [self._trial(0, [])]
-        while trials[-1].doubtful and not trials[-1].mismatches and len(trials) < _MOST_DRAWS:
-            trials.append(self._trial(len(trials), trials))
+        trials = [self._trial(0, None)]
+        with contextlib.suppress(NotCheckable):
+            while trials[-1].doubtful and not trials[-1].mismatches and len(trials) < _MOST_DRAWS:
+                trials.append(self._trial(len(trials), trials[-1]))
         return trials[-1] if trials[-1].mismatches else max(trials, key=lambda each: len(each.agreeing))
 
     def _evaluates_when_cut(self) -> bool:
@@ -119,7 +126,7 @@ class Experiments:
     def _single(self, name: str) -> Timeline | None:
         return next(iter(self._timelines(name).values()), None)
 
-    def _trial(self, draw: int, earlier: list[Trial]) -> Trial:
+    def _trial(self, draw: int, earlier: Trial | None) -> Trial:
         together = self._run("all-ranks", draw, is_alone=False)
         ranks = self._evaluating(together, "with its weights held fixed")
         trial = Trial(together, self._run("one-rank", draw))
@@ -128,40 +135,53 @@ class Experiments:
             raise NotCheckable("the job chooses its own number of ranks, so it could not be run on one")
         places = sorted({call.place for each in single.evaluations for call in each.calls})
         pairs = list(pair_values(self._settings, single, ranks, self.world))
-        results = [each for each in pairs if self._follows_evaluation(each, draw, places)]
-        was_nearly_wrong = {each.key for before in earlier for each in before.doubtful if not each.agrees}
+        if earlier is None:
+            results = self._results_among(pairs, places)
+        else:
+            results = [each for each in pairs if any(each.key == other.key for other in earlier.doubtful)]
         for pair in results:
-            if pair.agrees:
-                is_blind = pair.expected == 0 or _may_agree_by_chance(pair)
-                trial.doubtful += [pair] if is_blind and not earlier else []
+            was_near = earlier and any(each.key == pair.key and not each.agrees for each in earlier.doubtful)
+            if self._is_made_by_each_rank(pair):
+                trial.skipped.append((pair, OTHER_SAMPLES))
+            elif pair.agrees:
+                trial.doubtful += [pair] if (pair.expected == 0 and not draw) or pair.may_agree_by_chance else []
                 trial.agreeing += [pair] if pair.expected != 0 else []
             elif pair.is_on_every_rank and not pair.is_alike_on_all_ranks:
                 trial.own.append(pair)
             elif why := pair.why_incomparable:
                 trial.skipped.append((pair, why))
-            elif pair.differs or (pair.key in was_nearly_wrong and not pair.could_be_a_tie):
+            elif pair.differs or (was_near and not pair.could_be_a_tie):
                 self._confirm(pair, trial, draw, places)
-            elif pair.could_be_a_tie:
-                trial.agreeing.append(pair)
             else:
-                trial.doubtful.append(pair)
+                trial.doubtful += [pair] if pair.may_agree_by_chance or not pair.could_be_a_tie else []
                 trial.agreeing.append(pair)
         trial.mismatches = [each for each in trial.mismatches if not _is_excused(each, trial)]
         return trial
 
-    def _follows_evaluation(self, pair: Pair, draw: int, places: list[int]) -> bool:
-        # An accuracy can stay the same by chance.
-        is_suspect = not pair.agrees and pair.is_discrete and not pair.why_incomparable
-        for noise in range(_MOST_NOISES if is_suspect and _has_decimals(pair) else 1):
+    def _is_made_by_each_rank(self, pair: Pair) -> bool:
+        """The lab's seed gives all ranks one set, where an unseeded job has one for each."""
+        if not pair.shares or not all(each.is_copied and len(each.parts) > 1 for each in pair.shares):
+            return False
+        ranks = [each for each in read_timelines(self._runs.main)[self._job].values() if each.evaluations]
+        sets = [{frozenset(each.samples) for each in timeline.evaluations} for timeline in ranks]
+        return len(sets) > 1 and not set.intersection(*sets)
+
+    def _results_among(self, pairs: list[Pair], places: list[int]) -> list[Pair]:
+        results: set[Pair] = set()
+        suspects = pairs
+        for noise in range(_MOST_NOISES):
+            if not suspects:
+                break
             role = f"disturbed-{noise + 1}" if noise else "disturbed"
-            other = self._single(self._run(role, draw, disturbs="evaluation", noise=noise, evaluations=places))
-            if other is None or not _has_key(other, pair):
-                return False
-            if not has_value(other, pair.key, pair.expected):
-                return True
-            if is_suspect and not self._stays_in_control(pair, draw, places):
-                return False
-        return False
+            other = self._single(self._run(role, 0, disturbs="evaluation", noise=noise, evaluations=places))
+            suspects = [each for each in suspects if other and _has_key(other, each)]
+            results.update(each for each in suspects if other and not has_value(other, each.key, each.expected))
+            # An accuracy can stay the same by chance.
+            suspects = [each for each in suspects if each not in results and _could_be_an_accuracy(each)]
+            if results:
+                suspects = [each for each in suspects if not each.agrees and not each.why_incomparable]
+                suspects = [each for each in suspects if self._stays_in_control(each, 0, places)]
+        return [each for each in pairs if each in results]
 
     def _stays_in_control(self, pair: Pair, draw: int, places: list[int]) -> bool:
         control = self._single(self._run("control", draw, disturbs="training", evaluations=places))
@@ -186,7 +206,7 @@ class Experiments:
             role = f"others-disturbed-{noise + 1}" if noise else "others-disturbed"
             name = self._run(role, draw, is_alone=False, disturbs="other-ranks", noise=noise)
             own = self._timelines(name).get(pair.publisher)
-            if own is None or not has_value(own, pair.key, pair.actual):
+            if own is None or not has_value(own, pair.together.value.key, pair.actual):
                 return False
             if not any(each.is_combined for each in pair.shares):
                 break
@@ -197,14 +217,10 @@ def _has_key(timeline: Timeline, pair: Pair) -> bool:
     return any(each.evaluations for each in timeline.series.get(pair.key, ()))
 
 
-def _has_decimals(pair: Pair) -> bool:
+def _could_be_an_accuracy(pair: Pair) -> bool:
     """An epoch or a count of samples may be stored as a float."""
-    return not (pair.expected.is_integer() and pair.actual.is_integer()) or "%" in pair.alone.value.unit
-
-
-def _may_agree_by_chance(pair: Pair) -> bool:
-    """A share's accuracy can be the whole set's."""
-    return pair.is_discrete and any(not each.is_copied and not each.is_combined for each in pair.shares)
+    are_whole = pair.expected.is_integer() and pair.actual.is_integer()
+    return pair.is_discrete and (not are_whole or "%" in pair.alone.value.unit or 0 in (pair.expected, pair.actual))
 
 
 def _is_excused(mismatch: Mismatch, trial: Trial) -> bool:

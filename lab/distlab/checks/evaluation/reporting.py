@@ -113,10 +113,10 @@ def is_in(pair: Pair, source: Source) -> bool:
 def side_by_side(trial: Trial, history: History, world: int) -> SideBySide:
     rows: dict[object, SideBySideRow] = {}
     wrong = [each.pair for each in trial.mismatches]
-    for pair in (*wrong, *trial.agreeing):
+    for pair in trial.compared:
         label, cells = f"{pair.name} in {_place(pair, history)}", [show(pair.expected), show(pair.actual)]
         rows.setdefault((label, *cells), SideBySideRow(label=label, cells=cells, differs=pair in wrong))
-    shares = next((pair.shares[-1] for pair in (*wrong, *trial.agreeing) if pair.shares), None)
+    shares = next((pair.shares[-1] for pair in trial.compared if pair.shares), None)
     table = list(rows.values())[:_MOST_ROWS]
     if shares:
         cells = [f"{shares.size:,}", " + ".join(f"{each:,}" for each in shares.sizes)]

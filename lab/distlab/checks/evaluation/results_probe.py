@@ -19,7 +19,9 @@ def install(experiment: dict[str, Any] | None = None) -> None:
         from distlab.probe.experiments import seeding, steady
 
         # Compiled layers cannot be followed, and compiling would take longer than the experiment.
-        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+        when_imported("torch._dynamo", lambda dynamo: setattr(dynamo.config, "disable", True))
+        # With TF32, as with autocast, a sample's output depends on the size of its batch.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         seeding.install()
         steady.turn_dropout_off()
         steady.freeze_batch_norm()

@@ -67,6 +67,11 @@ class Shares:
     def is_combined(self) -> bool:
         return any(part.combined for part in self.parts.values())
 
+    @property
+    def is_gathered(self) -> bool:
+        """Whether the ranks combined more than a few numbers, such as their predictions."""
+        return any(not each for part in self.parts.values() for each in part.combined)
+
     @cached_property
     def reduced(self) -> list[tuple[float, ...]]:
         """For each number that the ranks combined: what each of them gave."""
@@ -87,15 +92,21 @@ class Shares:
         batch = max(size for each in (self.whole, *self.parts.values()) for size in each.batches or [0])
         unknown = sum(times for sample, times in self._together.items() if sample not in self._once)
         loader = self.whole.loader
-        if loader is None:
-            # Random draws from a small set both repeat and miss some of it.
-            is_slight = not (self.repeated and self.dropped) and self.repeated + self.dropped < self.world * batch
-            return not unknown and is_slight and 2 * self.dropped < self.size
-        if loader.drawing == "independent" or not (self.whole.is_finished or self.size == loader.size):
+        if loader and (loader.drawing == "independent" or not (self.whole.is_finished or self.size == loader.size)):
             return False
-        sizes = {part.loader and part.loader.size for part in self.parts.values()}
-        left_out = (loader.size or 0) - self.size if sizes == {loader.size} else 0
-        return unknown <= left_out < batch and not (self.repeated and self.dropped and not loader.size)
+        if (
+            loader
+            and loader.size
+            and all(each.loader and each.loader.size == loader.size for each in self.parts.values())
+        ):
+            # Only the samplers differ. One rank may have dropped a last batch that the others have.
+            return unknown <= max(0, loader.size - self.size) < batch
+        # Random draws from a small set both repeat and miss some of it, as do ranks that each make the same few.
+        if unknown or (self.repeated and self.dropped):
+            return False
+        is_slight = self.repeated + self.dropped < self.world * batch and 2 * self.dropped < self.size
+        is_strided = all(part.samples == self.whole.samples[rank :: self.world] for rank, part in self.parts.items())
+        return is_slight or is_strided
 
     def _has_one_model(self) -> bool:
         everyone = (self.whole, *self.parts.values())
@@ -114,14 +125,14 @@ class Shares:
 def _behind(timeline: Timeline, publication: Publication) -> list[Evaluation]:
     """The evaluations that a value may come from: those of the last pause in training before it."""
     begun = timeline.evaluations[: publication.evaluations]
-    latest = {each.identity: each for each in begun if each.backwards == begun[-1].backwards}.values()
+    latest = {each.identity: each for each in begun if each.trainings == begun[-1].trainings}.values()
     return [each for each in latest if each.loader or max(each.batches, default=0) > _ROWS_OF_A_GLANCE] or [*latest]
 
 
 def _counterpart(own: Evaluation, publisher: Timeline, other: Timeline) -> Evaluation | None:
     mine, theirs = ([each for each in t.evaluations if each.identity == own.identity] for t in (publisher, other))
     if len(mine) != len(theirs):
-        mine, theirs = ([each for each in alike if each.backwards == own.backwards] for alike in (mine, theirs))
+        mine, theirs = ([each for each in alike if each.trainings == own.trainings] for alike in (mine, theirs))
     return theirs[mine.index(own)] if len(mine) == len(theirs) else None
 
 

@@ -26,8 +26,8 @@ _KINDS = training.KINDS | evaluation.KINDS
 class Evaluation:
     """One pass of a loader that was not trained on, or calls in a row with no backward pass."""
 
-    backwards: int
-    """The backward passes before it."""
+    trainings: int
+    """The training calls and the backward passes before it."""
     stack: Stack
     """Where its sampler or loader was made, or else where the model was called."""
     loader: training.PassBegan | None = None
@@ -54,6 +54,8 @@ class Publication(NamedTuple):
     evaluations: int
     """How many had begun."""
     backwards: int
+    is_fresh: bool
+    """The rank had not trained since its last evaluation."""
     is_running: bool
     """It was published inside an evaluation's loop."""
 
@@ -101,6 +103,10 @@ def _split(digests: str) -> list[str]:
 
 def _training_calls(records: list[Record], uses: dict[int, str]) -> set[int]:
     """Their places among the records. A teacher's call, or a second look at the batch, belongs to the step."""
+    if not any(isinstance(each, training.Backward | training.Step) for each in records):
+        # The job may take its gradients and its steps by hand.
+        calls = ((at, each) for at, each in enumerate(records) if isinstance(each, training.Call))
+        return {at for at, call in calls if call.has_gradients and call.is_training_mode}
     trained: set[int] = set()
     waiting: list[tuple[int, training.Call]] = []
     last_rows: set[str] = set()
@@ -132,6 +138,7 @@ class _Moment:
     record: evaluation.Published
     evaluations: int
     backwards: int
+    is_fresh: bool
     is_running: bool
 
 
@@ -147,7 +154,7 @@ class _Reader:
         self._latest: Evaluation | None = None
         self._call: training.Call | None = None
         self._call_sites: set[int] = set()
-        self._row_width = 0
+        self._row_width = self._trainings = 0
         self._moments: list[_Moment] = []
         self._since_progress: list[_Moment] = []
         """What was published since the latest evaluation last went on."""
@@ -165,7 +172,8 @@ class _Reader:
                 self._on_call(record)
             elif isinstance(record, evaluation.Published):
                 timeline, is_running = self._timeline, record.is_in_loop and self._drew_for_evaluation
-                self._moments.append(_Moment(record, len(timeline.evaluations), len(timeline.losses), is_running))
+                counts = len(timeline.evaluations), len(timeline.losses)
+                self._moments.append(_Moment(record, *counts, self._latest is not None, is_running))
                 self._since_progress.append(self._moments[-1])
             else:
                 self._on_other(record)
@@ -173,7 +181,13 @@ class _Reader:
         return self._timeline
 
     def _on_training(self, record: Record) -> None:
+        evaluations = self._timeline.evaluations
+        if self._latest and not self._call_sites:
+            evaluations.pop()  # With no optimizer, a pass that is trained on looks like an evaluation at first.
+            for moment in self._since_progress:
+                moment.evaluations = len(evaluations)
         self._open, self._latest, self._call, self._drew_for_evaluation = {}, None, None, False
+        self._trainings += 1
         if isinstance(record, training.Backward):
             self._timeline.losses.append(record.loss)
 
@@ -193,7 +207,7 @@ class _Reader:
                 latest.answers = dict(zip(rows, record.sizes, strict=True)) | latest.answers
 
     def _begin(self, stack: Stack, loader: training.PassBegan | None) -> Evaluation:
-        self._latest = Evaluation(len(self._timeline.losses), stack, loader)
+        self._latest = Evaluation(self._trainings, stack, loader)
         self._timeline.evaluations.append(self._latest)
         self._call_sites, self._since_progress = set(), []
         return self._latest
@@ -248,5 +262,7 @@ class _Reader:
         for at, value in sorted(found, key=lambda each: each[0]):
             moment = self._moments[at]
             stack = self._sites[moment.record.site]
-            publication = Publication(value, stack, moment.evaluations, moment.backwards, moment.is_running)
+            publication = Publication(
+                value, stack, moment.evaluations, moment.backwards, moment.is_fresh, moment.is_running
+            )
             self._timeline.series.setdefault(value.key, []).append(publication)

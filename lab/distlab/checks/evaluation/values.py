@@ -78,7 +78,7 @@ def in_line(line: str, source: str = "output", path: str = "") -> Iterator[Value
         if at and words and re.match(r"[A-Za-z]", before):
             words = words[1:]  # The unit of the number before.
         unnamed = 0 if words else unnamed + 1
-        name = _name(" ".join(words[-3:])) if words else name or unit.strip("%")
+        name = _name(" ".join(words[-3:])) if words else name or "".join(_WORD.findall(after)[:1])
         shown = f"{name} ({unnamed + 1})" if name and unnamed and at else name or f"number {at + 1}"
         if re.search(r"\.(pth?|tar|ckpt|bin|safetensors)$", name):
             continue  # A list of the best checkpoints, which differs with how many there are.

@@ -17,6 +17,7 @@ from distlab.probe.training import calls, steps, tensors
 from distlab.probe.training.hooking import shielded
 
 # Large enough that samples get very different outputs, so that a wrong mean differs in the digits that are printed.
+# A later draw is made because a difference may be hidden, and is larger still.
 _GAIN = 1.5
 _before_step: list[tuple[Any, Any]] = []
 _constants: dict[tuple[str, tuple[int, ...]], Any] = {}
@@ -104,5 +105,5 @@ def _drawn(name: str, shape: tuple[int, ...], draw: int) -> Any:
     generator = torch.Generator().manual_seed(zlib.crc32(repr((name, shape, draw)).encode()))
     noise = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
     if len(shape) > 1:
-        return noise * _GAIN / math.sqrt(math.prod(shape[1:]))
+        return noise * (_GAIN + max(draw, 0)) / math.sqrt(math.prod(shape[1:]))
     return 0.1 * noise + (0.0 if name.startswith("bias") else 1.0)
