@@ -96,7 +96,9 @@ def test_steps_are_counted_in_a_script_that_has_fewer_launches_the_second_time(p
         print("done", step, flush=True)
     """
     project.write("job.py", body)
-    project.write("job.sh", '#!/bin/bash\n#SBATCH -N2\n[ -n "$SLURM_RESTART_COUNT" ] || srun true\nsrun python job.py\n')
+    project.write(
+        "job.sh", '#!/bin/bash\n#SBATCH -N2\n[ -n "$SLURM_RESTART_COUNT" ] || srun true\nsrun python job.py\n'
+    )
     options = {"until_step": 2, "warm": True, "set": {"jobs.main.independent": True}, "skip": ["data", "replicas"]}
     run = project.run(command="sbatch job.sh", faults=[{"preempt": None, "when": {"step": 4}}], **options)
     assert run.assert_clean().log(1).split()[1::2] == list("1231")

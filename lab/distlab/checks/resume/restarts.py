@@ -12,7 +12,7 @@ from distlab.checks.resume.lives import Life, Step
 from distlab.checks.resume.passes import Passes
 from distlab.checks.resume.samples import Course, Samples, resized_course
 from distlab.checks.resume.saves import Save
-from distlab.checks.resume.schedule import have_one_rate, length_difference, rate_difference
+from distlab.checks.resume.schedule import have_one_schedule, length_difference, rate_difference
 from distlab.checks.resume.state import Difference, Ranks
 from distlab.history.training.trainee import Trainee
 from distlab.protocol.events import FileRead
@@ -138,7 +138,7 @@ class Restart:
         if self.course.way in ("next-pass", "new-pass") and self.surplus != 0:
             following = self.passes.start_after(self.position) or self.position
             shifts, whole = range(shifts.start, following - self.position + 1), False
-        if found := rate_difference(self._expected(have_one_rate), self.position, self.life.steps, shifts, whole):
+        if found := rate_difference(self._expected(have_one_schedule), self.position, self.life.steps, shifts, whole):
             yield found
 
     def _of_length(self) -> Difference | None:

@@ -18,6 +18,11 @@ def have_one_rate(one: Step, other: Step) -> bool:
     return len(own) == len(others) and all(math.isclose(*pair, rel_tol=1e-5, abs_tol=1e-12) for pair in pairs)
 
 
+def have_one_schedule(one: Step, other: Step) -> bool:
+    """Whether their runs can be expected to have the same rates later on."""
+    return have_one_rate(one, other) and (not one.held.is_adaptive or one.held.outcome == other.held.outcome)
+
+
 def rate_difference(expected: Ranks, position: int, now: Ranks, shifts: range, whole: bool) -> Difference | None:
     """It is right if it agrees at any one of the `shifts`. Unless `whole`, only the first step counts."""
     found: dict[int, Difference] = {}
