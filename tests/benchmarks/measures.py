@@ -11,6 +11,9 @@ from benchmarks import empty_nodes, marked_tests, report_open, simulated_gpus
 from benchmarks.commands import distlab, measure, torchrun
 
 LOOP_SECONDS = 30
+# For each of 8 samples: 8 bytes for itself, 4 for its label, 8 for its row of the input and 8 for its index, if it has
+# one. For each of 4 tensors, 4. For the step's collective, 20.
+DIGEST_BYTES_A_STEP = {"epochs": 8 * 28 + 36, "stream": 8 * 20 + 36}
 _UNCHECKED = ("--skip=data", "--skip=replicas", "--skip=collectives")
 
 
@@ -91,14 +94,16 @@ def training():
 
 
 def long_run():
-    def peaks_mb(steps, *options):
-        command = distlab("namespaces", 2, 1, "--launcher=env", *options, job=("many_steps.py", str(steps)))
+    def peaks_mb(steps, style):
+        command = distlab("namespaces", 2, 1, "--launcher=env", job=("many_steps.py", str(steps), style))
         usage = measure(command, memory=True)
         return float(usage.logs["main.rank0.log"]), usage.own_mb
 
-    (short_rank, short_lab), (long_rank, long_lab) = peaks_mb(3_000), peaks_mb(30_000)
-    yield Sample("a rank's memory after 30,000 steps / after 3,000", long_rank, "MB", short_rank, 1.02)
-    yield Sample("the lab's memory for each further step of a rank", (long_lab - short_lab) / 54, "kB", None, 3)
+    for style, digest_bytes in DIGEST_BYTES_A_STEP.items():
+        (short_rank, short_lab), (long_rank, long_lab) = (peaks_mb(steps, style) for steps in (3_000, 30_000))
+        yield Sample(f"{style}: a rank's memory after 30,000 steps / after 3,000", long_rank, "MB", short_rank, 1.02)
+        growth = (long_lab - short_lab) * 2**20 / (2 * 27_000)
+        yield Sample(f"{style}: the lab's memory for a further step / its digests", growth, "B", digest_bytes, 3)
 
 
 def gpus():

@@ -75,6 +75,21 @@ def test_tensor_parallelism_by_hand(project):
     passes(project, TENSOR_PARALLEL + body, judged=())
 
 
+def test_columns_that_are_gathered_on_simulated_gpus(project):
+    """The simulation flattens what is gathered, and the probe must still see that it is a layer's output."""
+    body = """
+        class Columns(nn.Linear):
+            def forward(self, x):
+                own = super().forward(x)
+                dist.all_gather_into_tensor(whole := torch.empty(2 * len(x), 1), own.detach())
+                return torch.cat([own if rank == RANK else part for rank, part in enumerate(whole.chunk(2))], 1)
+
+        torch.manual_seed(RANK)
+        fit(Columns(8, 1), batches(DataLoader(rows(), 8)))
+    """
+    passes(project, body, judged=(), gpus="simulated")
+
+
 def test_tensor_parallelism_by_hand_inside_ddp(project):
     body = """
         torch.manual_seed(RANK)

@@ -63,16 +63,24 @@ class DataCheck(Check):
 def _findings(training: Training) -> Iterator[Finding]:
     rounds = rounds_of(training.trainees)
     leaks = list(split_leaks(training))
-    for finding, is_split in between_ranks(training, rounds):
+    duplicates = list(between_ranks(training, rounds))
+    for finding, is_split in duplicates:
         # Ranks that each make their own split overlap in training too, and mending the split mends both.
         if leaks and is_split:
             leaks[0].consequences.append(finding.message)
         else:
             yield finding
     # Where one rank reads for all, its loader says nothing of what the others got.
-    if not any(len(each.passes) > 1 for each in rounds):
+    if not any(len(each.passes) > 1 for each in rounds) or (not duplicates and all(map(_is_uncollated_stream, rounds))):
         yield from without_loaders(training)
     yield from (*between_workers(training, rounds), *leaks, *same_orders(training))
+
+
+def _is_uncollated_stream(of_round: Round) -> bool:
+    """What it yields may be whole batches, in which two ranks can have the same samples in another order."""
+    return all(
+        each.facts.is_iterable and len(each.samples) == len(each.batch_ends) for each in of_round.passes.values()
+    )
 
 
 def _summary(trainings: list[Training]) -> str | None:

@@ -10,12 +10,18 @@ from itertools import chain, combinations, pairwise
 from distlab.base.words import counted
 from distlab.checks.naming_ranks import at
 from distlab.checks.training.duplicates import SPLIT_A_STREAM, circles_of, duplicate_finding, name_circle, shared_count
-from distlab.checks.training.overlap import have_one_sequence_of_labels, in_lockstep, overlap_in_streams
+from distlab.checks.training.overlap import (
+    fall_into_lockstep,
+    have_one_sequence_of_labels,
+    in_lockstep,
+    overlap_in_streams,
+)
 from distlab.checks.training.teams import Training
 from distlab.history.result import Finding
 from distlab.history.training.counting import count_different
 from distlab.history.training.rounds import Round
 from distlab.history.training.trainee import Pass, Trainee
+from distlab.protocol.events import Stack
 
 _SEED_EACH_WORKER = "return the sample that the index names, or seed the dataset's generator anew in each worker"
 
@@ -80,7 +86,7 @@ def without_loaders(training: Training) -> Iterator[Finding]:
         (one, other)
         for (one, own), (other, others) in combinations(streams.items(), 2)
         if training.are_data_parallel(one, other) and own.keys() == others.keys()
-        if all(overlap_in_streams(own[site], others[site], len(streams)) for site in own)
+        if all(_overlap(own[site], others[site], len(streams)) for site in own)
         if not _have_other_targets(one, other)
     ]
     if not pairs:
@@ -89,6 +95,8 @@ def without_loaders(training: Training) -> Iterator[Finding]:
     first = circles[0][0].trained_inputs[0]
     source, rows = training.run.history.source(first.stack), [streams[t][repr(first.stack)] for t in circles[0]]
     how = "the same batches" if in_lockstep(*rows[:2]) else "overlapping data"
+    if (start := fall_into_lockstep(*rows[:2])) and not overlap_in_streams(rows[0], rows[1], len(streams)):
+        how = f"the same batches, beginning with step {_step_of_row(circles[0][0], first.stack, start)},"
     message = (
         f"{name_circle(circles[0])} trained on the same {counted(shared_count(rows), 'sample')}; "
         f"the model{at(source)} was given {how} {'on both' if len(rows) == 2 else 'on each'}"
@@ -97,6 +105,18 @@ def without_loaders(training: Training) -> Iterator[Finding]:
     finding.source, finding.evidence = source, [f"so did {name_circle(each)}" for each in circles[1:]]
     finding.fix = "give each rank its own share of the data, or seed the draws of batches with the global rank"
     yield finding
+
+
+def _overlap(one: Sequence[int], other: Sequence[int], ranks: int) -> bool:
+    return overlap_in_streams(one, other, ranks) or fall_into_lockstep(one, other) is not None
+
+
+def _step_of_row(trainee: Trainee, stack: Stack, place: int) -> int:
+    """The optimizer step that a row went into, by its place among those given at one line."""
+    for given in (each for each in trainee.trained_inputs if each.stack == stack):
+        if (place := place - len(given.rows)) < 0:
+            break
+    return given.step + 1
 
 
 def _have_other_targets(one: Trainee, other: Trainee) -> bool:

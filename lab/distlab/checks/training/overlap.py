@@ -14,6 +14,7 @@ from distlab.history.training.counting import are_disjoint
 _SURPRISE_BITS = 13
 _LOCKSTEP_BITS, _LOCKSTEP_SHARE = 15, 0.9
 _FEWEST_DISTINCT_IN_LOCKSTEP = 4
+_FEWEST_IN_LATE_LOCKSTEP = 48
 _LABELS_COMPARED = 20_000
 _LEAST_SHARE = 0.05
 _FEWEST_IN_EQUAL_SETS = 8
@@ -30,6 +31,18 @@ def in_lockstep(one: Sequence[int], other: Sequence[int]) -> bool:
     bits = [math.log2(2 * len(pairs) / min(counts[a], counts[b])) for a, b in pairs]
     matched = sum(each for each, (a, b) in zip(bits, pairs, strict=True) if a == b)
     return matched >= max(_LOCKSTEP_BITS, _LOCKSTEP_SHARE * sum(bits))
+
+
+def fall_into_lockstep(one: Sequence[int], other: Sequence[int]) -> int | None:
+    """The place from which they are the same to the end, as when each rank starts its data over from 0.
+
+    Agents that have learnt one policy do that too, but meet few states.
+    """
+    start = end = min(len(one), len(other))
+    while start and one[start - 1] == other[start - 1]:
+        start -= 1
+    first = one[start : min(end, start + _FEWEST_IN_LATE_LOCKSTEP)]
+    return start if len(set(first)) == _FEWEST_IN_LATE_LOCKSTEP else None
 
 
 def have_one_sequence_of_labels(one: Sequence[int], other: Sequence[int]) -> bool:

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import TypeVar
 
 from distlab.checks import naming_ranks
 from distlab.history.collectives import call_logs
 from distlab.history.result import Finding
 from distlab.history.runs import Run
+from distlab.history.training.rounds import rounds_of
 from distlab.history.training.trainee import Model, Tensor, Trainee
 from distlab.protocol.events import FileChanged
 
@@ -97,12 +99,14 @@ class Training:
         return any("_functional_collectives" in frame[0] for form in forms for frame in form.stack)
 
     def _are_separate_experiments(self, team: list[Trainee]) -> bool:
-        """As in a sweep, with a rate for each rank, or an ensemble, whose members are each kept."""
+        """As in a sweep, with a rate for each rank, a cross-validation, or an ensemble whose members are each kept."""
         rates = zip(*([step.learning_rate for step in each.steps[:_WARM_UP_STEPS]] for each in team), strict=False)
         if any(len(set(each)) > 1 for each in rates):
             return True
         if any((p.facts.told_world or 1) > 1 for each in team for p in each.passes_for("training")):
             return False
+        if _are_folds(team):
+            return True
         history, paths = self.run.history, defaultdict(set)
         for change in history.of(FileChanged):
             if any("/torch/serialization.py" in frame[0] or "safetensors" in frame[0] for frame in change.stack):
@@ -165,6 +169,18 @@ class Training:
                 replaced = {each.signature for each in models if each.last_step <= last_start}
                 copies.update(each for each in models if each.signature in replaced)
         return copies
+
+
+def _are_folds(team: list[Trainee]) -> bool:
+    """Each holds out a share of its own, and trains on the shares that the others hold out."""
+    for each, name in product(rounds_of(team, "evaluation"), ("indices", "samples")):
+        folds = {trainee: set(getattr(of_pass, name)) for trainee, of_pass in each.passes.items()}
+        whole = set().union(*folds.values())
+        if len(folds) == len(team) and len(whole) == sum(map(len, folds.values())):
+            trained = ({x for p in trainee.passes_for("training") for x in getattr(p, name)} for trainee in folds)
+            if all(own and own <= whole - fold for own, fold in zip(trained, folds.values(), strict=True)):
+                return True
+    return False
 
 
 def trainings_of(run: Run, trainees: list[Trainee]) -> list[Training]:

@@ -79,10 +79,18 @@ def _before_fetch(args: tuple[Any, ...], _: object) -> None:
 
 
 def _describe(collate: _Collate, fetched: Any) -> Batch | None:
-    if collate.is_of_many and not isinstance(fetched, list | tuple):
-        return None  # The dataset has made the batch itself. The model's inputs tell of it.
-    described = [samples.describe(each) for each in (fetched if collate.is_of_many else [fetched])]
-    indices = samplers.base_indices(collate.dataset, collate.index if collate.is_of_many else [collate.index])
+    asked = collate.index if collate.is_of_many else [collate.index]
+    rows, indices = fetched if collate.is_of_many else [fetched], samplers.base_indices(collate.dataset, asked)
+    if collate.is_of_many and not (isinstance(fetched, list | tuple) and len(indices) in (0, len(fetched))):
+        # Its `__getitems__` has made the batch itself, or has left bad samples out.
+        rows = samples.taken_apart(fetched, len(indices)) or (fetched if isinstance(fetched, list | tuple) else None)
+    elif not collate.is_of_many and type(collate.index) is list:
+        # With no batch size and a `BatchSampler` for a sampler, the dataset is asked for a whole batch.
+        many = samplers.base_indices(collate.dataset, collate.index)
+        rows, indices = (apart, many) if (apart := samples.taken_apart(fetched, len(many))) else (rows, indices)
+    if rows is None:
+        return None  # The model's inputs tell of it.
+    described = [samples.describe(each) for each in rows]
     info = get_worker_info()
     return Batch(
         of_pass=0,

@@ -40,6 +40,20 @@ def describe(sample: Any) -> tuple[str, str, int]:
     )
 
 
+def taken_apart(batch: Any, count: int) -> list[Any] | None:
+    """The samples of a batch that a dataset has made itself, if each of its columns has that many rows."""
+    columns = list(batch.values()) if type(batch) is dict else batch if type(batch) in (list, tuple) else [batch]
+    return list(zip(*columns, strict=True)) if set(map(_row_count, columns)) == {count} else None
+
+
+def _row_count(column: Any) -> int | None:
+    numpy = sys.modules.get("numpy")
+    is_tensor = type(column) is torch.Tensor and tensors.readable(column) is not None
+    if is_tensor or (numpy and type(column) is numpy.ndarray):
+        return len(column) if column.ndim else None
+    return len(column) if type(column) is list else None
+
+
 def _leaves(value: Any, depth: int, seen: set[int], is_in_an_object: bool = False) -> Iterator[tuple[Any, int]]:
     """The bytes and the number of elements of each. What cannot be read is equal to nothing else."""
     if value is None or id(value) in seen or isinstance(value, torch.utils.data.Dataset):
