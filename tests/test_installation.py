@@ -54,7 +54,8 @@ def test_ddp_passes_once_installed(repository, tmp_path, source):
 
     # Both ways install one wheel, so training once is enough. A warm start needs more of the package than a cold one.
     cold = ["--launcher", "env", "--independent", "--set", "checks={}", "--", "python", "-c", "import distlab"]
-    options = ["--runtime", "namespaces", "--out", "run", *(["--warm"] if source == "wheel" else cold)]
+    warm = ["--warm", "--skip", "gradients", "--skip", "evaluation"]
+    options = ["--runtime", "namespaces", "--out", "run", *(warm if source == "wheel" else cold)]
     run(tmp_path / "env/bin/distlab", "run", "ddp", *options, cwd=work)
 
     assert json.loads((work / "run/result.json").read_text())["verdict"] == "pass"

@@ -22,3 +22,6 @@ checks:
       tolerance: 1e-4
   ports:
     allowed: [29500]
+  # These two need no settings. They run the job again, and compare its step and its results with one process's.
+  gradients: true
+  evaluation: true

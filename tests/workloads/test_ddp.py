@@ -3,6 +3,8 @@ from distlab.scenario.model.conditions import CONDITIONS
 from support.workloads import copy_scenario, plant
 
 EPHEMERAL_PORTS = "32768-60999"
+# Each experiment is several more runs, so only the tests that are about them make them.
+QUICK = {"warm": True, "skip": ["gradients", "evaluation"]}
 
 
 @pytest.fixture
@@ -11,7 +13,7 @@ def job(project):
 
 
 def run(job, **options):
-    return job.run(job.path, warm=True, **options)
+    return job.run(job.path, **QUICK, **options)
 
 
 def test_local_rank_zero_taken_for_rank_zero(job):
@@ -39,6 +41,16 @@ def test_a_mean_of_the_ranks_means(job):
     against_ranks, against_one_process = (each.message for each in failed.result.findings)
     assert "val_loss" in against_ranks and "mean of" in against_ranks.partition("it matches")[2]
     assert "single process" in against_one_process
+
+
+def test_the_experiments_name_a_wrong_step_and_a_wrong_result(job):
+    plant(job, "train.py", "share = GLOBAL_BATCH / world", "share = GLOBAL_BATCH")
+    plant(job, "train.py", "[errors.sum().item(), len(errors)]", "[errors.mean().item(), 1]")
+    findings = job.run(job.path, warm=True, skip=["metrics"]).result.findings
+    assert [(each.kind, each.what) for each in findings] == [
+        ("gradient-mismatch", ["factor"]),
+        ("metric-mismatch", ["mean-of-means"]),
+    ]
 
 
 def test_dictionaries_whose_keys_differ_between_ranks(job):
@@ -80,7 +92,7 @@ SURVIVED = [
     ids=lambda group: "+".join(each.split(":")[0] for each in group),
 )
 def test_the_correct_job_survives_conditions_together(project, conditions):
-    assert_survived(project.run("ddp", warm=True, conditions=conditions))
+    assert_survived(project.run("ddp", **QUICK, conditions=conditions))
 
 
 @pytest.mark.sweep
@@ -109,7 +121,7 @@ def test_it_learns_the_same_on_gpus(project):
 
 
 def test_it_survives_a_taken_port_by_being_given_another(project):
-    options = {"warm": True, "condition": "busy-ports"}
+    options = {**QUICK, "condition": "busy-ports"}
     assert project.run("ddp", **options).only("port-in-use").port == 29500
     project.run("ddp", env={"MASTER_PORT": "29501"}, **options).assert_passed()
 

@@ -33,6 +33,7 @@ class ResumeCheck(Check):
     )
     events = (ResumeClock, SoughtCheckpoint, StateTaken)
     is_audited = True
+    rests_on_disks = True
 
     def observe(self, settings: ResumeSettings) -> list[Probe]:
         experiment = settings.experiment
