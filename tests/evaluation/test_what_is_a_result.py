@@ -14,11 +14,11 @@ UNREDUCED = RIGHT.replace("reduced", "")
 NOISY = """
 import logging
 logging.basicConfig(level=logging.INFO, format=f"%(asctime)s [rank {RANK}] %(message)s")
-model = DDP(net())
+model, data = DDP(net()), rows(64)
 optimizer, best, history = sgd(model, lr=0.05 * WORLD), 0.0, []
 for epoch in range(2):
     began = time.time()
-    losses = fit(model, split_loader(rows(64)), optimizer)
+    losses = fit(model, DataLoader(data, 8, sampler=DistributedSampler(data, seed=epoch)), optimizer)
     model.eval()
     totals, each_batch = torch.zeros(3), []
     with torch.no_grad():

@@ -43,3 +43,8 @@ def test_every_row_has_both_forms_and_a_line_in_the_docs():
         assert fixed.checks == broken.checks
         (line,) = [line for line in lines if f"(../scenarios/gallery/{row})" in line]
         assert all(f"`{kind}`" in line for kind in broken.expect), line
+
+
+def test_worlds_of_one_that_do_not_overlap_in_time_are_no_restart(project):
+    run = project.run(GALLERY / "node-rank-unset/broken.scenario.yaml", condition="late-node: {seconds: 3}")
+    assert re.search(POINTS_AT["node-rank-unset"], verdict_text(run.result)) and not run.result.notes, repr(run)

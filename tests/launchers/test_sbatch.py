@@ -165,7 +165,7 @@ def test_tasks_that_do_not_form_one_group_are_found(project):
         ("srun --container-image=pytorch python job.py 2>/dev/null", "`srun --container-image`"),
         ("srun --multi-prog tasks.conf; echo went on", "`srun --multi-prog`"),
         ("set -e; squeue -j $SLURM_JOB_ID", "`squeue`"),
-        ("scontrol requeue $SLURM_JOB_ID", "`scontrol requeue 1001`"),
+        ("scontrol requeue $SLURM_JOB_ID", "`scontrol requeue` outside the grace of the fault `preempt`"),
     ],
 )
 def test_what_is_not_supported_is_named_and_unknown(project, script, named):

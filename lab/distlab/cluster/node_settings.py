@@ -8,10 +8,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from distlab.agent.net.dns import ADDRESS as NAME_SERVER
 from distlab.base.paths import is_within
 from distlab.protocol.node_paths import BIN
-from distlab.protocol.requests import NetworkSettings, SetUp
+from distlab.protocol.requests import NAME_SERVER, NetworkSettings, SetUp
 from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses
 from distlab.runtimes.namespaces.advice import read_setting
 

@@ -245,6 +245,8 @@ def _number_ranks(principals: list[Process]) -> dict[str, Actor]:
             continue
         launch = _launch_of(process)
         earlier = holders[launch].get(rank)
+        if earlier and world == 1 and earlier.node != process.node and process.role != "rank":
+            earlier = None  # Each node made a world of its own, and one was done sooner.
         began = process.joining.time if process.role != "rank" and process.joining else process.started
         resized = world is not None and worlds.get(launch) not in (None, world)
         if (earlier and earlier.ended <= began) or resized or attempts[launch] < process.first_attempt:

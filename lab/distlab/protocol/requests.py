@@ -9,6 +9,8 @@ from distlab.protocol.message import Message, kinds_in
 
 User = tuple[int, int, list[int]]
 """A user, a group and further groups."""
+NAME_SERVER = "127.0.0.53"
+"""Where each agent answers its node's look-ups."""
 
 
 class Reply(Message):

@@ -8,8 +8,8 @@ import time
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
 from distlab.protocol.events import LookupFailed
+from distlab.protocol.requests import NAME_SERVER
 
-ADDRESS = "127.0.0.53"
 _NO_SUCH_NAME = b"\x81\x83\x00\x01\x00\x00\x00\x00\x00\x00"
 
 
@@ -19,7 +19,7 @@ class NameServer:
         self._askers: dict[int, NodeProcess] = {}
         self._reported: dict[tuple[str, str], float] = {}
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        self._socket.bind((ADDRESS, 53))
+        self._socket.bind((NAME_SERVER, 53))
         loop.watch(self._socket.fileno(), self._answer)
 
     def expect_query(self, port: int, process: NodeProcess) -> None:

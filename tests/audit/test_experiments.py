@@ -1,0 +1,51 @@
+"""An audit of a job that trains, saves and evaluates, from the three experiments to the report."""
+
+import pytest
+from distlab import open_run
+from support.reports import evaluate
+from support.resuming import BY_EPOCH, changed
+from support.training import training_job
+
+EVALUATES = """
+with torch.no_grad():
+    x, y = (each[RANK::WORLD] for each in rows(33, seed=2).tensors)
+    total = F.cross_entropy(plain.eval()(x), y, reduction="sum")
+dist.all_reduce(total)
+if RANK == 0:
+    print(f"val loss {total / 33:.4f}")
+"""
+LOOK = """
+    const all = selector => [...document.querySelectorAll(selector)];
+    return {
+        differing: all("#compared tr.differs td:first-child").map(each => each.innerText),
+        links: all("#compared a, #clusters a").map(each => each.getAttribute("href")),
+    };
+"""
+EXPERIMENTS = ("resume", "gradients", "evaluation")
+
+
+def test_a_job_that_needs_a_shared_disk_to_resume_is_told_so(project):
+    run = training_job(project, BY_EPOCH + EVALUATES, audit=True, hang_after=3)
+    finding = run.only("missing-on-node", [1])
+    assert finding.confirmed and finding.needs.startswith("private disks") and finding.path == "out/last.pt"
+    assert [run.result.check(each).verdict for each in EXPERIMENTS] == ["fail", "pass", "pass"]
+    assert open_run(run.folder.path).judge() == run.result
+    written = run.folder.audit_file.read_text()
+    assert "val loss" in written and "out/last.pt" in written
+
+
+@pytest.mark.parametrize("is_confirmed", [pytest.param(True, marks=pytest.mark.sweep), False])
+def test_each_experiment_shows_its_own_fault_side_by_side(project, is_confirmed):
+    faults = {
+        '    optimizer.load_state_dict(state["optimizer"])\n': "",
+        "model = DDP(plain)": "model = DDP(plain)\nplain[0].bias.register_hook(lambda gradient: gradient * WORLD)",
+        "dist.all_reduce(total)": "total *= WORLD",
+    }
+    options = {"audit": {"clusters": False}} if is_confirmed else {"check": EXPERIMENTS}
+    run = training_job(project, changed(BY_EPOCH + EVALUATES, faults), shared=["out"], **options)
+    assert run.kinds == ["gradient-mismatch", "metric-mismatch", "resume-mismatch"], repr(run)
+    assert {bool(each.confirmed) for each in run.result.findings} == {is_confirmed}
+
+    seen = evaluate(run.folder.report_file, LOOK)
+    assert all(any(label in row for row in seen["differing"]) for label in ("optimizer state", "0.bias", "val loss"))
+    assert len(seen["links"]) >= 5 and all((run.folder.path / link).is_file() for link in seen["links"])
