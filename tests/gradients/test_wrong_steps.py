@@ -193,3 +193,25 @@ def test_outputs_that_are_gathered_without_their_gradients(project):
 @sweep
 def test_outputs_that_are_gathered_with_their_gradients(project):
     holds(project, GATHERED.format("return across.all_gather(own)"))
+
+
+OWN_ROWS_AGAINST_ALL = """
+    def loss(z, y):
+        def gather(own):
+            {}
+        scores = 5 * z @ torch.cat(gather(z.flip(1))).T
+        return F.cross_entropy(scores, torch.arange(len(z)) + RANK * len(z))
+    train(DDP(net()), batches(split_loader(rows())), loss)
+"""
+
+
+def test_negatives_that_are_gathered_without_their_gradients(project):
+    gather = "parts = [torch.zeros_like(own) for _ in range(WORLD)]; dist.all_gather(parts, own); parts[RANK] = own"
+    finding = mismatch(project, "gathering", OWN_ROWS_AGAINST_ALL.format(f"{gather}; return parts"))
+    assert "the loss on 2 ranks is one process's, yet" in finding.message
+
+
+@sweep
+@pytest.mark.parametrize("own", ["own", "own.detach()"])
+def test_negatives_that_are_gathered_as_one_process_has_them(project, own):
+    holds(project, OWN_ROWS_AGAINST_ALL.format(f"return across.all_gather({own})"))

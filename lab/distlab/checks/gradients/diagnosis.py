@@ -21,6 +21,7 @@ _NOISE = 0.02
 _BEYOND_DOUBT = 0.05
 # Rounding to 16 bits can move the few numbers of a small gradient all one way, by this much.
 _ROUNDED_ALIKE = 0.008
+_LOSS_ROUNDING, _UNLIKELY_BY_CHANCE = 2e-7, 1000
 _UNFAITHFUL = (
     "one process could not be shown to repeat the ranks' step: the job draws its batches or random numbers in a way "
     "that the lab cannot hand over, or its loss depends on the step or on the other samples of a batch. "
@@ -34,7 +35,7 @@ _NOT_ADDITIVE = (
 
 @dataclass
 class Cause:
-    kind: Literal["none", "rate", "sum", "factor", "counts", "clipping", "parameters", "unaveraged"]
+    kind: Literal["none", "rate", "sum", "factor", "counts", "clipping", "parameters", "gathering", "unaveraged"]
     """The first three are no fault: a factor may be made up for by the learning rate, or come from a summed loss."""
     factor: float = 1.0
     names: list[str] = field(default_factory=list)
@@ -203,7 +204,23 @@ class Diagnosis:
             return Cause("none")
         if not mixture and is_rebuilt:
             raise NotComparable(_NOT_ADDITIVE)
-        return None
+        return None if mixture else self._of_gathered_outputs(alone)
+
+    def _of_gathered_outputs(self, alone: list[Step]) -> Cause | None:
+        """A loss that spans the ranks' samples is one process's, and part of its gradient never gets back to them."""
+        ranks, one = self._ranks, self._one
+        losses = [each.losses[0] or 0.0 for each in ranks.sketches if len(each.losses) == len(one.first.losses) == 1]
+        others = [loss for each in alone for loss in each.first.losses if loss]
+        is_left_alone = self._is(one.first.kept, one.clipped_to) and not ranks.first.has_comm_hook
+        if len(losses) < self._world or not is_left_alone or not others or not (right := one.first.losses[0]):
+            return None
+        # An untrained model can have much the same loss on any samples, and then equal losses show nothing.
+        gap = max(abs(sum(losses) / self._world / right - 1), _LOSS_ROUNDING)
+        if gap > self._tolerance / 10 or (max(others) - min(others)) / abs(right) < _UNLIKELY_BY_CHANCE * gap:
+            return None
+        if not ranks.gradient.differing(one.gradient, _BEYOND_DOUBT + self._tolerance):
+            return None
+        return Cause("gathering", names=ranks.gradient.differing(one.gradient, self._tolerance))
 
     def _is_as_long(self, alone: list[Step]) -> bool:
         """Whether what shortened the gradients after the backward pass was a limit."""

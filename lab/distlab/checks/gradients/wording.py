@@ -25,6 +25,8 @@ _FIXES = {
     "clipping": "Clip after the gradients are averaged, by the norm of all of them. "
     "Under FSDP, call model.clip_grad_norm_.",
     "parameters": "Reduce every parameter's gradient in the same way, once, after the last backward pass of a step.",
+    "gathering": "Gather other ranks' outputs with their gradients, as torch.distributed.nn.functional.all_gather "
+    "does. The plain all_gather passes no gradient back.",
 }
 
 
@@ -69,6 +71,8 @@ def _message(compared: Compared) -> str:
             f"the ranks are weighted by their own counts of tokens or samples, so the gradient {on_ranks} {differs}: "
             f"their samples weigh {_percents(cause.shares)}, and should weigh {_percents(cause.right_shares)}"
         )
+    if cause.kind == "gathering":
+        return f"the loss {on_ranks} is one process's, yet the gradient of {_parameters(compared)} {differs}"
     if cause.kind == "clipping" and cause.factor != 1:
         return f"the ranks clip a gradient that is {_times(cause.factor)} the average, so theirs {differs}"
     if cause.kind == "clipping":

@@ -44,7 +44,8 @@ def _padding(training: Training) -> Iterator[Note]:
             if len(passes) == facts.told_world and 0 < extra < len(passes) * passes[0].batch_ends[0]:
                 source = training.run.history.source(passes[0].sampler or passes[0].loader)
                 effect = "unless the job drops them, they count twice in its results" if use == "evaluation" else None
-                message = f"the sampler{at(source)} pads {facts.size:,} samples with {extra:,} repeated ones for {use}"
+                repeats = counted(extra, "repeated one")
+                message = f"the sampler{at(source)} pads {facts.size:,} samples with {repeats} for {use}"
                 message += f"; {effect}" if effect else ", so that all ranks have as many"
                 yield Note(kind="sampler-padding", message=message, job=training.job)
                 return
