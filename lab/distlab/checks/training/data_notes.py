@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from distlab.base.words import name_ranks
+from distlab.base.words import counted, name_ranks
 from distlab.checks.naming_ranks import at
 from distlab.checks.training.teams import Training, ranks_of
 from distlab.history.result import Note
