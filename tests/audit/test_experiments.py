@@ -49,3 +49,10 @@ def test_each_experiment_shows_its_own_fault_side_by_side(project, is_confirmed)
     seen = evaluate(run.folder.report_file, LOOK)
     assert all(any(label in row for row in seen["differing"]) for label in ("optimizer state", "0.bias", "val loss"))
     assert len(seen["links"]) >= 5 and all((run.folder.path / link).is_file() for link in seen["links"])
+
+
+def test_one_process_is_shown_more_gpus_if_the_script_demands_them(project):
+    body = f"if torch.cuda.device_count() < 2: raise SystemExit(0)\n{BY_EPOCH}{EVALUATES}"
+    options = {"nodes": 1, "ranks_per_node": 2, "gpus": "simulated", "check": ["gradients", "evaluation"]}
+    run = training_job(project, body, **options).assert_passed()
+    assert "val loss is the same on one rank as on 2" in run.result.check("evaluation").summary

@@ -43,7 +43,8 @@ def choose_gpus(scenario: Scenario, runtime: Runtime, system: System, caller: Ca
     ranks = {node: max(shape.get(node, 0) for shape in shapes) for node in nodes}
     none = dict.fromkeys(nodes, 0)
     if wanted == "simulated":
-        return Gpus("simulated", {node: max(1, count) for node, count in ranks.items()})
+        fewest = scenario.cluster.simulated_gpus or 1
+        return Gpus("simulated", {node: max(fewest, count) for node, count in ranks.items()})
     if wanted in ("none", 0):
         return Gpus("none", none)
     is_required = isinstance(wanted, int)

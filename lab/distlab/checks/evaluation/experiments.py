@@ -16,11 +16,12 @@ from distlab.checks.evaluation.comparing import Pair, has_value, is_near, pair_v
 from distlab.checks.evaluation.settings import EvaluationSettings, Experiment
 from distlab.checks.evaluation.shares import OTHER_SAMPLES
 from distlab.checks.evaluation.timeline import Timeline, read_timelines
+from distlab.checks.experiment_gpus import WITH_ALL_GPUS, may_want_more_gpus, with_gpus_for
 from distlab.history.runs import Run, Runs
 from distlab.history.training.reading import read_trainees
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
-from distlab.scenario.variants import on_one_rank, only_for, with_cluster
+from distlab.scenario.variants import on_one_rank, only_for
 
 _CUT_AFTER, _LONGEST_UNCUT = 4, 16
 _FEWEST_STEPS = 60
@@ -71,7 +72,7 @@ class Experiments:
         self._settings, self._runs, self._job = settings, runs, job
         self.world = len(runs.main.history.rank_actors(job))
         self._cut_sizes = _sizes_to_cut(runs.main, job)
-        self._suffix = ""
+        self._suffix = self._suffix_alone = ""
 
     def conclude(self) -> Trial:
         """Raises Wanted or NotCheckable."""
@@ -89,13 +90,12 @@ class Experiments:
 
     def _run(self, role: str, draw: int, is_alone: bool = True, **changes: Any) -> str:
         name = f"evaluation-{role}{self._suffix}{f'-weights-{draw + 1}' if draw else ''}"
+        name += self._suffix_alone * is_alone
         if name in self._runs:
             return name
         main, cut_after = self._runs.main, _CUT_AFTER if self._cut_sizes else 0
         experiment = Experiment(draw=draw, cut_sizes=self._cut_sizes, cut_after=cut_after, **changes)
-        scenario = main.scenario
-        if scenario.cluster.gpus == "auto" and main.history.run.gpus == "none":
-            scenario = with_cluster(scenario, gpus="none")  # One rank may find the GPU that was too little for all.
+        scenario = with_gpus_for(name, main.scenario, main, self._job)
         scenario = only_for(on_one_rank(scenario, self._job) if is_alone else scenario)
         checks = scenario.checks | {"evaluation": EvaluationSettings(experiment=experiment)}
         raise Wanted(name, self._with_enough_steps(scenario.model_copy(update={"checks": checks}), is_alone))
@@ -129,6 +129,9 @@ class Experiments:
     def _trial(self, draw: int, earlier: Trial | None) -> Trial:
         together = self._run("all-ranks", draw, is_alone=False)
         ranks = self._evaluating(together, "with its weights held fixed")
+        has_evaluated = any(each.evaluations for each in self._timelines(self._run("one-rank", draw)).values())
+        if not has_evaluated and may_want_more_gpus(self._runs.main, self._job):
+            self._suffix_alone = WITH_ALL_GPUS
         trial = Trial(together, self._run("one-rank", draw))
         single, *more = self._evaluating(trial.alone, "on one rank").values()
         if more:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distlab.base.words import counted
+from distlab.checks.experiment_gpus import WITH_ALL_GPUS, may_want_more_gpus, with_gpus_for
 from distlab.checks.gradients.settings import Gradients, Trial
 from distlab.checks.gradients.steps import Step, read_sketches, read_steps
 from distlab.checks.gradients.subject import NotComparable, Subject
@@ -17,7 +18,7 @@ from distlab.history.unstored import held
 from distlab.protocol.gradients import DRAWS_NAME, MOST_BYTES_OF_DRAWS
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
-from distlab.scenario.variants import on_one_rank, only_for, undisturbed, with_cluster
+from distlab.scenario.variants import on_one_rank, only_for, undisturbed
 
 RANKS, ONE_PROCESS, _ACCUMULATING, _TRIALS = (
     f"gradients-{name}" for name in ("ranks", "one-process", "one-process-accumulating", "trials")
@@ -43,11 +44,11 @@ class Experiments:
         """The variant in which one process stepped on the samples of all ranks."""
         self._tried: dict[Trial, list[Step]] = {}
         self._runs_of_trials = 0
-        self._source = ""
+        self._source = self._suffix = ""
 
     def ranks(self) -> list[Step]:
         if RANKS not in self._runs:
-            raise RunWanted(RANKS, lambda: self._scenario(Gradients(experiment=self._subject.experiment)))
+            raise RunWanted(RANKS, lambda: self._scenario(RANKS, Gradients(experiment=self._subject.experiment)))
         steps = read_steps(self._runs[RANKS], self._subject.job, self.world)
         if len(steps) < self._subject.experiment.rounds * self.steps_in_a_round:
             raise NotComparable(f"the job did not take its first steps again in the experiment; see references/{RANKS}")
@@ -63,6 +64,9 @@ class Experiments:
         """Its steps on the samples of all ranks."""
         trials = [Trial(round=each, ranks=tuple(range(self.world))) for each in range(self._subject.experiment.rounds)]
         steps, backwards = self._run(ONE_PROCESS, trials), self._subject.experiment.backwards
+        if not steps and may_want_more_gpus(self._runs.main, self._subject.job):
+            self._suffix, self.reference = WITH_ALL_GPUS, ONE_PROCESS + WITH_ALL_GPUS
+            steps = self._run(ONE_PROCESS, trials)
         if not steps:
             raise NotComparable(
                 f"the job took no step as one process; see references/{ONE_PROCESS}. Let it run with a world size of 1"
@@ -74,7 +78,7 @@ class Experiments:
                 f"one process accumulates over {counted(own, 'backward call')} and a rank over {backwards}, "
                 "so the ranks' batches cannot be dealt out to it"
             )
-        self.stretch, self.reference = own // backwards, _ACCUMULATING
+        self.stretch, self.reference = own // backwards, _ACCUMULATING + self._suffix
         return self._run(_ACCUMULATING, trials)
 
     def trials(self, wanted: Sequence[Trial], place: int) -> list[Step | None]:
@@ -96,12 +100,14 @@ class Experiments:
             raise MissingEvidence(Reason("unstable", "the job drew other samples when it was run again"))
 
     def _run(self, name: str, trials: Sequence[Trial]) -> list[Step]:
+        name += self._suffix
         if name in self._runs:
             return read_steps(self._runs[name], self._subject.job, 1)
         changes = {"trials": tuple(trials), "rounds": len(trials), "stretch": self.stretch}
         experiment = self._subject.experiment.model_copy(update=changes)
         raise RunWanted(
-            name, lambda: self._scenario(Gradients(experiment=experiment, source=self._source, draws=self._draws()))
+            name,
+            lambda: self._scenario(name, Gradients(experiment=experiment, source=self._source, draws=self._draws())),
         )
 
     def _draws(self) -> list[str]:
@@ -109,18 +115,13 @@ class Experiments:
         data = (held(ranks.history, process, DRAWS_NAME) for process in read_sketches(ranks, self._subject.job))
         return [base64.b64encode(each).decode() for each in data]
 
-    def _scenario(self, settings: Gradients) -> Scenario:
+    def _scenario(self, name: str, settings: Gradients) -> Scenario:
         main, job, experiment = self._runs.main, self._subject.job, settings.experiment
         assert experiment is not None
-        scenario = only_for(undisturbed(main.scenario), gradients=settings)
-        if scenario.cluster.gpus == "auto" and main.history.run.gpus == "none":
-            # One rank may find the GPU that was too little for all.
-            scenario = with_cluster(scenario, gpus="none")
+        scenario = with_gpus_for(name, only_for(undisturbed(main.scenario), gradients=settings), main, job)
         if experiment.trials:
             scenario = on_one_rank(scenario, job)
-        jobs: dict[str, Any] = {
-            name: each for name, each in scenario.jobs.items() if not _waits_for(scenario, name, job)
-        }
+        jobs: dict[str, Any] = {key: each for key, each in scenario.jobs.items() if not _waits_for(scenario, key, job)}
         until = Trigger(step=experiment.rounds * experiment.steps_in_a_round)
         jobs[job] = jobs[job].model_copy(update={"until": until})
         return scenario.model_copy(update={"jobs": jobs, "until": scenario.until if len(jobs) > 1 else None})

@@ -58,6 +58,8 @@ class Cluster(Part):
     hide: list[Text] = Field(default_factory=list)
     conditions: list[AnyCondition] = Field(default_factory=list)
     gpus: Literal["auto", "none", "simulated"] | Annotated[int, Field(ge=0)] = "auto"
+    simulated_gpus: Annotated[int, Field(ge=1, le=64)] | None = None
+    """The fewest that each node shows under `gpus: simulated`. By default it has one for each rank."""
     image: Text | None = None
     build: Text | None = None
     """A Dockerfile, or a folder that holds one. Absolute once loaded."""
