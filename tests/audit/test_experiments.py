@@ -2,6 +2,7 @@
 
 import pytest
 from distlab import open_run
+from support.gallery import GALLERY
 from support.reports import evaluate
 from support.resuming import BY_EPOCH, changed
 from support.training import training_job
@@ -56,3 +57,9 @@ def test_one_process_is_shown_more_gpus_if_the_script_demands_them(project):
     options = {"nodes": 1, "ranks_per_node": 2, "gpus": "simulated", "check": ["gradients", "evaluation"]}
     run = training_job(project, body, **options).assert_passed()
     assert "val loss is the same on one rank as on 2" in run.result.check("evaluation").summary
+
+
+def test_a_restart_that_fails_before_it_opens_a_checkpoint_has_not_survived(project):
+    changes = {"audit": {"clusters": False}, "checks": {"gradients": False}}
+    run = project.run(GALLERY / "half-saved-checkpoint/broken.scenario.yaml", set=changes)
+    assert run.kinds == ["torn-checkpoint"], repr(run)

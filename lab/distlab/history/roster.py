@@ -205,6 +205,10 @@ def _own_rank(process: Process) -> tuple[int, int | None, int | None] | None:
     return None
 
 
+def _is_alone(process: Process) -> bool:
+    return process.role != "rank" and process.joining is not None and process.joining.world == 1
+
+
 def _assign_actors(principals: list[Process]) -> dict[str, Actor]:
     actors = _number_ranks(principals)
     for process in principals:
@@ -245,7 +249,7 @@ def _number_ranks(principals: list[Process]) -> dict[str, Actor]:
             continue
         launch = _launch_of(process)
         earlier = holders[launch].get(rank)
-        if earlier and world == 1 and earlier.node != process.node and process.role != "rank":
+        if earlier and earlier.node != process.node and _is_alone(earlier) and _is_alone(process):
             earlier = None  # Each node made a world of its own, and one was done sooner.
         began = process.joining.time if process.role != "rank" and process.joining else process.started
         resized = world is not None and worlds.get(launch) not in (None, world)

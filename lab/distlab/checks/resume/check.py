@@ -73,7 +73,9 @@ class _Inquiry:
         self.wanted[name] = scenario
         if name not in self.runs:
             return None
-        return judge_trial(name, self.runs[name], self.plan.terms(**terms), self.plan.is_asked)
+        # Once it has resumed, it is known to mean to, whatever it does or does not look for later.
+        means_to_resume = self.plan.is_asked or any(each.holds for each in self.trials)
+        return judge_trial(name, self.runs[name], self.plan.terms(**terms), means_to_resume)
 
     def _holds(self, name: str, scenario: Scenario, **terms: Any) -> bool:
         trial = self._try(name, scenario, **terms)
@@ -139,5 +141,6 @@ class _Inquiry:
                 return ["a kill within a save is another matter, as the note says"]
             if damage:
                 outcome.findings.append(damage)
+        outcome.unknown += [why for trial, _ in self.torn for why in trial.unknown]
         survived = sum(bool(trial.restarts) and not damage for trial, damage in self.torn)
         return [f"it survived a kill at {counted(survived, 'point')} within a save"] if survived else []

@@ -35,7 +35,7 @@ class Trial:
         return not (self.finding or self.untested or self.unknown)
 
 
-def judge_trial(name: str, run: Run, terms: Terms, is_asked: bool) -> Trial:
+def judge_trial(name: str, run: Run, terms: Terms, means_to_resume: bool) -> Trial:
     trial, lives = Trial(name, run), lives_of(run, terms.main.job)
     ending = RunCheck().judge(NoSettings(), Runs(run))
     failure = next((each for each in ending.findings if each.kind in FAILURE_KINDS), None)
@@ -47,7 +47,7 @@ def judge_trial(name: str, run: Run, terms: Terms, is_asked: bool) -> Trial:
         return trial
     for restart in restarts_of(lives, terms):
         trial.restarts.append(restart)
-        _judge_restart(trial, restart, failure if restart.life is lives[-1] else None, is_asked)
+        _judge_restart(trial, restart, failure if restart.life is lives[-1] else None, means_to_resume)
         if not trial.holds:
             break
     if trial.finding:
@@ -55,7 +55,7 @@ def judge_trial(name: str, run: Run, terms: Terms, is_asked: bool) -> Trial:
     return trial
 
 
-def _judge_restart(trial: Trial, restart: Restart, failure: Finding | None, is_asked: bool) -> None:
+def _judge_restart(trial: Trial, restart: Restart, failure: Finding | None, means_to_resume: bool) -> None:
     life = restart.life
     if not restart.saves and not failure and not restart.terms.was_warned:
         trial.untested = f"in the run {trial.name}, the job had saved nothing when it was killed"
@@ -63,7 +63,7 @@ def _judge_restart(trial: Trial, restart: Restart, failure: Finding | None, is_a
     search = restart.loads[0] if restart.loads else saves.search_for(life, restart.saves)
     source = life.history.source(search.stack) if search else None
     has_resumed = bool(life.steps) and not restart.has_started_over
-    if not (search or has_resumed or (is_asked and (failure or life.steps))):
+    if not (search or has_resumed or (means_to_resume and (failure or life.steps))):
         saved = saves.name_of(life.history, restart.saves[-1]) if restart.saves else "a checkpoint"
         trial.untested = f"started again, the job did not look for {saved}; if another command resumes it, pass "
         trial.untested += "--resume-command"
