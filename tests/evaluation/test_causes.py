@@ -1,7 +1,7 @@
 """Each mistake is found and named with no configuration, and its mended form holds."""
 
 import pytest
-from support.evaluation import holds, mismatch
+from support.evaluation import TRAINED, holds, mismatch
 
 RANK_ZERO = """
 totals = sums(own_share(rows(37, seed=2)))
@@ -91,3 +91,32 @@ def test_a_mistake_is_named(project, name):
 def test_its_mended_form_holds(project, name):
     body, _, fixed, _ = MISTAKES[name]
     assert holds(project, body.format(fixed)).endswith("the same on one rank as on 2")
+
+
+@pytest.mark.sweep
+def test_keys_that_are_mixed_where_every_rank_prints(project):
+    mismatch(project, "key-order", KEYS.format("metrics").replace("say", "print"))
+
+
+@pytest.mark.sweep
+def test_a_share_whose_digits_are_those_of_the_whole(project):
+    body = """
+    totals = sums(own_share(TensorDataset(*(each.repeat_interleave(2, 0) for each in rows(4000, seed=2).tensors)), 500))
+    say(f"accuracy {totals[1] / totals[2]:.2f}")
+    """
+    assert "the same to these digits" in mismatch(project, "one-share", body).message
+
+
+@pytest.mark.sweep
+def test_a_share_that_is_a_slice(project):
+    body = """
+    totals = sums([[each.chunk(WORLD)[RANK] for each in rows(40, seed=2).tensors]] if RANK == 0 else [])
+    say(f"loss {totals[0] / totals[2]:.4f}")
+    """
+    mismatch(project, "one-share", body)
+
+
+@pytest.mark.sweep
+def test_a_whole_set_that_is_as_long_as_a_share_of_the_training_set(project):
+    start = TRAINED.replace("split_loader(rows(64))", "DataLoader(Subset(rows(400), range(RANK, 400, WORLD)), 8)")
+    mismatch(project, "one-share", RANK_ZERO.format("").replace("37", "200"), start=start)

@@ -67,6 +67,7 @@ def test_a_value_that_each_rank_prints_is_its_own(project):
         pytest.param("DataLoader(rows(16, seed=random.getrandbits(30)), 8)", marks=pytest.mark.sweep),
         pytest.param("own_share(Augmented(rows(37, seed=2)))", marks=pytest.mark.sweep),
         pytest.param("[rows(8, seed=2)[torch.randint(8, (16,))] for _ in range(3)]", marks=pytest.mark.sweep),
+        pytest.param("[rows(64, seed=2)[torch.randperm(64)[RANK::WORLD]]]", marks=pytest.mark.sweep),
         pytest.param("itertools.islice(own_share(rows(64, seed=2)), 2)", marks=pytest.mark.sweep),
     ],
 )
@@ -128,3 +129,19 @@ def test_a_job_that_is_stopped_before_it_evaluates_gets_there_with_short_passes(
 @pytest.mark.sweep
 def test_a_job_that_evaluates_on_rank_zero_alone_holds(project):
     assert holds(project, "if RANK == 0:\n    print('loss', sums(DataLoader(rows(37, seed=2), 8))[0].item() / 37)")
+
+
+def test_noise_from_a_seeded_generator_is_not_checked(project):
+    noisy = "(x + torch.randn(x.shape, generator=noise), y) for x, y in own_share(rows(64, seed=2))"
+    body = "noise = torch.Generator().manual_seed(0)\n" + RIGHT.replace("own_share(rows(37, seed=2))", noisy)
+    assert "one rank does not evaluate the same samples" in not_checked(project, body)[0]
+
+
+@pytest.mark.sweep
+def test_a_meters_own_value_before_the_whole_is_no_result(project):
+    body = """
+    own = sums(own_share(rows(37, seed=2)))
+    whole = reduced(own.clone())
+    say(f"Averaged stats: loss: {own[0] / own[2]:.4f} ({whole[0] / whole[2]:.4f})")
+    """
+    assert "loss (2) is the same" in holds(project, body)

@@ -10,8 +10,17 @@ from support.tries import NEEDS_A_FAULT, NEEDS_HARSH
 
 pytestmark = pytest.mark.sweep
 
-# Only the user can say that these are wrong.
-NEEDS_ITS_CHECK = set()
+# Only the user can say that these are wrong: they append to one file, or publish a value that comes from no model.
+NEEDS_ITS_CHECK = {
+    "aim-run-per-rank",
+    "key-order",
+    "mean-of-means",
+    "non-decomposable-metric",
+    "rank-zero-metric",
+    "slurm-everyone-is-zero",
+    "sum-for-mean",
+    "timestamp-per-rank",
+}
 WITHIN_REACH = [row for row in ROWS if row not in NEEDS_HARSH | NEEDS_A_FAULT | NEEDS_ITS_CHECK]
 
 

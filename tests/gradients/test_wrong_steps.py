@@ -215,3 +215,20 @@ def test_negatives_that_are_gathered_without_their_gradients(project):
 @pytest.mark.parametrize("own", ["own", "own.detach()"])
 def test_negatives_that_are_gathered_as_one_process_has_them(project, own):
     holds(project, OWN_ROWS_AGAINST_ALL.format(f"return across.all_gather({own})"))
+
+
+def test_a_sum_over_the_ranks_of_losses_that_are_divided_by_a_written_batch_size(project):
+    body = BY_HAND.format("for each in gradients_of(model): dist.all_reduce(each)")
+    body = body.replace("then=", "lambda *pair: F.cross_entropy(*pair, reduction='sum') / 8, then=")
+    assert mismatch(project, "factor", body).actual == 2
+
+
+def test_a_rank_whose_batch_has_no_label_is_no_factor(project):
+    body = """
+    data = rows()
+    data.tensors[1][1::2] = -100
+    def loss(z, y):
+        return F.cross_entropy(z, y, reduction="sum") / (y >= 0).sum().clamp(min=1)
+    train(DDP(net()), DataLoader(data, 8, sampler=DistributedSampler(data, shuffle=False)), loss)
+    """
+    assert "weigh 50%, 50%, and should weigh 100%, 0%" in mismatch(project, "counts", body).message

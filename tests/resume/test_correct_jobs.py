@@ -40,6 +40,23 @@ STYLES = {
         | UNSEEDED,
         None,
     ),
+    "rate-set-by-hand-from-a-metric": (
+        BY_EPOCH,
+        {
+            "torch.optim.lr_scheduler.StepLR(optimizer, 2)": "nn.Identity()",
+            "scheduler.step()": "optimizer.param_groups[0]['lr'] = plain[0].bias.abs().mean().item() / 10",
+        }
+        | UNSEEDED,
+        None,
+    ),
+    "best-beside-last": (
+        BY_STEP,
+        {
+            "    done += 1": "    done += 1\n    if done % 2 == 0 and RANK == 0:\n"
+            "        save([plain.state_dict(), optimizer.state_dict()], 'out/top.pt')"
+        },
+        None,
+    ),
     "moving-average": (
         BY_STEP,
         {
@@ -76,9 +93,10 @@ STYLES = {
         None,
     ),
 }
+QUICK = ("seeded-shuffle", "best-beside-last")
 
 
-@pytest.mark.parametrize("style", [pytest.param(each, marks=[sweep] * (each != "seeded-shuffle")) for each in STYLES])
+@pytest.mark.parametrize("style", [pytest.param(each, marks=[sweep] * (each not in QUICK)) for each in STYLES])
 def test_a_correct_style_passes(project, style):
     body, changes, note = STYLES[style]
     summary, notes = resumes(project, body, changes)
@@ -149,3 +167,20 @@ def test_a_job_that_saves_only_at_its_end_is_started_again_with_the_other_comman
 def test_with_nothing_to_resume_it_makes_no_run(project, body, options, advice):
     run = training_job(project, body, check=["resume"], **options)
     assert advice in run.unknown() and not list(run.folder.variants.glob("*"))
+
+
+def test_it_is_killed_after_the_checkpoint_that_the_command_names(project):
+    changes = {
+        'os.path.exists("out/last.pt")': "sys.argv[1:]",
+        'load("out/last.pt")': "load(sys.argv[2])",
+        '"done": done})': '"done": done}, f"out/step-{done}.pt")',
+    }
+    summary, _ = resumes(project, BY_STEP, changes, {"command": "python job.py --from out/step-10.pt"})
+    assert summary == f"killed after step 15, 2 ranks resumed from step 10 {EVERYTHING}, and lost 5 steps"
+
+
+@sweep
+def test_a_run_with_faults_is_not_the_reference(project):
+    faults = [{"preempt": {"signal": "KILL"}, "when": {"step": 7}}]
+    run = resuming_job(project, BY_STEP, faults=faults).assert_passed()
+    assert (run.folder.variants / "resume-uninterrupted").is_dir() and "a second time" in repr(run)

@@ -12,6 +12,11 @@ AVERAGE = {
     "done = 0": "done, shadow = 0, {name: each.clone() for name, each in plain.state_dict().items()}",
     "    done += 1": "    done += 1\n    for name, each in plain.state_dict().items(): shadow[name].lerp_(each, 0.01)",
 }
+NUMBERED = {
+    'os.path.exists("out/last.pt")': '(saved := [each for each in os.listdir("out") if each.endswith(".pt")])',
+    'load("out/last.pt")': 'load("out/" + max(saved))',
+    '"done": done})': '"done": done}, f"out/step-{done}.pt")',
+}
 MISMATCHES = {
     "optimizer": (BY_STEP, NO_OPTIMIZER | UNSEEDED, ["optimizer"], "SGD's state (momentum_buffer) is empty"),
     "scheduler": (
@@ -36,6 +41,8 @@ MISMATCHES = {
     "epoch-again": (BY_EPOCH, EPOCH_AGAIN, ["data"], "trains again on its first batches"),
     "unshuffled-epoch-again": (BY_EPOCH, EPOCH_AGAIN | NO_SHUFFLING | UNSEEDED, ["data"], "it repeats a pass"),
     "epoch-skipped": (BY_EPOCH, {'"] + 1': '"] + 2'}, ["data"], "skips the batches of steps 5 to 8"),
+    "nothing-left": (BY_STEP, {"done, 20)": "done, 0 if done else 20)"}, ["data"], "it ends without another step"),
+    "sorted-as-text": (BY_STEP, NUMBERED, ["weights"], "out/step-5.pt, which sorts after the newer out/step-10.pt"),
     "step-again": (BY_STEP, {'"done": done': '"done": done - 1'}, ["data"], "again on the batch of step 5"),
     "counted-from-the-restart": (
         BY_EPOCH,
@@ -80,7 +87,7 @@ MISMATCHES = {
         "the loss scale is 4 instead of 16",
     ),
 }
-QUICK = ("optimizer", "scheduler", "data", "loaded-on-rank-0")
+QUICK = ("optimizer", "scheduler", "data", "loaded-on-rank-0", "nothing-left", "sorted-as-text")
 
 
 @pytest.mark.parametrize("bug", [pytest.param(bug, marks=[sweep] * (bug not in QUICK)) for bug in MISMATCHES])
@@ -166,3 +173,21 @@ def test_a_place_counted_in_batches_is_wrong_on_fewer_nodes(project):
 def test_a_job_that_saves_nothing_when_warned_starts_over(project):
     finding = resuming_job(project, BY_STEP, {"done % 5 == 0": "False"}, {"signal": "USR1"}).only("not-resumed")
     assert "SIGUSR1" in finding.message
+
+
+def test_steps_that_are_taken_for_batches_show_in_a_job_that_is_stopped_within_its_pass(project):
+    changes = {
+        "rows(128)": "rows(4096)",
+        "for x, y in itertools.islice(batches(loader, 3), done, 20):": "pairs = itertools.islice(loader, done, None)\n"
+        "for *_, (x, y) in zip(pairs, pairs, pairs):",
+        "done % 5": "done % 7",
+    }
+    finding = resuming_job(project, BY_STEP, changes, until_step=20).only("resume-mismatch")
+    assert "samples that this pass had used" in finding.message
+
+
+@sweep
+def test_a_number_in_the_command_that_resumes_hides_no_schedule(project):
+    changes = {'scheduler.load_state_dict(state["scheduler"])': "pass"}
+    run = resuming_job(project, BY_EPOCH, changes, {"command": "python job.py --resume 1"})
+    assert run.only("resume-mismatch").what == ["learning-rate"]

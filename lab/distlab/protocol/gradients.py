@@ -51,5 +51,7 @@ class StepSketch(Message):
 
     is_served: bool = False
     """The one process was given the samples that this step's trial names."""
+    own_size: int = 0
+    """Of the first batch that it drew by itself."""
     own_share: float = 1.0
     """The size of the first batch that it drew by itself, over that of the batch that it was given."""

@@ -50,7 +50,7 @@ class Held(Message):
     outcome: str
     """A digest of a few of the weights that the step left."""
     is_adaptive: bool = False
-    """A scheduler sets the rate by a metric."""
+    """The rate may follow a metric: a scheduler sets it so, or the job sets it by hand."""
     before: State = {}
     after: State = {}
     names: list[str] = []

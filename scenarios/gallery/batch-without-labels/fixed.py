@@ -17,7 +17,9 @@ for epoch in range(2):
     sampler.set_epoch(epoch)
     for x, y in loader:
         known = y != -100
-        loss = ((model(x) - y).square() * known).sum() / known.sum().clamp(min=1)
+        count = known.sum()
+        dist.all_reduce(count)
+        loss = ((model(x) - y).square() * known).sum() / count.clamp(min=1) * dist.get_world_size()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

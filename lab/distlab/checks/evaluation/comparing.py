@@ -100,11 +100,19 @@ class Pair:
         return any(is_near(self.actual, each, self.precision, 1e-6) for each in quotients)
 
     @property
+    def fits_a_reduction(self) -> bool:
+        return bool(self.shares) and self._is_a_total_over(1, self.world, sum(self.shares[-1].sizes))
+
+    @property
     def is_from_all_ranks(self) -> bool:
         """Whether the ranks' reductions show so, which spares a run. A short value could match by chance."""
-        if self.precision > 1e-3 * abs(self.actual) or self.is_discrete or not self.shares:
-            return False
-        return self._is_a_total_over(1, self.world, sum(self.shares[-1].sizes))
+        return self.precision <= 1e-3 * abs(self.actual) and not self.is_discrete and self.fits_a_reduction
+
+    @property
+    def is_uncombined(self) -> bool:
+        """Whether one rank publishes it for a set that the ranks divide, with no word between them."""
+        are_apart = all(not each.is_copied and not each.is_combined for each in self.shares)
+        return bool(self.shares) and are_apart and not self.why_incomparable and not self.is_on_every_rank
 
     @property
     def may_agree_by_chance(self) -> bool:

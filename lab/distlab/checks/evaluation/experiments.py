@@ -14,11 +14,13 @@ from typing import Any
 
 from distlab.checks.evaluation.comparing import Pair, has_value, is_near, pair_values
 from distlab.checks.evaluation.settings import EvaluationSettings, Experiment
-from distlab.checks.evaluation.shares import OTHER_SAMPLES
+from distlab.checks.evaluation.shares import OTHER_SAMPLES, Shares
 from distlab.checks.evaluation.timeline import Timeline, read_timelines
 from distlab.checks.experiment_gpus import WITH_ALL_GPUS, may_want_more_gpus, with_gpus_for
+from distlab.history.file_lives import FOLDER_CHANGES
 from distlab.history.runs import Run, Runs
 from distlab.history.training.reading import read_trainees
+from distlab.protocol.events import FileChanged
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
 from distlab.scenario.variants import on_one_rank, only_for
@@ -146,10 +148,12 @@ class Experiments:
             was_near = earlier and any(each.key == pair.key and not each.agrees for each in earlier.doubtful)
             if self._is_made_by_each_rank(pair):
                 trial.skipped.append((pair, OTHER_SAMPLES))
+            elif pair.agrees and pair.is_uncombined and draw == _MOST_DRAWS - 1:
+                self._settle_hidden(pair, trial, draw)
             elif pair.agrees:
                 trial.doubtful += [pair] if (pair.expected == 0 and not draw) or pair.may_agree_by_chance else []
                 trial.agreeing += [pair] if pair.expected != 0 else []
-            elif pair.is_on_every_rank and not pair.is_alike_on_all_ranks:
+            elif pair.is_on_every_rank and not pair.is_alike_on_all_ranks and not pair.fits_a_reduction:
                 trial.own.append(pair)
             elif why := pair.why_incomparable:
                 trial.skipped.append((pair, why))
@@ -161,11 +165,30 @@ class Experiments:
         trial.mismatches = [each for each in trial.mismatches if not _is_excused(each, trial)]
         return trial
 
+    def _settle_hidden(self, pair: Pair, trial: Trial, draw: int) -> None:
+        """On a large set, a share's value is the whole's to a few digits. Files could carry the others' shares."""
+        history = self._runs[trial.together].history
+        writes = (
+            each
+            for each in history.of(FileChanged)
+            if each.how not in FOLDER_CHANGES and "/__pycache__/" not in each.path
+        )
+        have_written = any(
+            history.actor(each).rank not in (None, pair.publisher) and history.is_in_jobs_folders(each.path)
+            for each in writes
+        )
+        if not have_written and self._ignores_other_ranks(pair, draw):
+            trial.mismatches.append(Mismatch(pair, is_one_ranks=True))
+        else:
+            trial.agreeing.append(pair)
+
     def _is_made_by_each_rank(self, pair: Pair) -> bool:
-        """The lab's seed gives all ranks one set, where an unseeded job has one for each."""
-        if not pair.shares or not all(each.is_copied and len(each.parts) > 1 for each in pair.shares):
+        """The lab's seed gives all ranks one set or one order, where an unseeded job has one for each."""
+        if not pair.shares or not all(len(each.parts) > 1 for each in pair.shares):
             return False
         ranks = [each for each in read_timelines(self._runs.main)[self._job].values() if each.evaluations]
+        if not all(each.is_copied for each in pair.shares):
+            return any(_overlap_more(ranks, each) for each in pair.shares)
         sets = [{frozenset(each.samples) for each in timeline.evaluations} for timeline in ranks]
         return len(sets) > 1 and not set.intersection(*sets)
 
@@ -216,6 +239,16 @@ class Experiments:
         return True
 
 
+def _overlap_more(ranks: list[Timeline], shares: Shares) -> bool:
+    """Whether the main run's ranks share more samples of that evaluation than the experiment's do."""
+    identity = next(iter(shares.parts.values())).identity
+    firsts = [next((x.samples for x in each.evaluations if x.identity == identity), []) for each in ranks]
+    if [len(each) for each in firsts] != [len(each.samples) for each in shares.parts.values()]:
+        return False
+    seeded = {sample for each in shares.parts.values() for sample in each.samples}
+    return len({sample for each in firsts for sample in each}) < 0.9 * len(seeded)
+
+
 def _has_key(timeline: Timeline, pair: Pair) -> bool:
     return any(each.evaluations for each in timeline.series.get(pair.key, ()))
 
@@ -232,6 +265,9 @@ def _is_excused(mismatch: Mismatch, trial: Trial) -> bool:
         return True  # It repeats a value of an earlier evaluation, which cannot be compared.
     if all(each.is_copied for each in pair.shares) and pair.expected.is_integer() and pair.expected > 1:
         return pair.actual == pair.expected * pair.world and pair.alone.value.unit != "%"  # A true count.
+    reduced = [*trial.agreeing, *(each.pair for each in trial.mismatches if not each.is_one_ranks)]
+    if mismatch.is_one_ranks and any(each.name == f"{pair.name} (2)" for each in reduced):
+        return True  # As in "loss: 1.28 (1.47)", where a meter shows its last few values before the whole.
     # Rank 0 may show its own value, under its number, beside the right one.
     is_labelled = re.search(r"rank\W{0,2}\d", pair.together.value.line, re.IGNORECASE) or "rank" in pair.name.lower()
     has_twin = any(is_near(pair.expected, each.expected, pair.precision + each.precision) for each in trial.agreeing)
@@ -248,4 +284,7 @@ def _sizes_to_cut(main: Run, job: str) -> list[int]:
     if any(t.first_step < each.first_step < t.last_step for each in evaluated[:50] for t in trained[:50]):
         return []
     long = (each for each in trained if len(each.batch_ends) > _LONGEST_UNCUT or (was_stopped and not evaluated))
-    return sorted({each.facts.size for each in long if each.facts.size} - {each.facts.size for each in evaluated})
+    sizes, world = {each.facts.size for each in long if each.facts.size}, len(main.history.rank_actors(job))
+    # A set that is divided by hand is whole on one rank.
+    kept = {each.facts.size for each in evaluated if each.facts.size}
+    return sorted(size for size in sizes - kept if all(abs(size - each * world) >= world for each in kept))

@@ -42,6 +42,7 @@ def _place(pair: Pair, history: History) -> str:
 
 def _describe(pair: Pair, history: History) -> str:
     values = f"{show(pair.actual)} on {pair.world} ranks and {show(pair.expected)} on one"
+    values += ", the same to these digits" if pair.agrees else ""
     return f"{pair.name} in {_place(pair, history)} is {values}"
 
 

@@ -19,6 +19,7 @@ OTHER_OUTPUTS = (
 )
 # More rows than this in a call without a loader are data, and fewer are a look at shapes or a sample of text.
 _ROWS_OF_A_GLANCE = 2
+_ALTERED_SHARE = 0.25
 
 
 @dataclass
@@ -80,7 +81,7 @@ class Shares:
 
     @cached_property
     def why_incomparable(self) -> str | None:
-        if not self._is_one_set():
+        if not self._is_one_set() or self._is_altered():
             return OTHER_SAMPLES
         return None if self._has_one_model() else OTHER_OUTPUTS
 
@@ -106,7 +107,20 @@ class Shares:
             return False
         is_slight = self.repeated + self.dropped < self.world * batch and 2 * self.dropped < self.size
         is_strided = all(part.samples == self.whole.samples[rank :: self.world] for rank, part in self.parts.items())
-        return is_slight or is_strided
+        step = math.ceil(self.size / self.world)
+        is_cut = all(part.samples == self.whole.samples[rank * step :][:step] for rank, part in self.parts.items())
+        return is_slight or is_strided or is_cut
+
+    def _is_altered(self) -> bool:
+        """Whether the job adds noise to what it has loaded. Rows that are padded batch by batch differ anyway."""
+        everyone = (self.whole, *self.parts.values())
+        if len({width for each in everyone for width in each.widths}) != 1:
+            return False
+        if any(len(each.inputs) != len(each.samples) for each in everyone):
+            return False
+        known, rows = set(self.whole.inputs), [row for part in self.parts.values() for row in part.inputs]
+        unloaded = sum(times for sample, times in self._together.items() if sample not in self._once)
+        return sum(row not in known for row in rows) - unloaded > _ALTERED_SHARE * len(rows)
 
     def _has_one_model(self) -> bool:
         everyone = (self.whole, *self.parts.values())

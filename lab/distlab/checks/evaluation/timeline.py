@@ -36,6 +36,10 @@ class Evaluation:
     """Digests, from the loader or else of the rows that the model was given."""
     batches: list[int] = field(default_factory=list)
     """Their sizes."""
+    inputs: list[str] = field(default_factory=list)
+    """Digests of the rows that the model was given, at the first line that called it."""
+    widths: set[int] = field(default_factory=set)
+    """Of those rows."""
     answers: dict[str, float] = field(default_factory=dict)
     """By the digest of a row: the size of the model's output."""
     calls: list[evaluation.Answered] = field(default_factory=list)
@@ -154,7 +158,7 @@ class _Reader:
         self._latest: Evaluation | None = None
         self._call: training.Call | None = None
         self._call_sites: set[int] = set()
-        self._row_width = self._trainings = 0
+        self._row_width = self._trainings = self._input_site = 0
         self._moments: list[_Moment] = []
         self._since_progress: list[_Moment] = []
         """What was published since the latest evaluation last went on."""
@@ -236,6 +240,11 @@ class _Reader:
         if current is None or is_another:
             current, self._row_width = self._begin(self._sites[call.site], None), width
         self._call = call
+        if not self._call_sites:
+            self._input_site = call.site
+        if call.site == self._input_site:
+            current.inputs += _split(call.rows)
+            current.widths.add(width)
         self._call_sites.add(call.site)
         # Rows of another width are what one part of the model hands to the next.
         if current.loader is None and (width == self._row_width or call.site == self._first_site(current)):

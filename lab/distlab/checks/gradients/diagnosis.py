@@ -28,8 +28,8 @@ _UNFAITHFUL = (
     "Take batches from a DataLoader, and random numbers from torch"
 )
 _NOT_ADDITIVE = (
-    "the loss depends on which samples share a batch, as a contrastive loss with in-batch negatives does, "
-    "so one process with all the samples cannot take the ranks' step"
+    "the loss depends on which samples share a batch, as a contrastive loss with in-batch negatives does, or a sum "
+    "of means over different counts. So one process with all the samples cannot take the ranks' step"
 )
 
 
@@ -71,7 +71,7 @@ class Diagnosis:
         unclipped = factor * one.clipped_to / ranks.clipped_to
         is_hidden = self._is_neat(unclipped) and not self._is(unclipped, 1)
         if is_parallel and not is_hidden and (self._is(factor, 1) or abs(factor - 1) < _ROUNDED_ALIKE):
-            return Cause("none")
+            return self._of_a_written_batch_size() or Cause("none")
         if not one.first.is_served:
             raise NotComparable(_UNFAITHFUL)
         if is_parallel and ranks.has_own_norms and ranks.is_clipped:
@@ -107,11 +107,26 @@ class Diagnosis:
             return math.nan, math.nan
         return growth * once.clipped_to / twice.clipped_to, growth * once.first.kept / twice.first.kept
 
+    def _is_made_up_for(self, factor: float) -> bool:
+        own, other = self._ranks.first.learning_rate, self._one.first.learning_rate
+        return bool(factor > 1 and own and other and self._is(factor * own, other))
+
+    def _of_a_written_batch_size(self) -> Cause | None:
+        """A sum over one rank's batch size grows with the batch that one process is given, and so hides a factor."""
+        one, factor = self._one.first, 1 / self._one.first.own_share
+        is_by_own_size = one.own_size > 1 and self._is(one.divisor, one.own_size * len(one.losses))
+        if self._round or not is_by_own_size or not self._is(factor, self._world) or not self._is(self._growth()[0], 2):
+            return None
+        return Cause("rate" if self._is_made_up_for(factor) else "factor", factor)
+
     def _of_a_factor(self, factor: float) -> Cause:
-        world, ranks, one = self._world, self._ranks.first, self._one.first
-        if factor > 1 and ranks.learning_rate and one.learning_rate:
-            if self._is(factor * ranks.learning_rate, one.learning_rate):
-                return Cause("rate", factor)
+        world, one = self._world, self._one.first
+        are_counted = [any(each.losses) for each in self._ranks.sketches]
+        if not all(are_counted) and self._is(factor, sum(are_counted) / world):
+            right = [each / sum(are_counted) for each in are_counted]
+            return Cause("counts", shares=[1 / world] * world, right_shares=right)
+        if self._is_made_up_for(factor):
+            return Cause("rate", factor)
         if self._is(factor, world) and len(one.losses) == 1:
             if self._is(one.kept * world, self._one.clipped_to):
                 return Cause("none")  # The job divides by this cluster's size even in one process.

@@ -21,6 +21,9 @@ from distlab.protocol.message import Message
 from distlab.protocol.reports import BulkData
 from distlab.protocol.resume import ResumeClock, SoughtCheckpoint, StateTaken
 from distlab.scenario.model.scenario import Scenario
+from distlab.scenario.variants import only_for
+
+_UNINTERRUPTED = "resume-uninterrupted"
 
 
 class ResumeCheck(Check):
@@ -44,19 +47,32 @@ class ResumeCheck(Check):
         return [BulkData, FileChanged, FileRead]
 
     def variants(self, settings: ResumeSettings, runs: Runs) -> dict[str, Scenario]:
-        plan = Plan.of(runs.main, settings)
-        return {} if settings.experiment or plan.obstacle else _Inquiry(plan, runs).conduct().wanted
+        if settings.experiment:
+            return {}
+        if _is_disturbed(runs) and _UNINTERRUPTED not in runs:
+            return {_UNINTERRUPTED: only_for(runs.main.scenario, data=True, resume=settings)}
+        plan = _plan(settings, runs)
+        return {} if plan.obstacle else _Inquiry(plan, runs).conduct().wanted
 
     def judge(self, settings: ResumeSettings, runs: Runs) -> Outcome:
         if settings.experiment or runs.main.history.run.variant:
             return Outcome(nothing_to_check="the run that asked for this one judges it")
-        plan = Plan.of(runs.main, settings)
+        plan = _plan(settings, runs)
         if plan.obstacle:
             return Outcome(nothing_to_check=plan.obstacle)
         inquiry = _Inquiry(plan, runs).conduct()
         for name in inquiry.wanted:
             runs[name]  # Raises for one that is not there.
         return inquiry.outcome()
+
+
+def _is_disturbed(runs: Runs) -> bool:
+    return bool(runs.main.scenario.faults) and runs.main.has_succeeded
+
+
+def _plan(settings: ResumeSettings, runs: Runs) -> Plan:
+    reference = runs[_UNINTERRUPTED] if _is_disturbed(runs) else runs.main
+    return Plan.of(reference, settings, is_asked="resume" in runs.main.scenario.checks)
 
 
 @dataclass

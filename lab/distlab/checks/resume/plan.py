@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from distlab.base.paths import shape_of
 from distlab.base.words import counted
 from distlab.checks.resume import saves as checkpoints
+from distlab.checks.resume.commands import keeps_the_plan, named_saves
 from distlab.checks.resume.lives import RESUMED_JOB, Life, lives_of
 from distlab.checks.resume.passes import Passes
 from distlab.checks.resume.restarts import Terms
@@ -34,9 +35,8 @@ class Plan:
     is_asked: bool
 
     @classmethod
-    def of(cls, run: Run, settings: ResumeSettings) -> Plan:
+    def of(cls, run: Run, settings: ResumeSettings, is_asked: bool) -> Plan:
         """For the job that trains and saves."""
-        is_asked = "resume" in run.scenario.checks
         plans = [cls(run, settings, lives_of(run, job)[0], is_asked) for job in run.scenario.jobs]
         return max(plans, key=lambda each: (bool(each.saves), bool(each.total)))
 
@@ -46,11 +46,25 @@ class Plan:
 
     @cached_property
     def saves(self) -> list[Save]:
-        return checkpoints.saves_of(self.main, takes_any_file=self.is_asked)
+        saves = checkpoints.saves_of(self.main, takes_any_file=self.is_asked)
+        return saves if self._named(saves) not in ([], saves) else checkpoints.meant_for_resuming(self.main, saves)
+
+    @property
+    def _words(self) -> list[str]:
+        command = self.settings.command
+        return shlex.split(command) if isinstance(command, str) else command or []
+
+    def _named(self, saves: list[Save]) -> list[Save]:
+        return named_saves(saves, self._words, self.main.history.run.project)
+
+    @cached_property
+    def _usable(self) -> list[Save]:
+        """Those that a restart can go on from."""
+        return self._named(self.saves) or self.saves
 
     @property
     def midway(self) -> list[Save]:
-        return [each for each in self.saves if each.step < self.total]
+        return [each for each in self._usable if each.step < self.total]
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -85,27 +99,32 @@ class Plan:
 
     def terms(self, **changes: Any) -> Terms:
         command, job = self.settings.command, self.run.scenario.jobs[self.main.job]
-        words = shlex.split(command) if isinstance(command, str) else command or []
-        has_same_plan = _numbers(words) == _numbers(job.argv) or not command
+        has_same_plan = not command or keeps_the_plan(job.argv, self._words)
         return Terms(self.main, bool(command), has_same_plan, takes_any_file=self.is_asked, **changes)
 
     @cached_property
     def first(self) -> Save:
         """Resuming within a pass takes the most, so an early save that lies there is best."""
         starts = Passes.of(self.main).starts
-        return next((each for each in self.midway[:3] if each.step not in starts), self.midway[0])
+        # The job may resume from only one of its kinds of file, so each must be there.
+        begun = max({shape_of(each.main_file.path): each.step for each in self.midway[::-1]}.values())
+        ready = [each for each in self.midway if each.step >= begun]
+        return next((each for each in ready[:3] if each.step not in starts), ready[0])
 
     @cached_property
     def second(self) -> Save | None:
-        """If possible in a later pass, where the epoch must be restored too."""
+        """If possible where a name gains a digit, or else in a later pass, where the epoch must be restored too."""
         later = [each for each in self.midway if each.step > self.first.step]
+        for earlier, each in zip([self.first, *later], later, strict=False):
+            if each.step <= _SHORT_JOB and checkpoints.sorts_before(each, earlier):
+                return each
         pass_end = Passes.of(self.main).start_after(self.first.step) or 0
         return next((each for each in later if each.step >= pass_end), later[0] if later else None)
 
     @property
     def to_tear(self) -> Save | None:
         """No one would pass a command for resuming to a job that has never saved."""
-        later = [each for each in self.saves if each.step > self.first.step and each.shapes & self.first.shapes]
+        later = [each for each in self._usable if each.step > self.first.step and each.shapes & self.first.shapes]
         return later[0] if later else None if self.settings.command else self.first
 
     def _last_step_of(self, save: Save) -> int:
@@ -164,8 +183,3 @@ class Plan:
                 "timeout": scenario.timeout * (len(moments) + 2),
             }
         )
-
-
-def _numbers(words: list[str]) -> list[str]:
-    """The settings that are numbers, such as a count of epochs."""
-    return sorted(value for word in words if re.fullmatch(r"[\d.]+(e-?\d+)?", value := word.rpartition("=")[2]))

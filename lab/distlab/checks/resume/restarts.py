@@ -111,7 +111,7 @@ class Restart:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        found = [*self._of_state(), *self._of_schedule()]
+        found = [*self._of_state(), *self._of_schedule(), *self._of_the_choice()]
         if self.course.difference:
             found.append(self.course.difference)
         elif length := self._of_length():
@@ -141,8 +141,30 @@ class Restart:
         if found := rate_difference(self._expected(have_one_schedule), self.position, self.life.steps, shifts, whole):
             yield found
 
+    def _of_the_choice(self) -> Iterator[Difference]:
+        if self.terms.has_other_command or not self.life.steps or not (used := self.save):
+            return
+        whole = (each for each in self.saves if used.step < each.step < self.killed_at and not each.is_in_background)
+        if newer := [each for each in whole if checkpoints.sorts_before(each, used)]:
+            own, other = (checkpoints.name_of(self.life.history, each) for each in (used, newer[-1]))
+            text = f"it loaded {own}, which sorts after the newer {other}"
+            yield Difference(
+                "weights", text, "choose the checkpoint by its number, not by its name", cells=(other, own)
+            )
+
+    @property
+    def _gives_up(self) -> bool:
+        """It ends without a step, although the job had gone on from there."""
+        terms, life = self.terms, self.life
+        due = len(terms.main.lead) if terms.was_warned else self.killed_at
+        is_open = terms.has_same_plan and not terms.was_finished and self.position < due
+        return is_open and not life.steps and life.has_finished
+
     def _of_length(self) -> Difference | None:
         terms, surplus = self.terms, self.surplus
+        if self._gives_up:
+            fix = "go on from the saved step and epoch, and take a checkpoint for a finished job only if it says so"
+            return Difference("data", "it ends without another step", fix, cells=("more steps", "none"))
         if not surplus or terms.was_finished or self.course.way == "next-pass" or (terms.was_warned and surplus == 1):
             return None
         if surplus < 0 and self.position - surplus == self.passes.start_after(self.position) != 0:

@@ -101,7 +101,12 @@ class Samples:
         if of_pass.facts.drawing == "independent":
             return Course("new-order")
         length, whole = _first_pass_length(now), self.passes.length
-        if length is None or whole is None or length >= whole:
+        if length is None or whole is None:
+            # The job was stopped within the pass, so only its samples tell whether it meant to go on with it.
+            has_skipped = len(now[0].drawn) > len(next(iter(self.expected.values()))[0].drawn)
+            if not has_skipped and not _is_a_replay(self.expected, self.position, self.now, self.passes):
+                return Course("new-pass")
+        elif length >= whole:
             return Course("new-pass")
         difference = repeats_within_the_pass(self.expected, self.position, self.now, self.passes)
         return Course("wrong", difference) if difference else Course("new-order")
@@ -144,18 +149,28 @@ def _share_indices(past: Ranks, start: int, position: int) -> bool:
     return sum(counts.values()) > len(counts) + len(past)
 
 
-def resized_course(past: Ranks, position: int, now: Ranks, passes: Passes) -> Course:
-    """Batches are cut elsewhere, so only a pass's samples as a whole can be compared."""
-    lead = next(iter(now.values()))
-    if (of_pass := lead[0].of_pass) is None or position in passes.starts:
-        return Course("unseen")
-    used = {
+def _used(past: Ranks, position: int, passes: Passes) -> set[int]:
+    return {
         x for steps in past.values() for each in steps[passes.start_before(position) : position] for x in each.drawn
     }
-    first = {sample for steps in now.values() for sample in steps[0].last_drawn}
-    # A new pass has some of those samples in any batch, and all of them only by a rare chance.
-    chance = (len(used) / (of_pass.facts.size or 2 * len(used) or 1)) ** len(first)
-    if first <= used and chance < 0.001 and (difference := repeats_within_the_pass(past, position, now, passes)):
-        difference.fix = "count the place in the data in samples, since a number of batches means another place now"
-        return Course("wrong", difference)
-    return Course("unseen" if first & used else "same")
+
+
+def _first_samples(now: Ranks) -> set[int]:
+    return {sample for steps in now.values() for sample in steps[0].last_drawn}
+
+
+def _is_a_replay(past: Ranks, position: int, now: Ranks, passes: Passes) -> bool:
+    """A new pass has some of the used samples in any batch, and nothing else only by a rare chance."""
+    used, first, of_pass = _used(past, position, passes), _first_samples(now), next(iter(now.values()))[0].of_pass
+    size = (of_pass.facts.size if of_pass else None) or 2 * len(used) or 1
+    return first <= used and (len(used) / size) ** len(first) < 0.001
+
+
+def resized_course(past: Ranks, position: int, now: Ranks, passes: Passes) -> Course:
+    """Batches are cut elsewhere, so only a pass's samples as a whole can be compared."""
+    if next(iter(now.values()))[0].of_pass is None or position in passes.starts:
+        return Course("unseen")
+    if _is_a_replay(past, position, now, passes) and (found := repeats_within_the_pass(past, position, now, passes)):
+        found.fix = "count the place in the data in samples, since a number of batches means another place now"
+        return Course("wrong", found)
+    return Course("unseen" if _first_samples(now) & _used(past, position, passes) else "same")

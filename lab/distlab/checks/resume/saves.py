@@ -69,6 +69,31 @@ def saves_of(life: Life, takes_any_file: bool = False) -> list[Save]:
     return [each for each in saves if each.has_optimizer] or [each for each in saves if each.has_model] or saves
 
 
+def meant_for_resuming(life: Life, saves: list[Save]) -> list[Save]:
+    """A job may also keep its best model, which it never resumes from."""
+    sought = {shape_of(each.path) for each in first_looks(life) if each.how != "list"}
+    others = [each for each in saves if any(_is_a_checkpoint_but_no_best(life.history, x.path) for x in each.writes)]
+    return [each for each in saves if each.shapes & sought] or others or saves
+
+
+def _is_a_checkpoint_but_no_best(history: History, path: str) -> bool:
+    return has_a_checkpoints_name(history, path) and "best" not in history.shorten(path).lower()
+
+
+def has_a_checkpoints_name(history: History, path: str) -> bool:
+    is_named_so = _SURE_ENDING.search(path) or _LIKELY_NAME.search(history.shorten(path).lower())
+    return bool(is_named_so) and _may_hold_state(history, path)
+
+
+def sorts_before(newer: Save, older: Save) -> bool:
+    """As `step-10` does before `step-5`."""
+    own, other = newer.main_file.path, older.main_file.path
+    numbers = zip(re.findall(r"\d+", own), re.findall(r"\d+", other), strict=False)
+    first = next(((int(a), int(b)) for a, b in numbers if a != b), None)
+    is_counted = first is not None and first[0] > first[1] and not re.search(r"\d\.\d", posixpath.basename(own))
+    return shape_of(own) == shape_of(other) and own < other and is_counted
+
+
 def _may_hold_state(history: History, path: str) -> bool:
     if _NO_STATE.search(path):
         return False

@@ -25,7 +25,7 @@ def compared(restart: Restart) -> list[str]:
     if not restart.life.steps:
         return []
     has_optimizer = not terms.was_finished or (restart.save is not None and restart.save.has_optimizer)
-    has_rates = not (terms.was_finished or terms.is_resized)
+    has_rates = terms.has_same_plan and not (terms.was_finished or terms.is_resized)
     return [
         "weights",
         *["optimizer"] * has_optimizer,

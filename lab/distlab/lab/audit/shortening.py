@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 
+from distlab.checks.resume.saves import WRITES, has_a_checkpoints_name
 from distlab.history.history import History
 from distlab.history.runs import MissingEvidence, Run
 from distlab.history.training.reading import read_trainees
@@ -42,12 +43,9 @@ def step_to_stop_at(so_far: Run, budget_s: float) -> int | None:
 
 
 def _saves(history: History, times: list[float]) -> list[int]:
-    """The steps after which a rank wrote a whole file."""
+    """The steps after which a rank wrote what looks like a checkpoint. Logs and pictures come sooner."""
     writes = (
-        each
-        for each in history.of(FileChanged)
-        if each.how in ("overwrite", "create", "rename") and history.is_in_jobs_folders(each.path)
-        if "/__pycache__/" not in each.path
+        each for each in history.of(FileChanged) if each.how in WRITES and has_a_checkpoints_name(history, each.path)
     )
     return sorted({bisect_left(times, each.time) for each in writes} - {0})
 

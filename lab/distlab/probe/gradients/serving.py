@@ -29,6 +29,7 @@ class Server:
         self._drawn = Counter[Key]()
         self._served: set[int] = set()
         self._spoiled: set[int] = set()
+        self._own_size = 0
         self._own_share: float | None = None
         self._shares: dict[Key, _Shares] | None = None
 
@@ -85,7 +86,8 @@ class Server:
         try:
             parts = [pickle.loads(shares.draws[rank][index]) for rank in ranks]
             joined = make(parts)
-            self._own_share = self._own_share or own_size() / sum(map(len, parts))
+            self._own_size = self._own_size or own_size()
+            self._own_share = self._own_share or self._own_size / sum(map(len, parts))
         except Exception:
             # The ranks drew fewer, or the job's own code cannot make one batch of these.
             if is_loader(key):
@@ -97,4 +99,4 @@ class Server:
 
     def stepping(self, sketch: StepSketch, is_last: bool) -> None:
         sketch.is_served = self.round in self._served - self._spoiled
-        sketch.own_share = self._own_share or 1.0
+        sketch.own_size, sketch.own_share = self._own_size, self._own_share or 1.0

@@ -117,7 +117,7 @@ class _Watch:
             optimizer=self._optimizers.get(optimizer) or "",
             rates=measures.rates_of(optimizer),
             outcome=measures.outcome_of(optimizer),
-            is_adaptive=self.is_adaptive,
+            is_adaptive=self.is_adaptive or not any("initial_lr" in each for each in optimizer.param_groups),
         )
         if not held.optimizer:
             self._introduce(optimizer, held)
