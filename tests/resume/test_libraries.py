@@ -99,7 +99,8 @@ ACCELERATE = """
 def test_accelerate_restores_all_but_the_place_in_the_data(project):
     options = {"joins": False, "warm": ["accelerate"]}
     summary, notes = resumes(project, ACCELERATE, **options)
-    assert EVERYTHING in summary and "random-state" not in notes
+    # It restores the random state, and the loader that begins after that draws a seed from it.
+    assert EVERYTHING in summary and "random-state" in notes
     assert resuming_job(project, ACCELERATE, {"done % 16": "0"}, **options).only("resume-mismatch").what == ["data"]
 
 

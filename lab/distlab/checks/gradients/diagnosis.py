@@ -130,7 +130,7 @@ class Diagnosis:
         if self._is(factor, world) and len(one.losses) == 1:
             if self._is(one.kept * world, self._one.clipped_to):
                 return Cause("none")  # The job divides by this cluster's size even in one process.
-        if self._is(factor, world) or self._is(factor, world**-2):
+        if self._is(factor, world) or (self._is(factor, world**-2) and not self._is(factor, one.own_share)):
             return Cause("factor", factor)
         stepped, raw = self._growth()
         # A sum that is clipped by hand stays as long, and so does one that is then divided by a count.

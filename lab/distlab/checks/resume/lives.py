@@ -115,13 +115,24 @@ def _records(event: DataStored, data: bytes, clock_lead: float) -> list[Held]:
     return records
 
 
+def _trained_passes(trainee: Trainee) -> list[Pass]:
+    """One whose batches were all skipped but the last looks like no training, until its loader begins another."""
+    trained = list(trainee.passes_for("training"))
+    if not trained or not trained[0].first_step:
+        return trained
+    return [
+        *[each for each in trainee.passes if not each.first_step and each.loader == trained[0].loader][-1:],
+        *trained,
+    ]
+
+
 def _with_samples(records: list[Held], trainees: list[Trainee]) -> list[Step]:
     rows: dict[int, list[int]] = defaultdict(list)
     batches: dict[int, list[tuple[Pass, tuple[int, ...]]]] = defaultdict(list)
     for trainee in trainees:
         for given in trainee.trained_inputs:
             rows[given.step] += given.rows
-        for each in trainee.passes_for("training"):
+        for each in _trained_passes(trainee):
             # An index names a sample however it is augmented, and whatever seed made the dataset.
             samples = each.indices if each.has_indices else each.samples
             for step, start, end in zip(each.batch_steps, [0, *each.batch_ends], each.batch_ends, strict=False):

@@ -56,12 +56,12 @@ def _remarks(restart: Restart) -> Iterator[tuple[str, str]]:
     if restart.terms.was_finished:
         return
     if restart.has_other_random_state:
-        yield "random-state", "the job draws other dropout masks than without the kill; save each rank's random state"
+        advice = "for the same ones, save each rank's random state, and restore it once the loader has begun"
+        yield "random-state", f"the job draws other dropout masks than without the kill; {advice}"
     if (way := _WAYS.get(restart.course.way)) is not None:
         yield way[0], f"the job goes on otherwise: {way[1]}"
-    history, used = restart.life.history, restart.save
-    shape = shape_of(used.main_file.path) if used else None
-    if newer := [each for each in restart.saves if each.step > restart.position and shape in each.shapes]:
+    history, loaded = restart.life.history, {shape_of(each.path) for each in restart.loads}
+    if newer := [each for each in restart.saves if each.step > restart.position and loaded & each.shapes]:
         yield "resume-position", f"the job passed over the newer {saves.name_of(history, newer[-1])}"
 
 
