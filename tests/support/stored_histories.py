@@ -67,11 +67,15 @@ def set_aside(test, run_folders, tmp_path, drafts):
 
     singles = [each for folder in run_folders for each in (list(folder.glob("cells/*")) or [folder])]
     for number, folder in enumerate(sorted(singles), 1):
-        kept = [*folder.glob("**/scenario.yaml"), *folder.glob("**/history.jsonl"), *folder.glob("data/*")]
-        files = {str(file.relative_to(folder)): portable(file) for file in kept if folder / "files" not in file.parents}
+        kept = [*folder.glob("**/scenario.yaml"), *folder.glob("**/history.jsonl"), *folder.glob("**/data/*")]
+        files = {str(file.relative_to(folder)): portable(file) for file in kept if not _is_the_jobs(file, folder)}
         name = f"{test.removeprefix('tests/')}#{number}"
         draft = {"run": name, "files": files, "verdict": essence(json.loads(portable(folder / "result.json")))}
         (drafts / f"{tmp_path.parent.name}-{tmp_path.name}-{number}.json").write_text(json.dumps(draft))
+
+
+def _is_the_jobs(file, folder):
+    return "files" in file.relative_to(folder).parts
 
 
 def add(drafts):
