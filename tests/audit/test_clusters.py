@@ -117,3 +117,9 @@ def test_the_stored_audit_is_judged_again_as_a_whole(project):
     shutil.rmtree(run.folder.variants)
     again = open_run(run.folder.path).judge()
     assert (again.verdict, again.check("run").reason_codes) == ("unknown", ["variant-missing"])
+
+
+def test_the_rank_that_happens_to_make_a_folder_is_no_writer(project):
+    body = "if RANK == 1: os.makedirs('out/logs')\nbarrier()\nif RANK == 0: write('out/logs/a')\nbarrier()"
+    clusters = project.job(body, audit=True, shared=["out"]).assert_passed().result.audit.clusters
+    assert [each.cluster for each in clusters if "slow" in each.cluster] == ["with a slow disk for rank 0"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from distlab.base.errors import ScenarioError
 from distlab.base.paths import is_within
+from distlab.history.file_lives import FOLDER_CHANGES
 from distlab.history.history import History
 from distlab.history.result import Note
 from distlab.protocol.events import Bound, FileChanged, Listened
@@ -49,16 +50,18 @@ def leads_of(history: History, trial: Trial, notes: list[Note]) -> Leads:
     handed_out = {each.port for each in history.of(Bound) if not each.requested}
     listeners = [each for each in history.of(Listened) if each.requested and each.port not in handed_out]
     areas = [history.run.project, *history.run.shared]
-    writers = Counter(
-        rank
+    changes = [
+        each
         for each in history.of(FileChanged)
         if "/__pycache__" not in each.path and any(is_within(each.path, area) for area in areas)
-        if (rank := history.actor(each).rank) is not None or history.actor(each).role == "worker"
-    )
+        if history.actor(each).rank is not None or history.actor(each).role == "worker"
+    ]
+    # Which rank gets to make a folder is a matter of luck.
+    writers = Counter(history.actor(each).rank for each in changes if each.how not in FOLDER_CHANGES)
     return Leads(
         probes_ports=any(count > 1 for count in times_bound.values()),
         fixed_ports=frozenset(each.port for each in listeners if history.actor(each).role != "launcher"),
-        writes=max(writers.values(), default=0),
+        writes=max(writers.values(), default=len(changes)),
         has_other_writers=any(writers),
         suggested=tuple(trial.plus(conditions) for note in notes if (conditions := suggested_by(note))),
     )

@@ -82,7 +82,8 @@ def _wanted_by(history: History, failure: FailedProcess, writes: dict[str, list[
         )
         if (is_listing or not read.found) and ((may_follow and is_recent) or failure.was_decided_at(read.stack)):
             looked_at[read.path] = read.time
-    for wanted in [*named, *looked_at]:
+    # A file that it looked for says more than a folder that it listed.
+    for wanted in [*named, *sorted(looked_at, key=lambda path: path not in writes)]:
         is_too_wide = is_within(history.run.project, wanted) or wanted in ("/tmp", history.run.home)
         # If the error does not name it, a look is to blame only for what a shared disk would have shown by then.
         until = math.inf if wanted in named else looked_at[wanted]

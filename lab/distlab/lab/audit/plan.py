@@ -119,6 +119,9 @@ class TrialPlan:
 
 
 def _in_words(condition: Condition) -> str:
+    """A slow disk's delay follows from the run, and the scorecard is to be the same each time."""
+    if isinstance(condition, SlowDisk):
+        return f"a slow disk for rank {condition.rank}"
     return "a shared disk" if isinstance(condition, SharedDisk) else describe_ingredient(condition)
 
 
