@@ -45,6 +45,7 @@ _DESCRIPTIONS = {
     "hide": "Project files that no node sees.",
     "conditions": "What is true of the cluster for the whole run.",
     "gpus": "auto, none, simulated, or a count per node.",
+    "simulated_gpus": "The fewest GPUs that each node shows under gpus: simulated. By default one for each rank.",
     "image": "The nodes' image. Without one they use the caller's system and Python.",
     "build": "A Dockerfile, or a folder with one, to build the nodes' image from.",
     "command": "What one rank runs, without a shell. A list is not split.",
