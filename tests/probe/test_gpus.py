@@ -16,12 +16,24 @@ def assert_ran_cleanly(ranks):
     assert ranks
     for rank in ranks:
         assert rank.error is None, rank.traceback
-        assert rank.events == []
+        assert {each["event"] for each in rank.events} <= {"saved-from-gpu", "loaded-unmapped"}
 
 
 @pytest.mark.parametrize("name", CORRECT)
 def test_code_written_for_gpus_behaves_as_on_them(cases, name):
     assert_ran_cleanly(cases[name])
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("name", case_names("simulated_nccl.py"))
+def test_nccl_gives_its_own_results_and_errors(tmp_path_factory, name):
+    assert_ran_cleanly(run_cases("simulated_nccl.py", tmp_path_factory)[name])
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("name", case_names("simulated_attention.py"))
+def test_attention_kernels_give_what_plain_attention_does(tmp_path_factory, name):
+    assert_ran_cleanly(run_cases("simulated_attention.py", tmp_path_factory)[name])
 
 
 @pytest.mark.parametrize("name", ["duplicate_in_ddp", "duplicate_in_collective"])

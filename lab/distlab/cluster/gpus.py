@@ -33,7 +33,8 @@ class Gpus:
 
     def variables(self, node: str) -> dict[str, str]:
         # Nodes share a boot id. If NCCL took them for one host, it would pass the network by.
-        return {"NCCL_HOSTID": node} if self.mode == "real" else {}
+        # Docker forbids get_mempolicy, without which NCCL 2.24 to 2.26.4 cannot get shared memory from CUDA.
+        return {"NCCL_HOSTID": node, "NCCL_CUMEM_HOST_ENABLE": "0"} if self.mode == "real" else {}
 
 
 def choose_gpus(scenario: Scenario, runtime: Runtime, system: System, caller: Caller) -> Gpus:

@@ -6,7 +6,7 @@ import faulthandler
 import os
 import sys
 
-from distlab.probe import caught, channel, exceptions, exchanges, lookups, mappings, reads
+from distlab.probe import caught, channel, exceptions, exchanges, lookups, mappings, reads, versions
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
 from distlab.protocol import events
@@ -40,6 +40,7 @@ def install() -> None:
         Owner("mappings"): mappings.install,
         Owner("exchanges", events.Exchanged): exchanges.install,
         Owner("process-group", *process_group.EVIDENCE): process_group.install,
+        Owner("versions"): versions.install,
         Owner("debugger"): _route_breakpoints,
         Owner("torchrun", events.Identified): _follow_torchrun,
     }

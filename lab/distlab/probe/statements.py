@@ -36,7 +36,7 @@ def _inner_statements(node: ast.AST) -> Iterator[ast.AST]:
 
 
 @functools.lru_cache(maxsize=256)
-def _around(file: str, line: int) -> list[ast.AST]:
+def around(file: str, line: int) -> list[ast.AST]:
     """The line's function or module, and then each statement that holds the line, outermost first."""
     path: list[ast.AST] = []
     node: ast.AST | None = _parse(file)
@@ -96,7 +96,7 @@ def _arguments(statement: ast.AST, function: ast.AST, names: set[str]) -> list[a
     parameters = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
     passed: list[tuple[str | None, ast.expr]] = []
     for call in ast.walk(statement):
-        if isinstance(call, ast.Call) and _called(call) == function.name:
+        if isinstance(call, ast.Call) and called(call) == function.name:
             passed += [*zip(parameters, call.args, strict=False), *((each.arg, each.value) for each in call.keywords)]
     return [value for name, value in passed if name in names]
 
@@ -110,7 +110,7 @@ def deciding_lines(stack: Stack) -> list[Lines] | None:
     callee: ast.AST | None = None
     names: set[str] = set()
     for file, line, _ in itertools.takewhile(lambda frame: not is_library(frame[0]), reversed(stack)):
-        if not (path := _around(file, line)):
+        if not (path := around(file, line)):
             if not spans:
                 return None
             break
@@ -126,43 +126,43 @@ def deciding_lines(stack: Stack) -> list[Lines] | None:
 
 def has_handler(file: str, line: int) -> bool:
     """Whether the line is in the body of a `try` that has an `except`."""
-    path = _around(file, line)
+    path = around(file, line)
     pairs = itertools.pairwise(path)
     return any(isinstance(outer, ast.Try) and outer.handlers and inner in outer.body for outer, inner in pairs)
 
 
 def is_in_open_loop(file: str, line: int) -> bool:
     """Whether a loop around the line has no work to finish: it runs for ever, or until another thread sets a flag."""
-    return any(_is_open(each) for each in _around(file, line) if isinstance(each, ast.For | ast.While))
+    return any(_is_open(each) for each in around(file, line) if isinstance(each, ast.For | ast.While))
 
 
 def _is_open(loop: ast.For | ast.While) -> bool:
     inside = [each for statement in loop.body for each in ast.walk(statement)]
     calls = [each for each in inside if isinstance(each, ast.Call)]
     # A worker's loop has an item in hand whenever it is not in its queue.
-    if any(_called(each) == "get" and not each.args for each in calls):
+    if any(called(each) == "get" and not each.args for each in calls):
         return False
     changed = _variables(loop, ast.Store) | {ast.unparse(each.func).rpartition(".")[0] for each in calls}
 
     def is_a_flag(test: ast.expr) -> bool:
         test = test.operand if isinstance(test, ast.UnaryOp) else test
         is_set_elsewhere = isinstance(test, ast.Name | ast.Attribute) and ast.unparse(test) not in changed
-        return is_set_elsewhere or isinstance(test, ast.Constant) or _called(test) in ("is_set", "wait", "is_alive")
+        return is_set_elsewhere or isinstance(test, ast.Constant) or called(test) in ("is_set", "wait", "is_alive")
 
     on_a_flag = [last for each in inside if isinstance(each, ast.If) and is_a_flag(each.test) for last in each.body]
     if any(isinstance(each, ast.Break | ast.Return) and each not in on_a_flag for each in inside):
         return False
-    return is_a_flag(loop.test) if isinstance(loop, ast.While) else _called(loop.iter) in ("count", "cycle")
+    return is_a_flag(loop.test) if isinstance(loop, ast.While) else called(loop.iter) in ("count", "cycle")
 
 
 def written_pause_s(file: str, line: int) -> float:
     """The seconds of a statement such as `time.sleep(3600)`, or 0 for any other."""
-    for statement in _around(file, line)[-1:]:
+    for statement in around(file, line)[-1:]:
         match statement:
             case ast.Expr(ast.Call(args=[ast.Constant(int(seconds) | float(seconds))]) as call):
-                return seconds if _called(call) in ("sleep", "wait") else 0
+                return seconds if called(call) in ("sleep", "wait") else 0
     return 0
 
 
-def _called(node: ast.AST) -> str | None:
+def called(node: ast.AST) -> str | None:
     return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None

@@ -373,6 +373,32 @@ class NotSimulated(ProcessEvent):
         return f"distlab's simulated GPUs do not imitate {self.feature}"
 
 
+class SavedFromGpu(ProcessEvent):
+    """`torch.save` wrote a file that holds parameters of a simulated GPU."""
+
+    fingerprint: str
+    gpu: int
+
+
+class LoadedUnmapped(ProcessEvent):
+    """A process that sees several simulated GPUs called `torch.load` with no `map_location`."""
+
+    fingerprint: str
+    own_gpu: int
+    stored_gpu: int | None = None
+    """If the file names one, as it does when a real GPU saved it."""
+    stack: Stack = []
+
+
+class UnknownVersion(ProcessEvent):
+    """A process imported a release of torch or Ray outside those that the lab knows."""
+
+    library: str
+    version: str
+    known: str
+    is_older: bool = False
+
+
 # Process groups.
 
 

@@ -23,6 +23,7 @@ from distlab.checks.failure.network import (
 )
 from distlab.checks.failure.preempted import add_preemption, preemptions, restarted_too_soon
 from distlab.checks.failure.ranks import left_early, rank_failed
+from distlab.checks.failure.stack_notes import map_location_notes, version_notes
 from distlab.checks.failure.stuck import hang, timeout
 from distlab.checks.failure.taken_ports import port_taken
 from distlab.checks.failure.until import how_it_ended, stopped_too_soon
@@ -117,7 +118,8 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
             outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
             outcome.notes += miss_notes(history, job) + survived_errors(history, job)
             done.append(f"{job} {how_it_ended(scenario, history, job)}, with {_extent(history, job)}")
-        outcome.notes += _restart_notes(history, job)
+        outcome.notes += _restart_notes(history, job) + map_location_notes(history, job)
+    outcome.notes += version_notes(history)
     _account_for_skipped_jobs(scenario, history, outcome)
     outcome.summary = "; ".join(done)
     return outcome

@@ -15,7 +15,16 @@ from distlab.history.coverage import losses
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Reason
-from distlab.protocol.events import Dialled, FaultFired, LookupFailed, NotMounted, NotSimulated, Remark, Withheld
+from distlab.protocol.events import (
+    Dialled,
+    FaultFired,
+    LookupFailed,
+    NotMounted,
+    NotSimulated,
+    Remark,
+    UnknownVersion,
+    Withheld,
+)
 
 _OFFLINE_HUB = re.compile(
     r"OfflineModeIsEnabled|LocalEntryNotFoundError|HF_HUB_OFFLINE|outgoing traffic has been disabled"
@@ -67,6 +76,9 @@ def _lacked(failed: FailedJob, first: FailedProcess) -> Reason | None:
     if missing and first.actor.role == "launcher":
         text = f"the launcher needs {missing[1]}, which the nodes' Python lacks; `pip install 'distlab[{missing[1]}]'`"
         return Reason("missing-library", text)
+    for old in history.of(UnknownVersion) if first.actor.role == "launcher" else ():
+        if old.is_older and old.library == "ray":
+            return Reason("missing-library", f"the launcher needs ray {old.known}, and the nodes have {old.version}")
     named = history.absolute(first.raised.filename) if first.raised and first.raised.filename else None
     for each in history.of(NotMounted):
         if each.path == named or (named is None and any(each.path in error for error in first.errors)):

@@ -32,6 +32,7 @@ _NO_CUDA = re.compile(
     r"Found no NVIDIA driver|Torch not compiled with CUDA|No CUDA GPUs are available"
     r"|CUDA driver version is insufficient|no CUDA-capable device|NVIDIA driver on your system is too old"
     r"|only supported with GPUs|doesn't have NCCL built in|Cannot access accelerator device"
+    r"|requires at least one CUDA device"
     r"|deserialize object on a CUDA device|has no attribute '_cuda_\w+'|not linked with support for cuda"
     r"|Cannot get CUDA generator|No supported gpu backend found|CUDAAccelerator`? can ?not run on your system"
     r"|You requested gpu:|Cuda is not available\.|libcuda\.so|libnvidia-ml|NVMLError|0 active drivers"
@@ -44,7 +45,7 @@ _NO_CUDA = re.compile(
 _NEEDS_DEVICE_MEMORY = re.compile(
     r"If capturable=True|Cannot use ReduceOp\.\w+ with Gloo|with arguments from the 'CPU' backend"
     r"|(must be|[Ee]xpected|only supports?)( on| an?| the)* (CUDA|cuda|GPU) (tensor|device)"
-    r"|FlexAttention does not support backward on CPU"
+    r"|FlexAttention does not support backward on CPU|ProcessGroupGloo does not support|Backend gloo does not support"
 )
 _GPU = r"\b(?:gpus?|cuda|nccl|accelerators?)\b(?![_'\"=/]|[.:]\w)"
 # Words decide only where the probe could not follow the answer to its end, as in runs of the first release.

@@ -59,6 +59,7 @@ class Allocation:
         self.job_id = FIRST_JOB_ID + list(layout.scenario.jobs).index(layout.name)
         self.spool = f"{RUN}/slurm/job{self.job_id}"
         self.is_simulated = layout.history.run.gpus == "simulated"
+        self.has_gpus = layout.history.run.gpus != "none"
 
     def install(self, *programs: str) -> None:
         """Gives the job those modules of `probe.slurm` as programs, and stand-ins for the rest of Slurm."""
@@ -124,8 +125,7 @@ class Allocation:
         }
         if self.gpus[node]:
             variables["SLURM_GPUS_ON_NODE"] = self.gpus[node]
-            # Real GPUs are already chosen for the node, perhaps through this very variable.
-            if self.is_simulated:
+            if self.has_gpus:
                 variables["CUDA_VISIBLE_DEVICES"] = self.gpu_list(node)
         return as_text(variables)
 

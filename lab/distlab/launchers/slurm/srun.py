@@ -89,7 +89,7 @@ class SrunCall:
         planned = []
         for each, node in sorted((each, node) for node, numbers in tasks.items() for each in numbers):
             own = allocation.task_variables(number, tasks, node, each, self._tunnel.node)
-            if allocation.is_simulated and allocation.gpus[node]:
+            if allocation.has_gpus and allocation.gpus[node]:
                 gpus = bound_gpus(flags, allocation.gpus[node], len(tasks[node]), tasks[node].index(each))
                 own["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
             env = self._exported(call.env, node) | flag_variables(own_flags) | own

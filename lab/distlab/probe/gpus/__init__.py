@@ -22,10 +22,26 @@ def install(count: int) -> None:
 
 
 def _simulate(count: int) -> None:
-    from distlab.probe.gpus import devices, limits, memory, models, nccl, queries, rng, streams, tensors
+    from distlab.probe.gpus import (
+        attention,
+        checkpoints,
+        deepspeed,
+        devices,
+        groups,
+        limits,
+        memory,
+        models,
+        nccl_calls,
+        nccl_functional,
+        queries,
+        rng,
+        streams,
+        tensors,
+    )
 
     devices.node.count = count
     # First, so that what the others imitate replaces its refusal.
     limits.install()
-    for part in (queries, memory, streams, rng, tensors, nccl, models):
+    nccl = (groups, nccl_calls, nccl_functional)
+    for part in (queries, memory, streams, rng, tensors, checkpoints, *nccl, models, attention, deepspeed):
         part.install()

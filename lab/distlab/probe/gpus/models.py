@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from distlab.probe.gpus.devices import CPU, node
-from distlab.probe.gpus.nccl import claim_gpu
+from distlab.probe.gpus.groups import claim_gpu
 from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
 from distlab.probe.patching import when_imported
 
@@ -93,9 +93,9 @@ def _eagerly(model: Any) -> Any:
 
 def _compile(original: Function) -> Function:
     def compile(model: Any = None, **options: Any) -> Any:
-        # `torch.cond` and flex attention work only when traced, which needs no compiler.
+        # `torch.cond` and the like work only when traced, which needs no compiler.
         caller = sys._getframe(1).f_globals.get("__name__") or ""
-        if caller.startswith(("torch._higher_order_ops", "torch.nn.attention")):
+        if caller.startswith("torch._higher_order_ops"):
             return original(model, **options)
         return _eagerly if model is None else _eagerly(model)
 
@@ -121,7 +121,5 @@ def install() -> None:
     ddp._passing_sync_batchnorm_handle = returning()
     torch.nn.SyncBatchNorm.forward = _sync_batch_norm
     wrap(torch, "compile")(_compile)
-    # A job may allow only attention kernels that the CPU lacks.
-    wrap(torch._C, "_set_sdp_use_math")(lambda original: lambda enabled: original(True))
     when_imported("torch.distributed.fsdp.fully_sharded_data_parallel", _patch_fsdp)
     when_imported("accelerate.utils.operations", _patch_accelerate)

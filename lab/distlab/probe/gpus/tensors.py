@@ -5,6 +5,7 @@ These are plain wrappers: a `TorchFunctionMode` would slow every operation and m
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import warnings
 from functools import partial
@@ -49,26 +50,68 @@ def _factory(original: Function, random: bool = False) -> Function:
     return make
 
 
+def _from_data(original: Function) -> Function:
+    def make(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(args[0] if args else kwargs.get("data"), torch.Tensor):
+            caller = sys._getframe(1)
+            node.tensors_copied_at.add((caller.f_code.co_filename, caller.f_lineno))
+        return original(*args, **kwargs)
+
+    return make
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether its elements fill a stretch of memory, in any order."""
+    if tensor.layout != torch.strided or tensor.is_contiguous():
+        return bool(tensor.layout == torch.strided)
+    return bool(tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True)).is_contiguous())
+
+
+def _arrived(given: Any, moved: Any, gpu: int) -> Any:
+    """A real copy to a GPU leaves out the gaps of a view, and NCCL and `view` rely on that."""
+    if type(given) is torch.nn.Parameter and given.layout == torch.strided:
+        node.parameters[moved.data_ptr()] = gpu
+    elif type(moved) is torch.Tensor and moved.layout == torch.strided and not moved.is_nested and not is_dense(moved):
+        return moved.contiguous()
+    return moved
+
+
+def _left(tensor: Any) -> None:
+    if node.parameters and type(tensor) in (torch.Tensor, torch.nn.Parameter):
+        with contextlib.suppress(RuntimeError):  # A tensor inside `vmap` has no address.
+            node.parameters.pop(tensor.data_ptr(), None)
+
+
 def _to(original: Function) -> Function:
     def to(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and node.place(args[0]) is not None:
-            return original(self, CPU, *args[1:], **kwargs)
-        if "device" in kwargs and node.place(kwargs["device"]) is not None:
-            kwargs["device"] = CPU
+        if args and (gpu := node.place(args[0])) is not None:
+            return _arrived(self, original(self, CPU, *args[1:], **kwargs), gpu)
+        if "device" in kwargs and (gpu := node.place(kwargs["device"])) is not None:
+            return _arrived(self, original(self, *args, **kwargs | {"device": CPU}), gpu)
+        if node.parameters and isinstance(args[0] if args else kwargs.get("device"), str | torch.device):
+            _left(self)
         return original(self, *args, **kwargs)
 
     return to
 
 
-def _use(device: Any) -> None:
+def _cpu(original: Function) -> Function:
+    def cpu(self: Any, *args: Any, **kwargs: Any) -> Any:
+        _left(self)
+        return original(self, *args, **kwargs)
+
+    return cpu
+
+
+def _use(device: Any) -> int:
     """For `.cuda(device)`, where the device may be absent, or another tensor's."""
-    if node.place(device) is None and device != CPU:
-        node.use(None)
+    if (gpu := node.place(device)) is not None:
+        return gpu
+    return node.current if device == CPU else node.use(None)
 
 
 def _tensor_cuda(self: Any, device: Any = None, non_blocking: bool = False, **layout: Any) -> Any:
-    _use(device)
-    return self.to(CPU, **layout)
+    return _arrived(self, self.to(CPU, **layout), _use(device))
 
 
 def _storage_cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Any:
@@ -90,15 +133,13 @@ def _is_cuda(self: Any) -> bool:
     return bool(node.used) and self.is_cpu and "-packages/" not in file
 
 
-def _restore(storage: Any, location: str) -> Any:
-    return None if node.place(location) is None else storage
-
-
 def _install_factories() -> None:
     # `with torch.device("meta")` knows the factories by identity, and is handed the originals.
     torch.utils._device._device_constructors()
     for name in (*_FACTORIES.split(), *_RANDOM_FACTORIES):
         wrap(torch, name)(partial(_factory, random=name in _RANDOM_FACTORIES))
+        if name in ("tensor", "as_tensor"):
+            wrap(torch, name)(_from_data)
         # TorchScript knows them by identity too.
         torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
     for name in ("fftfreq", "rfftfreq"):
@@ -113,21 +154,32 @@ def _install_factories() -> None:
 
     @wrap(torch.utils._device.DeviceContext, "__init__")
     def _(original: Function) -> Function:
-        return lambda self, device: original(self, device if node.place(device) is None else CPU)
+        def init(self: Any, device: Any) -> None:
+            node.has_default_device |= str(device) != "meta"
+            original(self, device if node.place(device) is None else CPU)
+
+        return init
+
+    @wrap(torch, "set_default_tensor_type")
+    def _(original: Function) -> Function:
+        def set_default_tensor_type(t: Any) -> None:
+            node.has_default_device = True
+            original(t.replace("torch.cuda.", "torch.") if isinstance(t, str) else t)
+
+        return set_default_tensor_type
 
 
 def install() -> None:
     _install_factories()
     wrap(torch.Tensor, "to")(_to)
     wrap(torch.Tensor, "type")(_type)
+    wrap(torch.Tensor, "cpu")(_cpu)
     torch.Tensor.cuda = _tensor_cuda
     # A lazy module's parameters allow only the methods on this list.
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [torch.Tensor.to]
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [torch.Tensor.to, torch.Tensor.cpu]
     torch.Tensor.is_cuda = property(_is_cuda)
     torch.Tensor.pin_memory = lambda self, device=None: self
     torch.UntypedStorage.cuda = torch.TypedStorage.cuda = _storage_cuda
-    # Ahead of torch's own entry for CUDA, which has priority 20.
-    torch.serialization.register_package(15, lambda storage: None, _restore)
     warnings.filterwarnings("ignore", message="'pin_memory' argument is set as true")
 
     @wrap(torch._C._nn, "_parse_to")

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from distlab.probe import channel
-from distlab.probe.torch import flight_recorder
+from distlab.probe.torch import flight_recorder, own_recorder
 from distlab.probe.torch.flight_recorder import Entry, FlightRecorder
 from distlab.probe.torch.folding import Folder, Made
 from distlab.protocol.codes import LossCause, Transfers
@@ -37,7 +37,9 @@ class _Membership:
 class Collectives:
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._others, self._nccl = FlightRecorder("_dump_fr_trace"), FlightRecorder("_dump_nccl_trace")
+        flight_recorder.switch_on()
+        self._others = FlightRecorder("_dump_fr_trace") if flight_recorder.knows_gloo() else own_recorder.start()
+        self._nccl = FlightRecorder("_dump_nccl_trace")
         self._capacity = flight_recorder.capacity()
         self._folder = Folder()
         self._memberships: dict[str, _Membership] = {}
@@ -61,6 +63,8 @@ class Collectives:
             )
             self._memberships[name] = _Membership(entered)
             channel.emit(entered)
+            if isinstance(self._others, own_recorder.OwnRecorder):
+                self._others.start_counting(name)
 
     def leave(self, group: Any) -> None:
         """One group is destroyed, or with None all are. Their names may then be given again."""
@@ -125,6 +129,11 @@ class Collectives:
                 in_use = [self._others, self._nccl] if _has_real_nccl() else [self._others]
                 if max(each.unread() for each in in_use) >= self._capacity * _READ_WHEN_FULL_TO:
                     self.report()
+
+    def under_way_on_the_gpu(self) -> tuple[int, str] | None:
+        """The number and the operation of the oldest call that real NCCL has not completed."""
+        with self._lock:
+            return self._nccl.oldest_under_way() if _has_real_nccl() else None
 
     def report_if_due(self) -> None:
         if time.monotonic() >= self._next_due:

@@ -13,7 +13,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from distlab.protocol.versions import numbers
+
 Entry = dict[str, Any]
+_SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _USUAL_CAPACITY = 2000
 
 
@@ -54,6 +57,14 @@ class FlightRecorder:
         except Exception:
             return 0
 
+    def oldest_under_way(self) -> tuple[int, str] | None:
+        """The number and the operation of a call that has not completed."""
+        try:
+            entries = self._dump(True, False, True).get("entries", [])
+            return next(((each["record_id"], operation_of(each)) for each in entries if not each["retired"]), None)
+        except Exception:
+            return None
+
     def _dump(self, *options: bool) -> dict[str, Any]:
         torch = sys.modules["torch"]
         with _without_lazy_imports(torch):
@@ -61,9 +72,20 @@ class FlightRecorder:
         return dump
 
 
+def switch_on() -> None:
+    """Up to torch 2.10 it is off unless a variable gives its size. That is read when the first group is made."""
+    if numbers(str(sys.modules["torch"].__version__)) < (2, 11) and os.environ.keys().isdisjoint(_SIZE_VARIABLES):
+        # The older name is the only one up to 2.7, and the newer one wins where both are known.
+        os.environ[_SIZE_VARIABLES[-1]] = str(_USUAL_CAPACITY)
+
+
+def knows_gloo() -> bool:
+    return hasattr(sys.modules["torch"]._C._distributed_c10d, "_dump_fr_trace")
+
+
 def capacity() -> int:
     """How many calls it holds. One that the job has turned off counts as usual, so that it is seldom asked."""
-    given = os.environ.get("TORCH_FR_BUFFER_SIZE") or os.environ.get("TORCH_NCCL_TRACE_BUFFER_SIZE") or ""
+    given = next(filter(None, map(os.environ.get, _SIZE_VARIABLES)), "")
     return (int(given) if given.isdecimal() else 0) or _USUAL_CAPACITY
 
 

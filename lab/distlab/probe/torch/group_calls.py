@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # Under all the names that they have had.
 REDUCTIONS = ("allreduce", "allreduce_coalesced", "reduce")
 SCATTERED_REDUCTIONS = ("reduce_scatter", "reduce_scatter_single", "_reduce_scatter_base")
-GATHERINGS = ("allgather", "all_gather_single", "_allgather_base", "gather", "scatter")
+GATHERINGS = ("allgather", "all_gather_single", "_allgather_base", "gather", "gather_single", "scatter")
 ALL_TO_ALL = ("alltoall", "alltoall_base", "all_to_all_single")
 RECEIVES = ("recv", "recv_anysource")
 _COLLECTIVES = (*REDUCTIONS, *SCATTERED_REDUCTIONS, *GATHERINGS, *ALL_TO_ALL, "broadcast", "barrier")

@@ -59,6 +59,8 @@ class Observer:
         self._framework_wait: tuple[str, int] | None = None
         self._framework_waits = 0
         self._last_place: object = None
+        self._last_own_place: object = None
+        self._gpu_waits_in: str | None = None
         self._place_since = 0.0
         self._has_joined = False
         self._has_read_recorder = False
@@ -145,7 +147,17 @@ class Observer:
         token = self._call_token(thread.native_id, frames[thread.ident]) if thread else None
         if thread is None and self._threads.waits_for_a_dead_one(frames):
             token = "dead thread"
+        elif thread is None:
+            token = self._gpu_token(frames.get(self._threads.followed.ident))
         return None if token is None or self._threads.has_one_at_work(frames, thread) else repr(token)
+
+    def _gpu_token(self, frame: FrameType | None) -> object:
+        """NCCL's calls return at once. The rank waits later, at whatever needs its GPU: `.item()`, a copy, a kernel."""
+        place, before = _place(frame), self._last_own_place
+        self._last_own_place = place
+        under_way = self.collectives.under_way_on_the_gpu() if frame and place == before else None
+        self._gpu_waits_in = under_way and f"its GPU's {under_way[1]}"
+        return under_way and (place, under_way)
 
     def _call_token(self, native_id: int, frame: FrameType) -> object:
         calls = distributed_calls(frame)
@@ -171,6 +183,8 @@ class Observer:
         ident = (self._threads.waiter(frames) or self._threads.followed).ident
         frame = frames.get(ident)
         call = self._framework_wait[0] if self._framework_wait else self._name_call(distributed_calls(frame))
+        if call is None and _place(frame) == self._last_own_place:
+            call = self._gpu_waits_in
         if frame is None and call is None:
             return
         handled = sys._current_exceptions().get(ident)

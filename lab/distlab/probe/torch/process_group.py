@@ -57,6 +57,8 @@ def _patch(c10d: Any) -> None:
             if owner is c10d and getattr(package, name, None) is original:
                 setattr(package, name, wrapper)
 
+    for name in ("init_process_group", "_new_process_group_helper", "destroy_process_group"):
+        getattr(c10d, name)  # A torch without one of these cannot be followed, and the error says so.
     wrap(c10d, "init_process_group", _around_init)
     wrap(c10d, "_new_process_group_helper", _around_new_group)
     wrap(c10d, "destroy_process_group", _around_destroy)

@@ -11,26 +11,35 @@ import torch.distributed as dist
 
 from distlab.probe.gpus.devices import CPU, node
 from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
-from distlab.probe.torch import group_calls
 
-_COLLECTIVES = """
-    _allgather_base _reduce_scatter_base all_gather_single all_to_all_single allgather allreduce
-    allreduce_coalesced alltoall alltoall_base broadcast gather recv reduce reduce_scatter
-    reduce_scatter_single scatter send
-"""
 _NCCL_VERSION = (2, 27, 0)
 
-_unclaimed: weakref.WeakKeyDictionary[Any, tuple[Any, bool]] = weakref.WeakKeyDictionary()
-"""Groups in which this rank has yet to claim a GPU: their store, and whether they are NCCL alone."""
+_is_alone: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+"""The NCCL groups, and whether each has no other backend for tensors on the CPU."""
+_unclaimed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+"""The stores of the groups in which this rank has yet to claim a GPU."""
+
+
+def is_nccl(group: Any) -> bool:
+    return group in _is_alone
+
+
+def is_nccl_alone(group: Any) -> bool:
+    return _is_alone.get(group, False)
+
+
+def claim_only_gpu(group: Any) -> None:
+    if _unclaimed:
+        claim_gpu(group, node.only_gpu(), tensors_are_on_gpu=False)
 
 
 def claim_gpu(group: Any, index: int | None, tensors_are_on_gpu: bool = True) -> None:
     """Raises as NCCL does if another rank of the group has claimed the GPU. It waits for nobody."""
     if index is None or group not in _unclaimed:
         return
-    store, nccl_alone = _unclaimed[group]
-    if not (tensors_are_on_gpu or nccl_alone):
+    if not (tensors_are_on_gpu or is_nccl_alone(group)):
         return
+    store = _unclaimed[group]
     host, number = os.uname().nodename, node.visible()[node.index(index)]
     key, mine, expected = f"distlab/gpu/{host}/{number}", f"{os.getpid()} {group.rank()}", ""
     while (holder := store.compare_set(key, expected, mine).decode()) != mine:
@@ -53,26 +62,18 @@ def _new_group(original: Function) -> Function:
         parts = [part.rpartition(":")[2] for part in str(backend).lower().split(",")]
         if not {"nccl", "undefined"} & set(parts):
             return original(size, rank, ranks, backend, *args, **kwargs)
-        kwargs["backend_options"] = None
+        for name in kwargs.keys() & {"backend_options", "pg_options"}:
+            kwargs[name] = None
         group, store = original(size, rank, ranks, dist.Backend("gloo"), *args, **kwargs)
         if store is not None:
             world = dist.distributed_c10d._world
             world.pg_map[group] = (backend, world.pg_map[group][1])
             world.pg_backend_config[group] = str(backend) if ":" in backend else "cuda:nccl"
-            _unclaimed[group] = (store, parts == ["nccl"])
+            _unclaimed[group], _is_alone[group] = store, parts == ["nccl"]
             claim_gpu(group, bound)
         return group, store
 
     return new_group
-
-
-def _claiming(original: Function) -> Function:
-    def collective(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _unclaimed:
-            claim_gpu(self, node.only_gpu(), tensors_are_on_gpu=False)
-        return original(self, *args, **kwargs)
-
-    return collective
 
 
 def _barrier(original: Function) -> Function:
@@ -84,33 +85,6 @@ def _barrier(original: Function) -> Function:
         return original(self, *args, **kwargs)
 
     return barrier
-
-
-def _flattening(original: Function) -> Function:
-    """NCCL counts elements, while gloo wants the ranks' parts joined along the first dimension."""
-
-    def collective(self: Any, output: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
-        if output.is_contiguous() and input.is_contiguous():
-            output, input = output.detach().view(-1), input.detach().view(-1)
-        return original(self, output, input, *args, **kwargs)
-
-    return collective
-
-
-def _uneven_all_gather(original: Function) -> Function:
-    """NCCL gathers tensors of different sizes, by one broadcast from each rank."""
-
-    def allgather(self: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        parts = outputs[0] if isinstance(outputs[0], list) else []
-        if len({part.shape for part in parts}) <= 1 or dist.get_backend(self) == "gloo":
-            return original(self, outputs, inputs, *args, **kwargs)
-        parts[self.rank()].detach().copy_(inputs[0].detach())
-        for rank, part in enumerate(parts):
-            work = self.broadcast(part, rank)
-            work.wait()
-        return work
-
-    return allgather
 
 
 def _mesh_on_cpu(original: Function) -> Function:
@@ -133,12 +107,6 @@ def install() -> None:
     if not dist.is_available():
         return
     wrap(dist.distributed_c10d, "_new_process_group_helper")(_new_group)
-    methods = group_calls.beneath_listeners(dist.ProcessGroup)
-    for name in ("_allgather_base", "_reduce_scatter_base", "all_gather_single", "reduce_scatter_single"):
-        wrap(methods, name)(_flattening)
-    wrap(methods, "allgather")(_uneven_all_gather)
-    for name in _COLLECTIVES.split():
-        wrap(dist.ProcessGroup, name)(_claiming)
     wrap(dist.ProcessGroup, "barrier")(_barrier)
     wrap(dist.device_mesh.DeviceMesh, "__init__")(_mesh_on_cpu)
     if not dist.is_nccl_available():

@@ -1,0 +1,49 @@
+"""NCCL's dtypes and means for the functional collectives, which DTensor uses. They reach a group from C++."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from distlab.probe.gpus import groups
+from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, reduction
+from distlab.probe.gpus.patching import Function
+from distlab.probe.torch.dispatch import intercept
+
+_NAMESPACE = "_c10d_functional"
+
+
+def _nccl_group(named: Any) -> Any:
+    if isinstance(named, str):
+        named = torch._C._distributed_c10d._resolve_process_group(named)
+    return named if isinstance(named, dist.ProcessGroup) and groups.is_nccl(named) else None
+
+
+def _awaited(tensor: Any) -> Any:
+    return torch.ops._c10d_functional.wait_tensor(tensor)
+
+
+def _reducing(operator: Function, tensor: Any, op: Any, *rest: Any) -> Any:
+    is_plain = tensor.dtype in GLOO_DTYPES and op != "avg"
+    if is_plain or not isinstance(op, str) or not tensor.is_cpu or (group := _nccl_group(rest[-1])) is None:
+        return operator(tensor, op, *rest)
+    plan = reduction(op.upper(), tensor.dtype, group.size())
+    total = operator(plan.before(tensor) if plan.before else tensor, plan.op.lower(), *rest)
+    return plan.after(_awaited(total)) if plan.after else total
+
+
+def _copying(operator: Function, tensor: Any, *rest: Any) -> Any:
+    if tensor.dtype in GLOO_DTYPES or tensor.is_complex() or not tensor.is_cpu or _nccl_group(rest[-1]) is None:
+        return operator(tensor, *rest)
+    # A view shares its storage, by which torch finds the work to wait for.
+    return operator(carried(tensor), *rest).view(tensor.dtype)
+
+
+def install() -> None:
+    if dist.is_available():
+        for name in ("all_reduce", "reduce_scatter_tensor"):
+            intercept(_NAMESPACE, name, _reducing)
+        for name in ("all_gather_into_tensor", "all_to_all_single", "broadcast"):
+            intercept(_NAMESPACE, name, _copying)

@@ -1,0 +1,58 @@
+"""How gloo carries NCCL's dtypes, and arrives at the values of NCCL's reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+GLOO_DTYPES = frozenset(
+    (torch.int8, torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+)
+_OF_SIZE = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
+
+
+def carried(tensor: Any) -> Any:
+    """The same memory, in a dtype that gloo can copy."""
+    if tensor.dtype in GLOO_DTYPES:
+        return tensor
+    return torch.view_as_real(tensor.data) if tensor.is_complex() else tensor.data.view(_OF_SIZE[tensor.itemsize])
+
+
+def flat(tensor: Any) -> Any:
+    """A dense tensor's memory, in its order. That is all that NCCL sees."""
+    return tensor.data.as_strided([tensor.numel()], [1])
+
+
+def write(target: Any, values: Any) -> None:
+    """As a collective does, it leaves autograd out, and may write a tensor that was made for inference."""
+    with torch.inference_mode():
+        target.data.copy_(values.view(target.shape))
+
+
+class Reduction(NamedTuple):
+    """gloo reduces `before` of each rank's tensor by `op`, and `after` of that is NCCL's result."""
+
+    op: str
+    before: Callable[[Any], Any] | None = None
+    after: Callable[[Any], Any] | None = None
+
+
+def reduction(op: str, dtype: Any, ranks: int, factor: Any = None) -> Reduction:
+    if dtype == torch.bool:
+        return Reduction({"SUM": "MAX"}.get(op, op), lambda each: each.to(torch.uint8), lambda total: total.bool())
+    if op == "AVG" and not (dtype.is_floating_point or dtype.is_complex):
+        return Reduction("SUM", after=lambda total: total.div(ranks, rounding_mode="trunc"))
+    # NCCL scales first, so that the mean of large halves does not overflow.
+    scale = {"AVG": 1 / ranks, "PREMUL_SUM": factor}.get(op)
+    if dtype.is_floating_point and dtype.itemsize == 1:
+        most = torch.finfo(dtype).max
+        return Reduction(
+            op if scale is None else "SUM",
+            lambda each: each.float() * (scale or 1),
+            lambda total: total.clamp(-most, most).to(dtype),
+        )
+    if scale is None:
+        return Reduction(op)
+    return Reduction("SUM", lambda each: each * (scale.reshape(()) if torch.is_tensor(scale) else scale))

@@ -1,0 +1,225 @@
+"""NCCL's results and refusals, on two simulated GPUs. The values follow from NCCL's rules, and not from gloo's."""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from distlab.probe import gpus
+from support.forked_ranks import capture_events, leave_group, main, ranks
+from torch.distributed import ReduceOp
+
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+NUMBERS = (torch.int8, torch.uint8, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float, torch.double)
+COPIED = (*NUMBERS, *FLOAT8, torch.float8_e4m3fnuz, torch.bool)
+
+
+def join(rank, backend="nccl"):
+    torch.cuda.set_device(rank)
+    dist.init_process_group(backend)
+
+
+def gpu(values, dtype=torch.float):
+    return torch.tensor(values, device="cuda").to(dtype)
+
+
+def listed(*tensors):
+    return [each.double().tolist() for each in tensors]
+
+
+@ranks(2)
+def case_reductions(rank):
+    join(rank)
+    results = {"SUM": [4, 6], "PRODUCT": [3, 8], "MIN": [1, 2], "MAX": [3, 4], "AVG": [2, 3]}
+    for dtype in (*NUMBERS, *FLOAT8):
+        for name, expected in results.items():
+            op, own = getattr(ReduceOp, name), [[1, 4], [3, 2]][rank]
+            everywhere, at_root, whole, parts = (gpu(own, dtype) for _ in range(4))
+            single, of_list = gpu([0], dtype), gpu([0], dtype)
+            dist.all_reduce(everywhere, op)
+            dist.reduce(at_root, 1, op)
+            dist.reduce_scatter_tensor(single, whole, op)
+            dist.reduce_scatter(of_list, list(parts.split(1)), op, async_op=True).wait()
+            share = [expected[rank]]
+            wanted = [expected, [own, expected][rank], share, share, own, own]
+            assert listed(everywhere, at_root, single, of_list, whole, parts) == wanted, (dtype, name)
+    leave_group()
+
+
+@ranks(2)
+def case_means_and_scaled_sums(rank):
+    join(rank)
+    counts, large = gpu([rank + 1, -rank - 1], torch.long), gpu([60000], torch.half)
+    assert listed(*dist.all_reduce(counts, ReduceOp.AVG, async_op=True).get_future().wait()) == [[1, -1]]
+    dist.all_reduce(large, ReduceOp.AVG)
+    assert listed(counts, large) == [[1, -1], [60000]]
+    for factor in (0.25, gpu([0.25])):
+        values = gpu([4, 8 * rank])
+        dist.all_reduce(values, dist._make_nccl_premul_sum(factor))
+        assert listed(values) == [[2, 2]]
+    flags, waves = gpu([rank, 1, 0], torch.bool), gpu([1j * rank], torch.cfloat)
+    dist.all_reduce(flags)
+    dist.all_reduce(waves, ReduceOp.AVG)
+    assert (flags.view(torch.uint8).tolist(), waves.item()) == ([1, 1, 0], 0.5j)
+    with torch.inference_mode():
+        loss = gpu(rank)
+    dist.all_reduce(loss, ReduceOp.AVG)
+    assert loss.item() == 0.5
+    leave_group()
+
+
+@ranks(2)
+def case_copies(rank):
+    join(rank)
+    for dtype in COPIED:
+        own, both = gpu([rank], dtype), gpu([0, 1], dtype)
+        sent, whole, swapped, scattered = own.clone(), gpu([1, 0], dtype), gpu([1, 0], dtype), gpu([1 - rank], dtype)
+        gathered, at_root = ([gpu([1], dtype), gpu([0], dtype)] for _ in range(2))
+        dist.broadcast(sent, 1)
+        dist.all_gather_into_tensor(whole, own)
+        dist.all_to_all_single(swapped, both)
+        dist.all_gather(gathered, own[0])
+        dist.gather(own, at_root if rank == 0 else None)
+        dist.scatter(scattered, list(both.split(1)) if rank == 0 else None)
+        assert listed(sent, whole, swapped, scattered, *gathered) == [[1], [0, 1], [rank] * 2, [rank], [0], [1]], dtype
+        assert rank or listed(*at_root) == [[0], [1]]
+        dist.send(own, 0) if rank else dist.recv(own, 1)
+        assert listed(own) == [[1]]
+    leave_group()
+
+
+@ranks(2)
+def case_uneven_parts(rank):
+    join(rank)
+    received = [gpu([0]), gpu([[0, 0]])]
+    dist.all_to_all(received, [gpu([10 * rank + peer] * (rank + 1)) for peer in range(2)])
+    share = gpu([0] * (rank + 1))
+    dist.reduce_scatter(share, [gpu([1]), gpu([2, rank])])
+    assert listed(*received, share) == [[rank], [[10 + rank] * 2], [[2], [4, 1]][rank]]
+    leave_group()
+
+
+@ranks(2)
+def case_calls_do_not_block(rank):
+    """Each rank makes the next call only once the other's has returned."""
+    join(rank)
+    host, mean = dist.new_group(backend="gloo"), gpu([3 * rank], torch.long)
+    if rank:
+        dist.barrier(host)
+    work = dist.all_reduce(mean, ReduceOp.AVG, async_op=True)
+    if not rank:
+        assert not work.is_completed()
+        dist.barrier(host)
+    assert work.wait() and mean.item() == 1
+    leave_group()
+
+
+@ranks(2)
+def case_messages(rank):
+    join(rank)
+    turned, own, mine = gpu([[1, 2], [3, 4]] if rank else [[0, 0], [0, 0]]).t(), gpu([rank + 5]), gpu([0])
+    dist.send(turned, 0, tag=7) if rank else dist.recv(turned, 1, tag=8)
+    if torch.__version__ >= "2.8":
+        batch = [dist.P2POp(dist.irecv, mine, rank), dist.P2POp(dist.isend, own, rank)]
+        assert all(work.wait() for work in dist.batch_isend_irecv(batch)) and mine.item() == rank + 5
+    assert listed(turned) == [[[1, 3], [2, 4]]]
+    leave_group()
+
+
+@ranks(2)
+def case_functional_collectives(rank):
+    join(rank)
+    world = dist.group.WORLD
+    means = [functional.all_reduce(gpu([rank + 1], dtype), "avg", world) for dtype in (torch.float, torch.long)]
+    share = functional.reduce_scatter_tensor(gpu([rank, 4]), "avg", 0, world)
+    gathered = functional.all_gather_tensor(gpu([rank], FLOAT8[0]), 0, world)
+    assert listed(*means, share, gathered) == [[1.5], [1], [[0.5], [4]][rank], [0, 1]]
+    leave_group()
+
+
+@ranks(2)
+def case_refusals(rank):
+    join(rank)
+    matrix, whole = gpu([[1, 2], [3, 4]]), gpu([0, 0, 0, 0])
+    refused = {
+        "Tensors must be contiguous": [
+            lambda: dist.all_reduce(matrix[:, 0]),
+            lambda: dist.broadcast(matrix.t(), 0),
+            lambda: dist.all_gather_into_tensor(whole, matrix[:, 0]),
+        ],
+        "non-overlapping and dense": [lambda: dist.send(matrix[:, 0], 1 - rank)],
+        "does not support recvAnysource": [lambda: dist.recv(whole)],
+        "Cannot use ReduceOp.B(AND|OR|XOR) with NCCL": [
+            lambda op=op: dist.all_reduce(whole.int(), op) for op in (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)
+        ],
+        "AVG with boolean inputs": [lambda: dist.all_reduce(whole.bool(), ReduceOp.AVG)],
+        "PreMulSum Data type": [lambda: dist.all_reduce(whole.long(), dist._make_nccl_premul_sum(2.0))],
+        "not supported for NCCL process group: Short": [lambda: dist.broadcast(whole.short(), 0)],
+        "Unsupported Float8": [lambda: dist.all_reduce(whole.to(torch.float8_e5m2fnuz))],
+        "sparse tensors": [lambda: dist.all_reduce(whole.to_sparse())],
+        "world_size times input": [lambda: dist.all_gather_into_tensor(whole, matrix)],
+        "times world size": [lambda: dist.reduce_scatter_tensor(whole, matrix)],
+    }
+    for words, calls in refused.items():
+        for call in calls:
+            with pytest.raises((RuntimeError, TypeError, ValueError), match=words):
+                call()
+    dist.all_reduce(torch.ones(2, 3, 2, 2, device="cuda").to(memory_format=torch.channels_last))
+    column = torch.ones(2, 2)[:, 0].cuda()
+    dist.all_reduce(column)
+    assert listed(column) == [[2, 2]]
+    leave_group()
+
+
+@ranks(2)
+def case_gloo_beside_nccl_keeps_its_own_calls(rank):
+    join(rank, "cpu:gloo,cuda:nccl")
+    bits = torch.tensor([rank + 1])
+    dist.all_reduce(bits, ReduceOp.BOR)
+    dist.send(bits, 0) if rank else dist.recv(bits)
+    assert bits.item() == 3
+    leave_group()
+
+
+@ranks(2)
+def case_tensors_on_the_cpu(rank):
+    join(rank)
+    count = torch.tensor([rank]).float()
+    count += 1
+    copy = gpu([1]).cpu()
+    with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
+        dist.all_reduce(count)
+    with pytest.raises(RuntimeError, match="device type cpu"):
+        dist.all_gather([gpu([0]), gpu([0])], copy)
+    with pytest.raises(RuntimeError, match="device type cpu"):
+        dist.broadcast(torch.zeros(1), 0)
+
+
+@ranks(2)
+def case_tensors_that_only_seem_to_be_on_the_cpu(rank):
+    join(rank)
+    loss = gpu(1)
+    kept, placed, moved, swapped = torch.tensor(loss), torch.ones(1, device=loss.device), torch.ones(1), torch.ones(1)
+    copied = torch.tensor(loss)
+    asked = torch.ones(1)
+    if asked.device != loss.device:
+        asked = asked.to(loss.device)
+    moved = moved.cuda()
+    swapped.data = swapped.data.cuda()
+    dist.all_reduce(kept)
+    dist.all_reduce(copied)
+    dist.all_reduce(placed)
+    dist.all_reduce(moved)
+    dist.all_reduce(swapped)
+    dist.all_reduce(asked)
+    if loss.device.type == "cpu":
+        dist.all_reduce(torch.ones(1))
+    dist.all_reduce(torch.ones(1), group=dist.new_group(backend="gloo"))
+    torch.set_default_device("cuda")
+    by_default = torch.ones(1)
+    dist.all_reduce(by_default)
+    assert {each.item() for each in (kept, copied, placed, moved, swapped, asked, by_default)} == {2}
+    leave_group()
+
+
+capture_events()
+main(globals(), prepare=lambda: gpus.install(2))
