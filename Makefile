@@ -10,9 +10,13 @@ PYTEST := $(if $(RUNTIME),DISTLAB_RUNTIME=$(RUNTIME) )$(BIN)/python -m pytest
 EXTRAS := $(shell sed -n '/^\[project.optional-dependencies\]/,/^$$/s/^\([a-z]*\) = .*/\1/p' pyproject.toml)
 CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/end_to_end/test_files.py \
 	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py tests/end_to_end/test_probes.py
+TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/evaluation tests/probe/test_gpus.py \
+	$(patsubst %,tests/end_to_end/test_%.py,collectives hangs torch simulated_gpus) tests/workloads/test_ddp.py \
+	'tests/workloads/test_bundled.py::test_each_workload_once[ddp]' --ignore tests/resume/test_libraries.py -k 'not framework'
+LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-gpu sweeps audit-sweep hunt-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-gpu sweeps audit-sweep hunt-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -52,11 +56,29 @@ histories: install programs
 test-core: $(VENV)/.has-test
 	$(PYTEST) -n $(JOBS) -W error::pytest.PytestUnraisableExceptionWarning $(CORE_TESTS) $(ARGS)
 
+# Each of these makes an environment of its own, without the pins.
+test-versions: test-torch-2.4 test-torch-2.8 test-torch-newest test-deepspeed test-lowest
+
+in_own_environment = $(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)-$@ && \
+	$(BIN)/uv pip install --quiet --upgrade --compile-bytecode --python $(VENV)-$@/bin/python $(1) && \
+	$(subst $(BIN),$(VENV)-$@/bin,$(PYTEST)) -n $(JOBS) --dist worksteal
+
+# Any release will do, as in `make test-torch-2.6`. Up to 2.6, Triton needs setuptools and does not say so.
+test-torch-%: programs | $(BIN)/uv
+	$(call in_own_environment,-e '.[gallery]' -e '.[test]' setuptools $(if $(filter newest,$*),,'torch==$*.*')) \
+		-p support.releases $(TORCH_TESTS) $(ARGS)
+
+test-deepspeed: | $(BIN)/uv
+	$(call in_own_environment,-e '.[torch]' deepspeed) -m sweep tests/versions/test_deepspeed.py $(ARGS)
+
+test-lowest: | $(BIN)/uv
+	$(call in_own_environment,-e '.[test]' -e '.[torch]' $(LOWEST)) $(CORE_TESTS) tests/workloads/test_ray.py $(ARGS)
+
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
 sweeps: install programs
-	$(PYTEST) -m sweep --ignore tests/soak --ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
+	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
 
 audit-sweep: install programs
 	$(PYTEST) -m sweep tests/gallery/test_audit_sweep.py $(ARGS)

@@ -49,6 +49,17 @@ jobs:
           python: ${{ matrix.python }}
       - run: make test-core PYTHON=python${{ matrix.python }}
 
+  versions:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v6
+      - uses: ./.github/actions/set-up
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Make room for three releases of torch
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache/CodeQL
+      - run: make test-versions
+
   fresh-clone:
     runs-on: ubuntu-24.04
     timeout-minutes: 20
@@ -106,7 +117,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [gallery, hunt-sweep, soak, sweeps]
+        target: [gallery, audit-sweep, hunt-sweep, soak, sweeps]
     steps:
       - uses: actions/checkout@v6
       - uses: ./.github/actions/set-up

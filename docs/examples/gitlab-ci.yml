@@ -25,8 +25,12 @@ on-a-host:
 # so each scenario needs `cluster.image` or `cluster.build`, and each mark needs `image=` or `build=`.
 in-a-container:
   extends: .distlab
-  image: python:3.12
+  image: python:3.12-trixie
   services: [docker:dind]
+  # The lab reaches an engine behind TLS, and builds images, through the `docker` command.
+  before_script:
+    - apt-get update
+    - apt-get install -y --no-install-recommends docker-cli docker-buildx
   variables:
     DISTLAB_RUNTIME: docker
     DOCKER_HOST: tcp://docker:2376

@@ -71,3 +71,38 @@ def test_an_ordinary_bug_after_a_fall_back_to_the_cpu_is_still_a_failure(project
         dist.barrier()
     """
     project.torch_job(body, gpus="none").only("rank-failed", [1])
+
+
+def test_a_tensor_on_the_cpu_fails_under_nccl(project):
+    finding = train(project, then="dist.all_reduce(torch.tensor(RANK))").only("rank-failed")
+    assert "No backend type associated with device type cpu" in finding.message
+    assert finding.source == project.line_of("all_reduce")
+
+
+def test_a_call_that_only_nccl_has_is_compared_between_ranks(project):
+    call = "dist.all_reduce(torch.ones(1, dtype=torch.long).cuda(), dist.ReduceOp.AVG if RANK else dist.ReduceOp.SUM)"
+    assert "AVG" in train(project, then=call).only("collective-mismatch", [0]).message
+
+
+def test_a_hang_in_a_call_that_only_nccl_has(project):
+    call = "dist.all_reduce(torch.ones(1).cuda(), dist.ReduceOp.AVG) if RANK else dist.recv(torch.ones(1).cuda(), 1)"
+    assert "all_reduce" in train(project, then=call, hang_after=1).only("hang", [0]).message
+
+
+@pytest.mark.parametrize(
+    ("saved", "loading", "noted"),
+    [
+        ("model.state_dict()", "", [[1, 3]]),
+        ("model.state_dict()", ', map_location="cpu"', []),
+        ("{name: each.cpu() for name, each in model.state_dict().items()}", "", []),
+        ("torch.ones(3)", "", []),
+    ],
+    ids=["unmapped", "mapped", "copied-to-the-cpu", "never-on-a-gpu"],
+)
+def test_a_checkpoint_that_lands_on_another_ranks_gpu_gets_a_note(project, saved, loading, noted):
+    then = f"""RANK or (torch.save({saved}, "out/new"), os.rename("out/new", "out/last.pt"))
+    dist.barrier()
+    torch.load("out/last.pt"{loading})"""
+    notes = train(project, then=then, shared="out").assert_passed().result.notes
+    assert [note.ranks for note in notes if note.kind == "map-location"] == noted
+    assert all(project.line_of("torch.load") in note.message for note in notes if note.kind == "map-location")

@@ -139,3 +139,21 @@ def test_an_image_gets_its_gpus_from_the_engine(tmp_path, monkeypatch, driver, s
         assert "node1 has GPU 1" in remark(run)
         (request,) = engine.nodes()["node1"]["HostConfig"]["DeviceRequests"]
         assert (request["Driver"], request["DeviceIDs"]) == (driver, second)
+
+
+def test_nccl_does_without_the_call_that_docker_forbids(project, machine):
+    machine.fit(2)
+    run = project.job('barrier(); tell(enabled=os.environ["NCCL_CUMEM_HOST_ENABLE"])').assert_passed()
+    assert run.facts(0) == {"enabled": "0"}
+
+
+def test_srun_gives_each_task_its_own_real_gpu(project, machine):
+    machine.fit(4)
+    script = (
+        "#!/bin/sh\n#SBATCH -N2 --ntasks-per-node=2 --gpus-per-task=1\nsrun sh -c 'echo sees $CUDA_VISIBLE_DEVICES.'\n"
+    )
+    project.write("job.sh", script)
+    run = project.run(command=["job.sh"], launcher="sbatch", independent=True).assert_passed()
+    assert run.result.gpus == "real"
+    assert ["sees 0." in run.log(rank) for rank in range(4)] == [True, False, True, False]
+    assert "sees 1." in run.log(1)

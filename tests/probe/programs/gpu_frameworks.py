@@ -44,6 +44,9 @@ class Regression(lightning.LightningModule):
         self.log("loss", loss, sync_dist=True)
         return loss
 
+    def validation_step(self, batch):
+        self.log("rank", float(self.global_rank), sync_dist=True)
+
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters())
 
@@ -57,6 +60,7 @@ def case_lightning(rank):
     )
     trainer.fit(model, torch.utils.data.DataLoader(torch.randn(16, 2), batch_size=4, pin_memory=True))
     assert trainer.global_step == 2 and Path(trainer.checkpoint_callback.best_model_path).exists()
+    assert trainer.validate(model, torch.utils.data.DataLoader(torch.randn(8, 2), batch_size=4)) == [{"rank": 0.5}]
     assert_ranks_agree(model)
 
 

@@ -15,6 +15,7 @@ import torch.distributed.fsdp as fsdp
 from distlab.probe import gpus
 from support.forked_ranks import capture_events, leave_group, main, ranks
 from torch import nn
+from torch.distributed._composable.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 
@@ -24,15 +25,13 @@ def join(rank):
 
 
 def case_queries(rank):
-    assert torch.cuda.is_available() and torch.accelerator.is_available()
-    assert torch.cuda.device_count() == torch.accelerator.device_count() == 2
-    assert torch.accelerator.current_accelerator(check_available=True).type == "cuda"
+    assert torch.cuda.is_available() and torch.cuda.device_count() == 2
     assert torch.get_device_module() is torch.cuda
     assert not torch.cuda.is_initialized()
     torch.cuda.set_device("cuda:1")
     assert torch.cuda.is_initialized()
     with torch.cuda.device(0):
-        assert torch.accelerator.current_device_index() == 0
+        assert torch.cuda.current_device() == 0
     assert torch.cuda.current_device() == 1
     elsewhere = []
     thread = threading.Thread(target=lambda: elsewhere.append(torch.cuda.current_device()))
@@ -52,6 +51,15 @@ def case_queries(rank):
         pass
 
 
+def case_accelerator(rank):
+    assert torch.accelerator.is_available() and torch.accelerator.device_count() == 2
+    assert torch.accelerator.current_accelerator(check_available=True).type == "cuda"
+    with torch.cuda.device(1):
+        assert torch.accelerator.current_device_index() == 1
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        torch.accelerator.set_device_index(2)
+
+
 def case_visible_devices(rank):
     for listed, count in {"1": 1, "1,0": 2, "0,5,1": 1, "0,0": 0, "-1": 0, "": 0}.items():
         os.environ["CUDA_VISIBLE_DEVICES"] = listed
@@ -64,7 +72,6 @@ def case_absent_device(rank):
     x = torch.ones(1)
     for attempt in (
         lambda: torch.cuda.set_device(2),
-        lambda: torch.accelerator.set_device_index(2),
         lambda: x.to(2),
         lambda: x.cuda(2),
         lambda: x.new_zeros(1, device="cuda:2"),
@@ -94,6 +101,10 @@ def case_tensors(rank):
     for location in ("cuda:1", torch.device("cuda"), {"cpu": "cuda:0"}, lambda storage, _: storage.cuda(1)):
         assert torch.load(io.BytesIO(saved.getvalue()), map_location=location).equal(x)
     assert pickle.loads(pickle.dumps(torch.zeros)) is torch.zeros
+
+
+def case_scripted(rank):
+    x = torch.arange(4, device="cuda:1")
 
     def padded(values: torch.Tensor):
         return torch.cat([values, torch.zeros(1, dtype=values.dtype)])
@@ -179,7 +190,8 @@ def case_ddp_with_amp_and_compile(rank):
 @ranks(2)
 def case_collectives(rank):
     device = torch.device("cuda", rank)
-    dist.init_process_group(device_id=device)
+    # An older torch gives no name to a backend that the job left open.
+    dist.init_process_group("nccl" if torch.__version__ < "2.7" else None, device_id=device)
     assert dist.get_backend() == dist.get_backend(dist.new_group([0, 1])) == "nccl"
     assert dist.get_backend(dist.new_group(backend="gloo")) == "gloo"
     dist.new_group([1])
@@ -259,12 +271,12 @@ def train_sharded(rank, shard):
 
 @ranks(2)
 def case_fsdp2(rank):
-    train_sharded(rank, lambda model: fsdp.fully_shard(model, mesh=dist.init_device_mesh("cuda", (2,))))
+    train_sharded(rank, lambda model: fully_shard(model, mesh=dist.init_device_mesh("cuda", (2,))))
 
 
 @ranks(2)
 def case_fsdp2_default_mesh(rank):
-    train_sharded(rank, fsdp.fully_shard)
+    train_sharded(rank, fully_shard)
 
 
 @ranks(2)

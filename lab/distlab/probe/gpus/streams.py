@@ -96,3 +96,11 @@ def install() -> None:
     torch.cuda.StreamContext.__exit__ = lambda self, *error: on_stream(self.stream).__exit__(*error)
     torch.cuda.StreamContext.__init__ = lambda self, stream: setattr(self, "stream", stream)
     torch.Tensor.record_stream = returning()
+    _complete_the_cpus()
+
+
+def _complete_the_cpus() -> None:
+    """FSDP2 takes these for a model that is on the CPU, and up to torch 2.6 they lack what it calls."""
+    for name in ("record_event", "wait_event"):
+        if not hasattr(torch.cpu.Stream, name):
+            setattr(torch.cpu.Stream, name, lambda self, event=None: event or Event())

@@ -24,9 +24,15 @@ def intercept(namespace: str, name: str, around: Callable[..., Any]) -> None:
     torch = sys.modules["torch"]
     if (packet := getattr(getattr(torch.ops, namespace), name, None)) is None:
         return
+    set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
     below = torch._C._dispatch_keyset_full_after(getattr(torch._C.DispatchKey, _KEY))
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        return around(functools.partial(packet.default.redispatch, keys & below), *args, **kwargs)
+        # An older `torch.compile` passes over this frame, and would compile those that it calls.
+        compiler = set_compiler(None)
+        try:
+            return around(functools.partial(packet.default.redispatch, keys & below), *args, **kwargs)
+        finally:
+            set_compiler(compiler)
 
     _library(namespace).impl(name, uncompiled(kernel), _KEY, with_keyset=True)

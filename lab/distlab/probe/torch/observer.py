@@ -46,6 +46,8 @@ _PLAIN_NAMES = {
 }
 _RETURNED = "Ray Train, having left its training function"
 _BYTES_ACKED_OFFSET = 120
+# A rank that came before the store was up dials again after a second.
+_REDIAL_S = 1.5
 
 
 class Observer:
@@ -173,7 +175,8 @@ class Observer:
         elif not self._has_read_recorder and not is_rendezvous:
             self._has_read_recorder = True
             self.collectives.report()
-        if time.monotonic() - self._place_since < patience_s(calls, self._short_timeout_s):
+        patience = max(patience_s(calls, self._short_timeout_s), _REDIAL_S * is_rendezvous)
+        if time.monotonic() - self._place_since < patience:
             return None
         is_own_code = _may_be_own_code(calls) and self._has_read_recorder and not self.collectives.unfinished
         return None if is_own_code else place

@@ -18,6 +18,8 @@ _WAITING_FILES = (
     "/torch/_ops.py",
     "/distlab/probe/torch/process_group.py",
     "/distlab/probe/torch/group_calls.py",
+    "/distlab/probe/torch/dispatch.py",
+    "/distlab/probe/torch/own_recorder.py",
     "/distlab/probe/gpus/",
 )
 _TAKE_A_TIMEOUT = ("wait", "store_wait", "barrier", "monitored_barrier")

@@ -1,0 +1,28 @@
+"""A pytest plugin for `make test-versions`. It deselects the tests of what the installed torch does not have."""
+
+import re
+from importlib.metadata import version
+
+from packaging.specifiers import SpecifierSet
+
+# The tests, by a pattern in their ids, and the releases that have what their jobs call.
+_ONLY_ON = {
+    r"\[flex": ">=2.5",
+    r"\[varlen": ">=2.11",
+    r"\[accelerator": ">=2.7",
+    # FSDP2 without GPUs.
+    r"(training|gradients|evaluation)/.*(fsdp2|hsdp|inside_fsdp|shards_norm\[fsdp)": ">=2.7",
+    "torchs_pipeline_parallelism": ">=2.6",
+    "a_warning_still_names": ">=2.13",
+    # The flight recorder for gloo.
+    "the_recorder": ">=2.8",
+    # TorchScript.
+    r"scripted|\[transformed|each_form_of_dropout": "<2.16",
+}
+
+
+def pytest_collection_modifyitems(config, items):
+    absent = [tests for tests, releases in _ONLY_ON.items() if version("torch") not in SpecifierSet(releases)]
+    lacking = [item for item in items if any(re.search(tests, item.nodeid) for tests in absent)]
+    config.hook.pytest_deselected(items=lacking)
+    items[:] = [item for item in items if item not in lacking]
