@@ -11,7 +11,7 @@ EXTRAS := $(shell sed -n '/^\[project.optional-dependencies\]/,/^$$/s/^\([a-z]*\
 CORE_TESTS := tests/scenario tests/history tests/conformance/test_node.py tests/end_to_end/test_files.py \
 	tests/end_to_end/test_ports.py tests/end_to_end/test_failures.py tests/end_to_end/test_probes.py
 TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/evaluation tests/probe/test_gpus.py \
-	$(patsubst %,tests/end_to_end/test_%.py,collectives hangs torch simulated_gpus) tests/workloads/test_ddp.py \
+	$(patsubst %,tests/end_to_end/test_%.py,collectives hangs step_trigger torch simulated_gpus) tests/workloads/test_ddp.py \
 	'tests/workloads/test_bundled.py::test_each_workload_once[ddp]' --ignore tests/resume/test_libraries.py -k 'not framework'
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
@@ -59,9 +59,10 @@ test-core: $(VENV)/.has-test
 # Each of these makes an environment of its own, without the pins.
 test-versions: test-torch-2.4 test-torch-2.8 test-torch-newest test-deepspeed test-lowest
 
+# An older pytest loads plugins before it reads `pythonpath`.
 in_own_environment = $(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)-$@ && \
 	$(BIN)/uv pip install --quiet --upgrade --compile-bytecode --python $(VENV)-$@/bin/python $(1) && \
-	$(subst $(BIN),$(VENV)-$@/bin,$(PYTEST)) -n $(JOBS) --dist worksteal
+	PYTHONPATH=tests $(subst $(BIN),$(VENV)-$@/bin,$(PYTEST)) -n $(JOBS) --dist worksteal
 
 # Any release will do, as in `make test-torch-2.6`. Up to 2.6, Triton needs setuptools and does not say so.
 test-torch-%: programs | $(BIN)/uv

@@ -138,3 +138,13 @@ def test_a_fault_that_cannot_be_exact_does_not_fire_and_the_job_goes_on(project)
 def test_bad_steps_are_refused(tmp_path, options, words):
     with pytest.raises(ScenarioError, match=words):
         load_scenario(None, Overrides.from_options(command="python train.py", **options), base=tmp_path)
+
+
+def test_a_job_whose_steps_cannot_be_counted_is_not_blamed_for_running_on(project):
+    body = """
+    dist.init_process_group("gloo")
+    del sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook
+    torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=1)
+    time.sleep(600)
+    """
+    assert "could not be stopped at a step" in project.torch_job(body, until_step=3, timeout=6, **UNCHECKED).unknown()

@@ -71,3 +71,9 @@ def test_the_gitlab_example_leaves_the_artifacts_that_it_names(tmp_path):
     assert shell(job["script"][-1].removeprefix(".venv/bin/"), project, PYTEST_XDIST_AUTO_NUM_WORKERS="1") == 1
     assert "non-zero-writer" in (project / job["artifacts"]["reports"]["junit"]).read_text()
     assert len(list((project / job["artifacts"]["paths"][0]).glob("*/report.html"))) == 2
+
+
+def test_the_gitlab_job_whose_engine_is_behind_tls_installs_the_docker_command():
+    job = load(ROOT / "docs/examples/gitlab-ci.yml")["in-a-container"]
+    # Before trixie, Debian has no such package.
+    assert job["image"].endswith("-trixie") and "docker-cli" in job["before_script"][-1].split()

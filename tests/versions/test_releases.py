@@ -45,6 +45,22 @@ def test_the_installed_torch_is_known_and_all_of_its_collectives_are_seen(projec
     assert int(re.search(r"(\d+) collectives", result.check("collectives").summary)[1]) > steps
 
 
+def test_the_experiments_attach_in_a_cold_start_with_a_compiled_model_and_no_ddp(project):
+    body = """
+        torch.manual_seed(0)
+        model = net()
+        optimizer, compiled = sgd(model), torch.compile(model, backend="eager")
+        for x, y in batches(split_loader(rows()), 1):
+            optimizer.zero_grad()
+            F.cross_entropy(compiled(x), y).backward()
+            for each in model.parameters():
+                dist.all_reduce(each.grad)
+            optimizer.step()
+    """
+    run = training_job(project, body, warm=False, check=["gradients"])
+    assert "2 times one process's" in run.only("gradient-mismatch").message
+
+
 def test_a_rank_that_takes_one_more_step_hangs_in_backward(project):
     body = """
         dist.init_process_group("gloo")

@@ -131,6 +131,7 @@ def case_functional_collectives(rank):
     world = dist.group.WORLD
     means = [functional.all_reduce(gpu([rank + 1], dtype), "avg", world) for dtype in (torch.float, torch.long)]
     share = functional.reduce_scatter_tensor(gpu([rank, 4]), "avg", 0, world)
+    assert listed(functional.reduce_scatter_tensor(gpu([1 + rank, 2]), "max", 0, world)) == [[2]]
     gathered = functional.all_gather_tensor(gpu([rank], FLOAT8[0]), 0, world)
     assert listed(*means, share, gathered) == [[1.5], [1], [[0.5], [4]][rank], [0, 1]]
     leave_group()

@@ -10,6 +10,7 @@ from distlab.checks.failure.batch_scripts import slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.missing_gpu import gpu_gap
 from distlab.checks.failure.network import is_inside, is_to_blame
+from distlab.checks.failure.until import uncounted_steps
 from distlab.checks.naming_ranks import at
 from distlab.history.coverage import losses
 from distlab.history.failed_processes import FailedProcess
@@ -48,13 +49,19 @@ def lab_limit(failed: FailedJob) -> Reason | None:
     """The reason for an unknown verdict, with the flag that cures it."""
     first = failed.first
     of_first = _lacked(failed, first) if first and first.fault is None else None
-    return _broken_simulation(failed) or of_first or _no_internet(failed) or _out_of_disk(failed)
+    return _broken_simulation(failed) or _never_stopped(failed) or of_first or _no_internet(failed) or _out_of_disk(failed)
 
 
 def _broken_simulation(failed: FailedJob) -> Reason | None:
     """A job cannot be blamed for what it meets on GPUs that are only half simulated."""
     lost = losses(failed.history, [NotSimulated])
     return Reason("probe-failed", lost[0].detail) if lost else None
+
+
+def _never_stopped(failed: FailedJob) -> Reason | None:
+    """A job whose steps could not be counted runs on until its time is up."""
+    is_late = failed.ending.how == "timeout" and failed.first is None
+    return uncounted_steps(failed.scenario, failed.history, failed.job) if is_late else None
 
 
 def _lacked(failed: FailedJob, first: FailedProcess) -> Reason | None:

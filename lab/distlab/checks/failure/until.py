@@ -32,12 +32,19 @@ def how_it_ended(scenario: Scenario, history: History, job: str) -> str:
     return "ran until it was stopped" if ending and ending.how == "until" else "served"
 
 
+def uncounted_steps(scenario: Scenario, history: History, job: str) -> Reason | None:
+    until = scenario.until_of(job)
+    if until and until.step and (lost := losses(history, (), [PROBE_NAME, STEP_TRIGGER_PROBE])):
+        return Reason("probe-failed", f"{job} could not be stopped at a step: {lost[0].detail}")
+    return None
+
+
 def stopped_too_soon(scenario: Scenario, history: History, job: str) -> list[Reason]:
     until, reached = scenario.until_of(job), _reached(history, job)
     if until and until.writing and not history.run.watched:
         return [Reason("not-watched", f"{job} could not be stopped in a save: the trigger `writing` needs the watcher")]
-    if until and until.step and (lost := losses(history, (), [PROBE_NAME, STEP_TRIGGER_PROBE])):
-        return [Reason("probe-failed", f"{job} could not be stopped at a step: {lost[0].detail}")]
+    if reason := uncounted_steps(scenario, history, job):
+        return [reason]
     if until is None or reached is None or not reached.behind:
         return []
     places: dict[str, list[int]] = {}

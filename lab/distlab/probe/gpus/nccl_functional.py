@@ -34,6 +34,13 @@ def _reducing(operator: Function, tensor: Any, op: Any, *rest: Any) -> Any:
     return plan.after(_awaited(total)) if plan.after else total
 
 
+def _reducing_and_scattering(operator: Function, tensor: Any, op: Any, ranks: int, named: Any) -> Any:
+    """The gloo of torch 2.8 sums here, whatever it is asked for."""
+    if op in ("sum", "avg") or not tensor.is_cpu or (group := _nccl_group(named)) is None:
+        return _reducing(operator, tensor, op, ranks, named)
+    return _awaited(torch.ops._c10d_functional.all_reduce(tensor, op, named)).chunk(ranks)[group.rank()].clone()
+
+
 def _copying(operator: Function, tensor: Any, *rest: Any) -> Any:
     if tensor.dtype in GLOO_DTYPES or tensor.is_complex() or not tensor.is_cpu or _nccl_group(rest[-1]) is None:
         return operator(tensor, *rest)
@@ -43,7 +50,7 @@ def _copying(operator: Function, tensor: Any, *rest: Any) -> Any:
 
 def install() -> None:
     if dist.is_available():
-        for name in ("all_reduce", "reduce_scatter_tensor"):
-            intercept(_NAMESPACE, name, _reducing)
+        intercept(_NAMESPACE, "all_reduce", _reducing)
+        intercept(_NAMESPACE, "reduce_scatter_tensor", _reducing_and_scattering)
         for name in ("all_gather_into_tensor", "all_to_all_single", "broadcast"):
             intercept(_NAMESPACE, name, _copying)

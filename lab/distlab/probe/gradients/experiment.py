@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from typing import Any
+
 import torch
 
 from distlab.probe.gradients import batches, operations, sketches
@@ -21,6 +23,12 @@ def install(
     batches.install(dealer)
     Stepper(dealer, steps_in_a_round, rounds).install()
     operations.install(dealer)
+    when_imported("torch._dynamo", _stay_eager)
+
+
+def _stay_eager(dynamo: Any) -> None:
+    """Compiled code would pass by the probe, and compiling takes longer than the whole experiment."""
     if hasattr(torch.compiler, "set_stance"):
-        # Compiled code would pass by the probe, and compiling takes longer than the whole experiment.
-        when_imported("torch._dynamo", lambda _: torch.compiler.set_stance("force_eager"))
+        torch.compiler.set_stance("force_eager")
+    else:
+        dynamo.config.disable = True

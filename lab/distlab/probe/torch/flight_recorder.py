@@ -75,8 +75,8 @@ class FlightRecorder:
 def switch_on() -> None:
     """Up to torch 2.10 it is off unless a variable gives its size. That is read when the first group is made."""
     if numbers(str(sys.modules["torch"].__version__)) < (2, 11) and os.environ.keys().isdisjoint(_SIZE_VARIABLES):
-        # The older name is the only one up to 2.7, and the newer one wins where both are known.
-        os.environ[_SIZE_VARIABLES[-1]] = str(_USUAL_CAPACITY)
+        # Up to 2.7 there is only the older name, and from 2.8 it draws a warning.
+        os.environ[_SIZE_VARIABLES[0 if knows_gloo() else 1]] = str(_USUAL_CAPACITY)
 
 
 def knows_gloo() -> bool:

@@ -72,7 +72,9 @@ def _watch_steps() -> None:
 def _as_hook(action: Callable[[Any], None]) -> Any:
     """A compiled `optimizer.step` must leave its graph for the hook."""
     run = shielded(action)
-    return torch.compiler.disable(lambda optimizer, *_: run(optimizer))
+    # This may be what imports the compiler, and that of torch 2.8 cannot be imported behind the shield.
+    with torch._C._EnableTorchFunction():
+        return torch.compiler.disable(lambda optimizer, *_: run(optimizer))
 
 
 def _is_nested() -> bool:
