@@ -73,7 +73,8 @@ test-deepspeed: | $(BIN)/uv
 	$(call in_own_environment,-e '.[torch]' deepspeed) -m sweep tests/versions/test_deepspeed.py $(ARGS)
 
 test-lowest: | $(BIN)/uv
-	$(call in_own_environment,-e '.[test]' -e '.[torch]' $(LOWEST)) $(CORE_TESTS) tests/workloads/test_ray.py $(ARGS)
+	$(call in_own_environment,-e '.[test]' -e '.[torch]' $(LOWEST)) $(CORE_TESTS) tests/workloads/test_ray.py \
+		-m '' -k 'not sweep or (either_version and recv-0)' $(ARGS)
 
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)

@@ -1,8 +1,11 @@
 """The ray launcher, on programs that are not the bundled scenario."""
 
+from importlib.metadata import version
+
 import pytest
 from distlab.checks.failure.lab_limits import outside_contacts
 from distlab.protocol.events import Joined, Labelled, Recorded
+from distlab.protocol.versions import numbers
 
 TASKS = """
 import socket, time, ray
@@ -276,7 +279,8 @@ def test_train_workers_are_stopped_at_a_step_and_their_collectives_compared(proj
 
         fit(loop)
     """
-    run = run_driver(project, body, TRAIN, until={"step": 4}).assert_passed()
+    default = train_version("1" if numbers(version("ray")) >= (2, 51) else "0")
+    run = run_driver(project, body, TRAIN, job=default, until={"step": 4}).assert_passed()
     assert "every rank had taken optimizer step 4" in run.result.check("run").summary
     assert run.result.check("collectives").summary.startswith("2 ranks agreed on")
     assert sorted(each.value for each in run.events(Recorded)) == [1, 1, 2, 2, 3, 3]

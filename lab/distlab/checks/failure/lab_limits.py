@@ -49,7 +49,9 @@ def lab_limit(failed: FailedJob) -> Reason | None:
     """The reason for an unknown verdict, with the flag that cures it."""
     first = failed.first
     of_first = _lacked(failed, first) if first and first.fault is None else None
-    return _broken_simulation(failed) or _never_stopped(failed) or of_first or _no_internet(failed) or _out_of_disk(failed)
+    return (
+        _broken_simulation(failed) or _never_stopped(failed) or of_first or _no_internet(failed) or _out_of_disk(failed)
+    )
 
 
 def _broken_simulation(failed: FailedJob) -> Reason | None:

@@ -124,12 +124,22 @@ def _failed_dials(failed: FailedJob) -> list[Dialled]:
         for (actor, _, port), dial in last.items()
         if dial.outcome != "connected" and reached.get((actor, port), -1) < dial.time
     ]
+    unused = _ports_of_absent_services(history, failed.job)
     return [
         dial
         for dial in unanswered
         if _was_awaited(failed, dial) or (is_to_blame(failed, dial) and not _got_past(failed, dial))
-        if not _listener_had_gone(history, dial)
+        if not _listener_had_gone(history, dial) and (dial.node, dial.port) not in unused
     ]
+
+
+def _ports_of_absent_services(history: History, job: str) -> set[tuple[str, int]]:
+    """Each process of an older Ray keeps offering its metrics to an agent on its node, and gets by without one."""
+    if not any(each.role == "worker" for each in history.roster.principals(job)):
+        return set()
+    served = {each.port for each in history.of(Listened)}
+    daemons = (each for each in history.of(Dialled) if history.actor(each).role == "launcher")
+    return {(each.node, each.port) for each in daemons if is_loopback(each.address) and each.port not in served}
 
 
 def _was_awaited(failed: FailedJob, dial: Dialled) -> bool:

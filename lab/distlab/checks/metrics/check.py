@@ -10,7 +10,7 @@ from distlab.checks.metrics.doubts import doubt_blanks, near_misses
 from distlab.checks.metrics.every_rank import judge_every_rank
 from distlab.checks.metrics.functions import judge_function
 from distlab.checks.metrics.judge import Judge
-from distlab.checks.metrics.settings import MetricCheck, Metrics
+from distlab.checks.metrics.settings import BARE_WORDS, MetricCheck, Metrics
 from distlab.checks.metrics.single_process import judge_single_process, runs_still_needed
 from distlab.history.observations import ReadValues
 from distlab.history.result import Note
@@ -51,9 +51,8 @@ class MetricsCheck(Check):
         formula = {key: fields["Equals"].get(key, {}) for key in ("over", "weight", "divided_by", "window", "gaps")}
         for owner in ("MetricCheck", "Source"):
             fields[owner].update(formula)
-        for form in parts["Equals"].get("anyOf", [parts["Equals"]]):
-            if "properties" in form:
-                form["properties"].update({k: fields["MetricCheck"][k] for k in ("at", "tolerance", "abs_tolerance")})
+        fields["Equals"].update({key: fields["MetricCheck"][key] for key in ("at", "tolerance", "abs_tolerance")})
+        parts["Equals"] = {"anyOf": [{"type": "number"}, {"enum": list(BARE_WORDS)}, parts["Equals"]]}
 
     def observe(self, settings: Metrics) -> list[ReadValues]:
         # What the job passes to `record` is in the history already.

@@ -9,7 +9,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    GetJsonSchemaHandler,
     RootModel,
     SerializerFunctionWrapHandler,
     model_serializer,
@@ -20,7 +19,7 @@ from distlab.scenario.model.parts import Part
 from distlab.scenario.model.sources import Source, number_as_text
 
 FUNCTIONS = ("mean", "weighted_mean", "sum", "min", "max", "count")
-_BARE_WORDS = ("single_process", "every_rank")
+BARE_WORDS = ("single_process", "every_rank")
 _FORMULA_OPTIONS = ("over", "weight", "divided_by", "window", "gaps")
 _CHECK_OPTIONS = ("at", "tolerance", "abs_tolerance")
 
@@ -70,7 +69,7 @@ class Equals(Part):
     def _expand(cls, value: Any) -> Any:
         if isinstance(value, dict):
             return {"single_process": {}} if value == {"single_process": None} else value
-        if value in _BARE_WORDS:
+        if value in BARE_WORDS:
             return {value: {} if value == "single_process" else True}
         try:
             return {"number": float(str(value))}
@@ -84,7 +83,7 @@ class Equals(Part):
     def _check(self) -> Equals:
         if len(self._forms) != 1:
             found = f"; this has {' and '.join(self._forms)}" if self._forms else ""
-            names = ", ".join((*FUNCTIONS, "source", *_BARE_WORDS, "at_most", "at_least"))
+            names = ", ".join((*FUNCTIONS, "source", *BARE_WORDS, "at_most", "at_least"))
             raise ValueError(f"`equals` needs exactly one of {names}{found}")
         takers = {"weight": ("weighted_mean",), "divided_by": ("sum",), "window": (*FUNCTIONS, "source")}
         for option in _FORMULA_OPTIONS:
@@ -108,13 +107,9 @@ class Equals(Part):
             return self.number
         return self.form if self.every_rank or self.single_process == SingleProcess() else handler(self)
 
-    @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        return {"anyOf": [{"type": "number"}, {"enum": list(_BARE_WORDS)}, handler(schema)]}
-
     @property
     def _forms(self) -> list[str]:
-        names = (*FUNCTIONS, "source", *_BARE_WORDS, "number")
+        names = (*FUNCTIONS, "source", *BARE_WORDS, "number")
         bounded = self.at_most is not None or self.at_least is not None
         return [name for name in names if getattr(self, name) is not None] + ["bounds"] * bounded
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from typing import Any
-
 import torch
 
 from distlab.probe.gradients import batches, operations, sketches

@@ -39,7 +39,7 @@ class Collectives:
         self._lock = threading.RLock()
         flight_recorder.switch_on()
         self._others = FlightRecorder("_dump_fr_trace") if flight_recorder.knows_gloo() else own_recorder.start()
-        self._nccl = FlightRecorder("_dump_nccl_trace")
+        self._nccl = flight_recorder.of_nccl()
         self._capacity = flight_recorder.capacity()
         self._folder = Folder()
         self._memberships: dict[str, _Membership] = {}

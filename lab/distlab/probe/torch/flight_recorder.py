@@ -23,8 +23,8 @@ _USUAL_CAPACITY = 2000
 class FlightRecorder:
     """torch has one for NCCL, and one for the other backends."""
 
-    def __init__(self, function: str) -> None:
-        self._function = function
+    def __init__(self, function: str, **which: str) -> None:
+        self._function, self._which = function, which
         self._last_read = -1
         self._made_when_read = 0
         self.has_entries = False
@@ -68,13 +68,25 @@ class FlightRecorder:
     def _dump(self, *options: bool) -> dict[str, Any]:
         torch = sys.modules["torch"]
         with _without_lazy_imports(torch):
-            dump: dict[str, Any] = pickle.loads(getattr(torch._C._distributed_c10d, self._function)(*options))
+            dump: dict[str, Any] = pickle.loads(
+                getattr(torch._C._distributed_c10d, self._function)(*options, **self._which)
+            )
         return dump
+
+
+def _release() -> tuple[int, ...]:
+    return numbers(str(sys.modules["torch"].__version__))
+
+
+def of_nccl() -> FlightRecorder:
+    """In torch 2.16 the name "nccl" stands for a new backend, which has a recorder of its own."""
+    is_new = {"0": False, "1": True}.get(os.environ.get("TORCH_DIST_USE_NCCL2", ""), _release() >= (2, 16))
+    return FlightRecorder("_dump_fr_trace", backend="nccl2") if is_new else FlightRecorder("_dump_nccl_trace")
 
 
 def switch_on() -> None:
     """Up to torch 2.10 it is off unless a variable gives its size. That is read when the first group is made."""
-    if numbers(str(sys.modules["torch"].__version__)) < (2, 11) and os.environ.keys().isdisjoint(_SIZE_VARIABLES):
+    if _release() < (2, 11) and os.environ.keys().isdisjoint(_SIZE_VARIABLES):
         # Up to 2.7 there is only the older name, and from 2.8 it draws a warning.
         os.environ[_SIZE_VARIABLES[0 if knows_gloo() else 1]] = str(_USUAL_CAPACITY)
 
