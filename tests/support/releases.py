@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 _ONLY_ON = {
     r"\[flex": ">=2.5",
     r"\[varlen": ">=2.11",
+    "a_wider_result": ">=2.8",
     r"\[accelerator": ">=2.7",
     # FSDP2 without GPUs.
     r"(training|gradients|evaluation)/.*(fsdp2|hsdp|inside_fsdp|shards_norm\[fsdp)": ">=2.7",

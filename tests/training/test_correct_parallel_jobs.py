@@ -219,3 +219,22 @@ def test_two_teams_each_train_their_own_model_on_all_rows(project):
         fit(own, batches(loader), sgd(own, lr=0.1 / (1 + RANK // 2)))
     """
     passes(project, body, ranks_per_node=2)
+
+
+def test_an_offloaded_optimizer_that_steps_a_flat_share_with_a_gradient_buffer(project):
+    body = """
+        torch.manual_seed(0)
+        model = net()
+        flat = lambda tensors: torch.cat([each.detach().reshape(-1) for each in tensors])
+        share = nn.Parameter(flat(model.parameters()).chunk(WORLD)[RANK].clone())
+        optimizer, share.grad = torch.optim.Adam([share]), torch.zeros_like(share)
+        for x, y in batches(split_loader(rows())):
+            model.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            dist.all_reduce(whole := flat(each.grad for each in model.parameters()))
+            share.grad.copy_(whole.chunk(WORLD)[RANK] / WORLD)
+            optimizer.step()
+            dist.all_gather_into_tensor(whole, share.detach())
+            nn.utils.vector_to_parameters(whole, model.parameters())
+    """
+    assert "the replicas agree" in passes(project, body).result.check("replicas").summary

@@ -4,8 +4,10 @@ import copy
 import io
 import os
 import pickle
+import sys
 import threading
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -119,6 +121,13 @@ def case_layers(rank):
         assert nn.functional.scaled_dot_product_attention(x, x, x).equal(x)
     assert nn.DataParallel(nn.Linear(8, 1).cuda(), device_ids=[0, 1])(x).shape == (1, 1, 2, 1)
     assert torch.nested.nested_tensor([x], device="cuda").is_nested
+
+
+def case_products_with_a_wider_result(rank):
+    row, wide = torch.tensor([[256, 1]], dtype=torch.bfloat16, device="cuda"), torch.empty(1, 1, device="cuda")
+    torch.mm(row, row.T, out_dtype=torch.float, out=wide)
+    assert wide.item() == torch.bmm(row[None], row.T[None], out_dtype=torch.float).item() == 65537
+    assert torch.addmm(wide, row, row.T, out_dtype=torch.float, beta=2).item() == 3 * 65537
 
 
 def case_torchrun_counts_the_gpus(rank):
@@ -294,6 +303,18 @@ def case_duplicate_in_ddp(rank):
 def case_duplicate_in_collective(rank):
     dist.init_process_group("nccl")
     dist.all_gather_object([None, None], rank)
+
+
+def case_torchtitan_does_without_its_graph(rank):
+    """With stand-ins for its module, in the two forms that it has had."""
+    folder = Path("torchtitan/distributed")
+    folder.mkdir(parents=True)
+    (folder / "cudagraph.py").write_text("import torch\ndef wrap_with_cuda_graph(step): torch.cuda.CUDAGraph()")
+    (folder / "cuda_graph.py").write_text("import torch\ndef cuda_graphs_supported(): return torch.cuda.is_available()")
+    sys.path.insert(0, os.getcwd())
+    from torchtitan.distributed import cuda_graph, cudagraph
+
+    assert cudagraph.wrap_with_cuda_graph(abs)(-1) == 1 and not cuda_graph.cuda_graphs_supported()
 
 
 def case_refused_graph(rank):

@@ -33,15 +33,30 @@ def _simulate(count: int) -> None:
         models,
         nccl_calls,
         nccl_functional,
+        products,
         queries,
         rng,
         streams,
         tensors,
+        torchtitan,
     )
 
     devices.node.count = count
     # First, so that what the others imitate replaces its refusal.
     limits.install()
     nccl = (groups, nccl_calls, nccl_functional)
-    for part in (queries, memory, streams, rng, tensors, checkpoints, *nccl, models, attention, deepspeed):
+    for part in (
+        queries,
+        memory,
+        streams,
+        rng,
+        tensors,
+        checkpoints,
+        *nccl,
+        models,
+        attention,
+        products,
+        deepspeed,
+        torchtitan,
+    ):
         part.install()

@@ -14,7 +14,7 @@ _KEY = "BackendSelect"
 
 
 @functools.cache
-def _library(namespace: str) -> Any:
+def library(namespace: str) -> Any:
     """Its kernels last only as long as it does."""
     return sys.modules["torch"].library.Library(namespace, "IMPL")
 
@@ -35,4 +35,4 @@ def intercept(namespace: str, name: str, around: Callable[..., Any]) -> None:
         finally:
             set_compiler(compiler)
 
-    _library(namespace).impl(name, uncompiled(kernel), _KEY, with_keyset=True)
+    library(namespace).impl(name, uncompiled(kernel), _KEY, with_keyset=True)

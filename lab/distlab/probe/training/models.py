@@ -65,6 +65,8 @@ on_found: list[Callable[[Model], object]] = []
 _by_optimizer = Attached[_Trained]()
 _called = Attached[bool]()
 """The modules that were called with gradients since the last step."""
+_had_gradients = Attached[bool]()
+"""For each optimizer, whether all its tensors had a gradient when a model was first called after it was made."""
 _numbers, _searches = count(), count()
 
 
@@ -83,12 +85,19 @@ def forget() -> None:
 def _note_call(module: Any, *_: object) -> None:
     if torch.is_grad_enabled():
         _called[module] = True
+        for optimizer, _number in steps.optimizers.items():
+            if _had_gradients.get(optimizer) is None:
+                own = steps.parameters_of(optimizer)
+                _had_gradients[optimizer] = all(each.is_leaf and each.grad is not None for each in own)
 
 
 def _after_backward() -> None:
     """A rank that never steps has a model too."""
     for optimizer, _ in steps.optimizers.items():
-        if _known(optimizer).has_unknown and _add_loose_tensors(optimizer, _followed().keys()):
+        known = _known(optimizer)
+        # An offloaded optimizer keeps buffers for its copies' gradients, which autograd has not filled.
+        holds_copies = not known.models and _had_gradients.get(optimizer)
+        if known.has_unknown and not holds_copies and _add_loose_tensors(optimizer, _followed().keys()):
             _note_models(optimizer)
 
 
