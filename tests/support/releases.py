@@ -19,6 +19,9 @@ _ONLY_ON = {
     "a_warning_still_names": ">=2.13",
     # The flight recorder for gloo.
     "the_recorder": ">=2.8",
+    # From 2.16 it passes over a call that goes straight to a backend, and only those can outrun the lab.
+    "the_recorder_forgot": "<2.16",
+    r"\[split_group": ">=2.6",
     # TorchScript.
     r"scripted|\[transformed|each_form_of_dropout": "<2.16",
 }

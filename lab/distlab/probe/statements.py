@@ -71,7 +71,7 @@ def _assignments(node: ast.AST, names: set[str]) -> Iterator[ast.AST]:
             yield from _assignments(child, names)
 
 
-def _deciding(path: list[ast.AST], line: int, tested: set[str]) -> tuple[list[ast.AST], set[str]]:
+def deciding(path: list[ast.AST], line: int, tested: set[str]) -> tuple[list[ast.AST], set[str]]:
     """The parts of one function that decide whether a line is reached, and the variables that they test."""
     tests: list[ast.AST] = [each.test for each in path if isinstance(each, ast.If | ast.While | ast.Assert)]
     others: list[ast.AST] = []
@@ -117,7 +117,7 @@ def deciding_lines(stack: Stack) -> list[Lines] | None:
         arguments = _arguments(path[-1], callee, names) if callee else []
         if spans and not arguments:
             break
-        nodes, names = _deciding(path, line, {name for each in arguments for name in _variables(each, ast.Load)})
+        nodes, names = deciding(path, line, {name for each in arguments for name in _variables(each, ast.Load)})
         places = (each for each in (*nodes, *arguments) if isinstance(each, ast.stmt | ast.expr))
         spans |= {(file, each.lineno, each.end_lineno or each.lineno) for each in places}
         callee = path[0]

@@ -374,7 +374,7 @@ class NotSimulated(ProcessEvent):
 
 
 class SavedFromGpu(ProcessEvent):
-    """`torch.save` wrote a file that holds parameters of a simulated GPU."""
+    """`torch.save` wrote a file that holds tensors of a simulated GPU."""
 
     fingerprint: str
     gpu: int

@@ -105,6 +105,16 @@ def case_tensors(rank):
     assert pickle.loads(pickle.dumps(torch.zeros)) is torch.zeros
 
 
+def case_views_on_their_way_to_a_gpu(rank):
+    assert torch.ones(2, 3)[:, 1:].cuda().view(-1).shape == (4,)
+    layer = nn.Linear(3, 2).cuda()
+    layer.register_buffer("cache", torch.zeros(2, 3))
+    for resident in (torch.zeros(2, 3, device="cuda"), layer.to("cuda").cache):
+        resident[:, :2].to("cuda").add_(1)
+        assert resident.sum() == 4
+    assert torch.func.grad(lambda x: (x * layer.bias.to("cuda")).sum())(torch.ones(2)).equal(layer.bias)
+
+
 def case_scripted(rank):
     x = torch.arange(4, device="cuda:1")
 

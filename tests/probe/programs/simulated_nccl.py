@@ -114,6 +114,46 @@ def case_calls_do_not_block(rank):
 
 
 @ranks(2)
+def case_calls_complete_in_their_order(rank):
+    join(rank)
+    waits = (lambda last: last.wait(), lambda _: dist.barrier(), lambda _: torch.cuda.synchronize())
+    for wait in (*waits, lambda _: dist.all_reduce(gpu([0]))):
+        large, means = torch.ones(1 << 20, device="cuda"), [gpu([rank + 1]) for _ in range(3)]
+        dist.all_reduce(large, async_op=True)
+        wait([dist.all_reduce(each, ReduceOp.AVG, async_op=True) for each in means][-1])
+        assert listed(*means, large.min()) == [[1.5], [1.5], [1.5], 2]
+    own, later = gpu([rank]), gpu([rank])
+    future = dist.group.WORLD.allreduce([own], ReduceOp.AVG).get_future()
+    future.then(lambda _: dist.all_reduce(later)).wait()
+    assert listed(own, later) == [[0.5], [1]]
+    leave_group()
+
+
+@ranks(2)
+def case_in_inference_mode(rank):
+    join(rank)
+    with torch.inference_mode():
+        whole, parts = gpu([9, 9]), [gpu([9]), gpu([9])]
+        dist.all_gather_into_tensor(whole, gpu([rank]))
+        dist.all_gather(parts, gpu([rank]))
+    assert listed(whole, *parts) == [[0, 1], [0], [1]]
+    leave_group()
+
+
+@ranks(2)
+def case_split_group(rank):
+    join(rank)
+    second_alone, both, value = dist.split_group(split_ranks=[[1]]), dist.split_group(split_ranks=[[0, 1]]), gpu([rank])
+    dist.all_reduce(value, ReduceOp.AVG, both)
+    assert (value.item(), dist.get_backend(both), isinstance(second_alone, dist.ProcessGroup)) == (
+        0.5,
+        "nccl",
+        rank == 1,
+    )
+    leave_group()
+
+
+@ranks(2)
 def case_messages(rank):
     join(rank)
     turned, own, mine = gpu([[1, 2], [3, 4]] if rank else [[0, 0], [0, 0]]).t(), gpu([rank + 5]), gpu([0])
@@ -132,6 +172,10 @@ def case_functional_collectives(rank):
     means = [functional.all_reduce(gpu([rank + 1], dtype), "avg", world) for dtype in (torch.float, torch.long)]
     share = functional.reduce_scatter_tensor(gpu([rank, 4]), "avg", 0, world)
     assert listed(functional.reduce_scatter_tensor(gpu([1 + rank, 2]), "max", 0, world)) == [[2]]
+    (part,) = functional.reduce_scatter_tensor_coalesced([gpu([rank, rank])], "avg", [0], world)
+    changed = torch.ops._c10d_functional.all_reduce_(gpu([rank]), "avg", world.group_name)
+    dist.all_reduce(again := functional.all_reduce(gpu([rank]), "sum", world), ReduceOp.AVG)
+    assert listed(part, changed, again) == [[0.5], [0.5], [1]]
     gathered = functional.all_gather_tensor(gpu([rank], FLOAT8[0]), 0, world)
     assert listed(*means, share, gathered) == [[1.5], [1], [[0.5], [4]][rank], [0, 1]]
     leave_group()
@@ -165,9 +209,10 @@ def case_refusals(rank):
             with pytest.raises((RuntimeError, TypeError, ValueError), match=words):
                 call()
     dist.all_reduce(torch.ones(2, 3, 2, 2, device="cuda").to(memory_format=torch.channels_last))
-    column = torch.ones(2, 2)[:, 0].cuda()
-    dist.all_reduce(column)
-    assert listed(column) == [[2, 2]]
+    moves = (torch.Tensor.cuda, lambda x: x.to(whole.device), lambda x: x.type_as(whole))
+    for move in (*moves, lambda x: torch.as_tensor(x.numpy(), device="cuda")):
+        dist.all_reduce(column := move(torch.ones(2, 2)[:, 0]))
+        assert listed(column) == [[2, 2]]
     leave_group()
 
 
@@ -212,7 +257,8 @@ def case_tensors_that_only_seem_to_be_on_the_cpu(rank):
     dist.all_reduce(moved)
     dist.all_reduce(swapped)
     dist.all_reduce(asked)
-    if loss.device.type == "cpu":
+    place = loss.device
+    if str(place) == "cpu":
         dist.all_reduce(torch.ones(1))
     dist.all_reduce(torch.ones(1), group=dist.new_group(backend="gloo"))
     torch.set_default_device("cuda")

@@ -46,6 +46,7 @@ _NEEDS_DEVICE_MEMORY = re.compile(
     r"If capturable=True|Cannot use ReduceOp\.\w+ with Gloo|with arguments from the 'CPU' backend"
     r"|(must be|[Ee]xpected|only supports?)( on| an?| the)* (CUDA|cuda|GPU) (tensor|device)"
     r"|FlexAttention does not support backward on CPU|ProcessGroupGloo does not support|Backend gloo does not support"
+    r"|RuntimeError: Invalid scalar type"
 )
 _GPU = r"\b(?:gpus?|cuda|nccl|accelerators?)\b(?![_'\"=/]|[.:]\w)"
 # Words decide only where the probe could not follow the answer to its end, as in runs of the first release.

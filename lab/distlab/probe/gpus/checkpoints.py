@@ -16,6 +16,7 @@ import torch
 from distlab.probe import channel
 from distlab.probe.gpus.devices import node
 from distlab.probe.gpus.patching import Function, wrap
+from distlab.probe.gpus.residence import gpu_of
 from distlab.probe.patching import guarded, hide_frame, unnoticed
 from distlab.protocol.events import LoadedUnmapped, SavedFromGpu
 from distlab.protocol.stacks import trim_stack
@@ -33,8 +34,8 @@ _LOADS_TOLD_OF_A_LINE = 8
 
 
 def _tag(storage: Any) -> None:
-    if node.parameters and storage.device.type == "cpu":
-        _thread.gpu = node.parameters.get(storage.data_ptr(), _thread.gpu)
+    if (gpu := gpu_of(storage)) is not None:
+        _thread.gpu = gpu
 
 
 def _restore(storage: Any, location: str) -> Any:

@@ -28,7 +28,7 @@ _FROM_NOTHING = ("zeros", "ones", "empty", "full", "arange", "rand", "randn", "r
 _FROM_DATA = ("tensor", "as_tensor")
 _FROM_A_LIST = ("Tensor", "FloatTensor", "DoubleTensor", "LongTensor", "IntTensor")
 _STAY_PUT = ("float", "double", "long", "int", "clone", "detach", "contiguous", "view", "reshape", "unsqueeze")
-_ASK_WHERE = ("device", "is_cuda", "is_cpu", "get_device")
+_ASK_WHERE = ("device", "type", "is_cuda", "is_cpu", "get_device")
 
 
 def refuse_if_given_one() -> None:
@@ -50,7 +50,7 @@ def _lines_that_make_it(file: str, line: int, called: str) -> list[int]:
     """Those of the expressions that make the call's tensor on the CPU, or none if it may be elsewhere."""
     path = statements.around(file, line)
     # Code that asks where a tensor is takes other turns under simulation.
-    tests = [each.test for each in path if isinstance(each, ast.If | ast.While)]
+    tests, _ = statements.deciding(path, line, set()) if path else ([], None)
     if len(path) < 2 or any(getattr(part, "attr", "") in _ASK_WHERE for test in tests for part in ast.walk(test)):
         return []
     calls = [each for each in ast.walk(path[-1]) if statements.called(each) == called]

@@ -25,8 +25,6 @@ class Node:
         self.thread = _Thread()
         self.used: set[int] = set()
         """The GPUs on which the process has put something."""
-        self.parameters: dict[int, int] = {}
-        """By their addresses, the GPUs of those that were moved to one and never copied back."""
         self.has_default_device = False
         self.tensors_copied_at: set[tuple[str, int]] = set()
         """The lines at which `torch.tensor` was given a tensor, whose device it keeps."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import weakref
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from distlab.probe.gpus import nccl_works
 from distlab.probe.gpus.devices import CPU, node
 from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
 
@@ -70,6 +72,7 @@ def _new_group(original: Function) -> Function:
             world.pg_map[group] = (backend, world.pg_map[group][1])
             world.pg_backend_config[group] = str(backend) if ":" in backend else "cuda:nccl"
             _unclaimed[group], _is_alone[group] = store, parts == ["nccl"]
+            nccl_works.forget(group)
             claim_gpu(group, bound)
         return group, store
 
@@ -82,9 +85,30 @@ def _barrier(original: Function) -> Function:
         if (options := kwargs.get("opts")) is not None and options.device_ids:
             claim_gpu(self, options.device_ids[0], tensors_are_on_gpu=False)
             options.device_ids, options.device = [], CPU
-        return original(self, *args, **kwargs)
+        work = original(self, *args, **kwargs)
+        return nccl_works.in_order(self, work) if is_nccl(self) else work
 
     return barrier
+
+
+def _splitting(original: Function) -> Function:
+    """All of the parent's ranks call it, so they count alike. Only the members of a part meet."""
+    splits: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+    has_a_word_for_none = "NON_GROUP_MEMBER" in inspect.unwrap(original).__code__.co_names
+
+    def split_group(parent_pg: Any = None, split_ranks: Any = None, timeout: Any = None, *_: Any, **__: Any) -> Any:
+        c10d, parent = dist.distributed_c10d, parent_pg or dist.group.WORLD
+        splits[parent] = splits.get(parent, 0) + 1
+        if (part := next((list(each) for each in split_ranks if parent.rank() in each), None)) is None:
+            return dist.GroupMember.NON_GROUP_MEMBER if has_a_word_for_none else None
+        ranks = [dist.get_global_rank(parent, each) for each in part]
+        name = f"{parent.group_name}:split:{splits[parent]}:{ranks[0]}"
+        arguments = (len(part), part.index(parent.rank()), ranks, dist.get_backend(parent), c10d._get_default_store())
+        group, _store = c10d._new_process_group_helper(*arguments, name, timeout=timeout or c10d.default_pg_timeout)
+        c10d._world.pg_group_ranks[group] = {rank: place for place, rank in enumerate(ranks)}
+        return group
+
+    return split_group
 
 
 def _mesh_on_cpu(original: Function) -> Function:
@@ -108,6 +132,7 @@ def install() -> None:
         return
     wrap(dist.distributed_c10d, "_new_process_group_helper")(_new_group)
     wrap(dist.ProcessGroup, "barrier")(_barrier)
+    wrap(dist, "split_group")(_splitting)
     wrap(dist.device_mesh.DeviceMesh, "__init__")(_mesh_on_cpu)
     if not dist.is_nccl_available():
         dist.is_nccl_available = lambda: job_is_asking()

@@ -108,8 +108,6 @@ def install() -> None:
     torch.cuda.graph_pool_handle = torch.cuda.make_graphed_callables = _refusing("CUDA graphs")
     torch.cuda.ExternalStream.__new__ = staticmethod(_refusing("external CUDA streams"))
     torch.cuda.cudart = _refusing("the CUDA runtime API")
-    if hasattr(torch.distributed, "split_group"):
-        torch.distributed.split_group = _refusing("torch.distributed.split_group")
     _refuse_once_imported("triton.runtime.jit", "JITFunction.run", "Triton kernels")
     _refuse_once_imported("triton.runtime.autotuner", "Autotuner.run", "Triton kernels")
     _refuse_once_imported("torch.utils.cpp_extension", "_join_cuda_home", "custom CUDA kernels")

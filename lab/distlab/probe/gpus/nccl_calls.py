@@ -12,44 +12,15 @@ import torch.distributed as dist
 
 from distlab.probe.gpus import cpu_tensors, groups, nccl_rules
 from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, flat, reduction, write
+from distlab.probe.gpus.nccl_works import Then, in_order
 from distlab.probe.gpus.patching import Function, wrap
-from distlab.probe.gpus.tensors import is_dense
+from distlab.probe.gpus.residence import is_dense
 from distlab.probe.torch import group_calls
 
 _native = torch._C._distributed_c10d
 _gloo: dict[str, Function] = {}
 """The methods of `ProcessGroup`, as they were."""
 _sent_to_self: dict[Any, deque[Any]] = defaultdict(deque)
-
-
-class _Then(dist.Work):  # type: ignore[misc]
-    """Gloo's works, and what remains to be done once they are complete."""
-
-    def __init__(self, works: list[Any], results: list[Any], finish: Callable[[], object] = lambda: None) -> None:
-        super().__init__()
-        self._works, self._results, self._finish = works, results, functools.cache(finish)
-
-    def wait(self, *args: Any, **kwargs: Any) -> bool:
-        for work in self._works:
-            work.wait(*args, **kwargs)
-        self._finish()
-        return True
-
-    def is_completed(self) -> bool:
-        return all(work.is_completed() for work in self._works) and self.wait()
-
-    def result(self) -> list[Any]:
-        return self._results
-
-    def get_future(self) -> Any:
-        def finish(futures: Any) -> list[Any]:
-            # A work is complete only after its future's callbacks, so this must not wait for it.
-            for each in futures.value():
-                each.value()
-            self._finish()
-            return self._results
-
-        return torch.futures.collect_all([work.get_future() for work in self._works]).then(finish)
 
 
 class _Unchecked:
@@ -93,11 +64,11 @@ def _allreduce(group: Any, tensors: list[Any], options: Any = None) -> Any:
     if tensor.is_sparse or (tensor.dtype in GLOO_DTYPES and name not in ("AVG", "PREMUL_SUM")):
         return _gloo["allreduce"](group, tensors, *filter(None, [options]))
     work, finish = _reduce(group, tensor, options, functools.partial(write, tensor))
-    return _Then([work], tensors, finish)
+    return Then([work], tensors, finish)
 
 
 def _allreduce_coalesced(group: Any, tensors: list[Any], options: Any = None) -> Any:
-    return _Then(
+    return Then(
         [_allreduce(group, [each], _like(_native.AllreduceOptions, options, **_op(options))) for each in tensors],
         tensors,
     )
@@ -114,12 +85,12 @@ def _reduce_to_root(group: Any, tensors: list[Any], options: Any = None) -> Any:
     work, finish = _reduce(
         group, tensors[0], options, lambda total: write(tensors[0], total) if is_root else None, "reduce"
     )
-    return _Then([work], tensors, finish)
+    return Then([work], tensors, finish)
 
 
 def _reduce_and_keep(group: Any, output: Any, whole: Any, start: int, options: Any) -> Any:
     work, finish = _reduce(group, whole, options, lambda total: write(output, total[start : start + output.numel()]))
-    return _Then([work], [output], finish)
+    return Then([work], [output], finish)
 
 
 def _reduce_scatter_single(group: Any, output: Any, whole: Any, options: Any = None) -> Any:
@@ -154,7 +125,7 @@ def _allgather(group: Any, outputs: list[list[Any]], inputs: list[Any], options:
     # NCCL gathers tensors of different sizes by one broadcast from each rank.
     write(parts[group.rank()], own.data.contiguous())
     roots = (_like(_native.BroadcastOptions, options, rootRank=rank) for rank in range(len(parts)))
-    return _Then([_gloo["broadcast"](group, [part], root) for part, root in zip(parts, roots, strict=True)], outputs[0])
+    return Then([_gloo["broadcast"](group, [part], root) for part, root in zip(parts, roots, strict=True)], outputs[0])
 
 
 def _all_to_all(group: Any, outputs: list[Any], inputs: list[Any], options: Any = None) -> Any:
@@ -164,7 +135,7 @@ def _all_to_all(group: Any, outputs: list[Any], inputs: list[Any], options: Any 
     sizes = [[carried(each).numel() for each in side] for side in (outputs, inputs)]
     received = sent.new_empty(sum(sizes[0]))
     work = _gloo["alltoall_base"](group, received, sent, *sizes, _like(_native.AllToAllOptions, options))
-    return _Then([work], outputs, lambda: list(map(write, targets, received.split(sizes[0]))))
+    return Then([work], outputs, lambda: list(map(write, targets, received.split(sizes[0]))))
 
 
 def _all_to_all_single(group: Any, output: Any, given: Any, *rest: Any) -> Any:
@@ -196,13 +167,13 @@ def _transfer(method: str, group: Any, tensors: list[Any], peer: int, tag: int) 
         return _gloo[method](group, [memory], peer, 0 if groups.is_nccl_alone(group) else tag)
     if method == "send":
         _sent_to_self[group].append(memory.clone())
-        return _Then([], tensors)
-    return _Then([], tensors, lambda: write(memory, _sent_to_self[group].popleft()))
+        return Then([], tensors)
+    return Then([], tensors, lambda: write(memory, _sent_to_self[group].popleft()))
 
 
 def _one_by_one(call: Function) -> Function:
     def coalesced(group: Any, outputs: list[Any], inputs: list[Any], options: Any = None) -> Any:
-        return _Then([call(group, *pair, options) for pair in zip(outputs, inputs, strict=True)], outputs)
+        return Then([call(group, *pair, options) for pair in zip(outputs, inputs, strict=True)], outputs)
 
     return coalesced
 
@@ -242,12 +213,19 @@ _CALLS: dict[str, tuple[Function, tuple[type, ...]]] = {
 }
 
 
+# Messages have streams of their own.
+_OF_MESSAGES = (_CALLS["send"][1], _CALLS["recv_anysource"][1])
+
+
 def _in_nccl_groups(call: Function, leading: tuple[type, ...], original: Function) -> Function:
     def collective(group: Any, *args: Any, **kwargs: Any) -> Any:
         if not groups.is_nccl(group):
             return original(group, *args, **kwargs)
         groups.claim_only_gpu(group)
         given = (*args, kwargs["opts"]) if kwargs.keys() == {"opts"} else args
+        if call is _allreduce and given and isinstance(given[-1], dist.ReduceOp | dist.ReduceOp.RedOpType):
+            tensors = given[0] if isinstance(given[0], list) else [given[0]]
+            given = (tensors, _like(_native.AllreduceOptions, None, reduceOp=given[-1]))
         has_the_usual_form = (
             kwargs.keys() <= {"opts"}
             and len(given) >= len(leading)
@@ -258,7 +236,8 @@ def _in_nccl_groups(call: Function, leading: tuple[type, ...], original: Functio
             return original(group, *args, **kwargs)
         if groups.is_nccl_alone(group):
             cpu_tensors.refuse_if_given_one()
-        return call(group, *given)
+        work = call(group, *given)
+        return work if leading in _OF_MESSAGES else in_order(group, work)
 
     return collective
 

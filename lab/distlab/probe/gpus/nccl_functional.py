@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from distlab.probe.gpus import groups
-from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, reduction
+from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, reduction, write
 from distlab.probe.gpus.patching import Function
 from distlab.probe.torch.dispatch import intercept
 
@@ -41,6 +42,25 @@ def _reducing_and_scattering(operator: Function, tensor: Any, op: Any, ranks: in
     return _awaited(torch.ops._c10d_functional.all_reduce(tensor, op, named)).chunk(ranks)[group.rank()].clone()
 
 
+def _is_plain(tensors: list[Any], op: Any) -> bool:
+    return op == "sum" and all(each.dtype in GLOO_DTYPES for each in tensors)
+
+
+def _one_by_one(single: str, operator: Function, tensors: list[Any], op: Any, *rest: Any) -> Any:
+    if _is_plain(tensors, op) or _nccl_group(rest[-1]) is None:
+        return operator(tensors, op, *rest)
+    return [getattr(torch.ops._c10d_functional, single)(each, op, *rest) for each in tensors]
+
+
+def _in_place(operator: Function, given: Any, op: Any, named: Any) -> Any:
+    tensors = given if isinstance(given, list) else [given]
+    if _is_plain(tensors, op) or _nccl_group(named) is None:
+        return operator(given, op, named)
+    for each in tensors:
+        write(each, _awaited(torch.ops._c10d_functional.all_reduce(each, op, named)))
+    return given
+
+
 def _copying(operator: Function, tensor: Any, *rest: Any) -> Any:
     if tensor.dtype in GLOO_DTYPES or tensor.is_complex() or not tensor.is_cpu or _nccl_group(rest[-1]) is None:
         return operator(tensor, *rest)
@@ -52,5 +72,9 @@ def install() -> None:
     if dist.is_available():
         intercept(_NAMESPACE, "all_reduce", _reducing)
         intercept(_NAMESPACE, "reduce_scatter_tensor", _reducing_and_scattering)
+        for name in ("all_reduce", "reduce_scatter_tensor"):
+            intercept(_NAMESPACE, f"{name}_coalesced", partial(_one_by_one, name))
+        for name in ("all_reduce_", "all_reduce_coalesced_"):
+            intercept(_NAMESPACE, name, _in_place)
         for name in ("all_gather_into_tensor", "all_to_all_single", "broadcast"):
             intercept(_NAMESPACE, name, _copying)

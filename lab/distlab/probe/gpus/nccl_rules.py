@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from distlab.probe.gpus.tensors import is_dense
+from distlab.probe.gpus.residence import is_dense
 
 _SCALABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}

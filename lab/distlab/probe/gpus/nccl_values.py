@@ -13,22 +13,33 @@ GLOO_DTYPES = frozenset(
 _OF_SIZE = {1: torch.uint8, 2: torch.float16, 4: torch.int32, 8: torch.int64}
 
 
+def _writable(tensor: Any) -> Any:
+    """The same memory. Outside inference mode, as in gloo's threads, a tensor that was made in it cannot be written."""
+    if type(tensor) is not torch.Tensor or not tensor.is_inference() or tensor.layout != torch.strided:
+        return tensor
+    with torch.inference_mode(False):
+        alias = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        return alias.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
 def carried(tensor: Any) -> Any:
     """The same memory, in a dtype that gloo can copy."""
+    tensor = _writable(tensor)
     if tensor.dtype in GLOO_DTYPES:
         return tensor
-    return torch.view_as_real(tensor.data) if tensor.is_complex() else tensor.data.view(_OF_SIZE[tensor.itemsize])
+    with torch.inference_mode(False):
+        return torch.view_as_real(tensor.data) if tensor.is_complex() else tensor.data.view(_OF_SIZE[tensor.itemsize])
 
 
 def flat(tensor: Any) -> Any:
     """A dense tensor's memory, in its order. That is all that NCCL sees."""
-    return tensor.data.as_strided([tensor.numel()], [1])
+    with torch.inference_mode(False):
+        return tensor.data.as_strided([tensor.numel()], [1])
 
 
 def write(target: Any, values: Any) -> None:
-    """As a collective does, it leaves autograd out, and may write a tensor that was made for inference."""
-    with torch.inference_mode():
-        target.data.copy_(values.view(target.shape))
+    """As a collective does, it leaves autograd out."""
+    _writable(target).data.copy_(values.view(target.shape))
 
 
 class Reduction(NamedTuple):

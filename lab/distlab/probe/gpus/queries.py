@@ -10,6 +10,7 @@ import torch
 
 from distlab.probe.gpus.devices import CPU, UUID_PREFIX, node
 from distlab.probe.gpus.memory import TOTAL_BYTES
+from distlab.probe.gpus.nccl_works import wait_for_all
 from distlab.probe.gpus.patching import Function, accelerator, job_is_asking, provide, returning, wrap
 
 NAME = "distlab simulated GPU"
@@ -38,6 +39,7 @@ def set_device(device: Any) -> None:
 
 def synchronize(device: Any = None) -> None:
     node.index(device)
+    wait_for_all()
 
 
 def init() -> None:

@@ -5,7 +5,6 @@ These are plain wrappers: a `TorchFunctionMode` would slow every operation and m
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import warnings
 from functools import partial
@@ -14,8 +13,9 @@ from typing import Any
 import torch
 import torch.utils._device
 
+from distlab.probe.gpus import residence
 from distlab.probe.gpus.devices import CPU, node
-from distlab.probe.gpus.patching import Function, wrap
+from distlab.probe.gpus.patching import Function, job_is_asking, wrap
 from distlab.probe.gpus.rng import generators
 
 _RANDOM_FACTORIES = ("rand", "randn", "randint", "randperm", "normal")
@@ -38,14 +38,22 @@ _LEGACY_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", 
 
 
 def _factory(original: Function, random: bool = False) -> Function:
+    may_share = original.__name__ in ("as_tensor", "asarray")
+
     def make(*args: Any, **kwargs: Any) -> Any:
-        if kwargs:
-            if "device" in kwargs and (index := node.place(kwargs["device"])) is not None:
-                kwargs["device"] = CPU
-                if random and kwargs.get("generator") is None:
-                    kwargs["generator"] = generators[index]
-            kwargs.pop("pin_memory", None)
-        return original(*args, **kwargs)
+        if not kwargs:
+            return original(*args)
+        kwargs.pop("pin_memory", None)
+        if (gpu := node.place(kwargs.get("device"))) is not None:
+            kwargs["device"] = CPU
+            if random and kwargs.get("generator") is None:
+                kwargs["generator"] = generators[gpu]
+        made = original(*args, **kwargs)
+        if may_share:
+            return residence.after_a_move(made) if node.used and kwargs.get("device") else made
+        if gpu is not None:
+            residence.settle(made, gpu)
+        return made
 
     return make
 
@@ -60,44 +68,40 @@ def _from_data(original: Function) -> Function:
     return make
 
 
-def is_dense(tensor: Any) -> bool:
-    """Whether its elements fill a stretch of memory, in any order."""
-    if tensor.layout != torch.strided or tensor.is_contiguous():
-        return bool(tensor.layout == torch.strided)
-    return bool(tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True)).is_contiguous())
-
-
-def _arrived(given: Any, moved: Any, gpu: int) -> Any:
-    """A real copy to a GPU leaves out the gaps of a view, and NCCL and `view` rely on that."""
-    if type(given) is torch.nn.Parameter and given.layout == torch.strided:
-        node.parameters[moved.data_ptr()] = gpu
-    elif type(moved) is torch.Tensor and moved.layout == torch.strided and not moved.is_nested and not is_dense(moved):
-        return moved.contiguous()
-    return moved
-
-
-def _left(tensor: Any) -> None:
-    if node.parameters and type(tensor) in (torch.Tensor, torch.nn.Parameter):
-        with contextlib.suppress(RuntimeError):  # A tensor inside `vmap` has no address.
-            node.parameters.pop(tensor.data_ptr(), None)
+def _arrived(moved: Any, gpu: int) -> Any:
+    """Any other tensor is also the one that stayed on the CPU."""
+    if type(moved) is torch.nn.Parameter or sys._getframe(2).f_code.co_filename.endswith("/nn/modules/module.py"):
+        residence.settle(moved, gpu)
+    return residence.after_a_move(moved)
 
 
 def _to(original: Function) -> Function:
     def to(self: Any, *args: Any, **kwargs: Any) -> Any:
         if args and (gpu := node.place(args[0])) is not None:
-            return _arrived(self, original(self, CPU, *args[1:], **kwargs), gpu)
+            return _arrived(original(self, CPU, *args[1:], **kwargs), gpu)
         if "device" in kwargs and (gpu := node.place(kwargs["device"])) is not None:
-            return _arrived(self, original(self, *args, **kwargs | {"device": CPU}), gpu)
-        if node.parameters and isinstance(args[0] if args else kwargs.get("device"), str | torch.device):
-            _left(self)
-        return original(self, *args, **kwargs)
+            return _arrived(original(self, *args, **kwargs | {"device": CPU}), gpu)
+        moved = original(self, *args, **kwargs)
+        if node.used and isinstance(args[0] if args else kwargs.get("device"), str | torch.device | torch.Tensor):
+            # The target is the CPU, or the GPU of another tensor.
+            residence.note_copy_to_the_cpu(self)
+            return residence.after_a_move(moved) if job_is_asking() else moved
+        return moved
 
     return to
 
 
+def _type_as(original: Function) -> Function:
+    def type_as(self: Any, other: Any) -> Any:
+        moved = original(self, other)
+        return residence.after_a_move(moved) if node.used and job_is_asking() else moved
+
+    return type_as
+
+
 def _cpu(original: Function) -> Function:
     def cpu(self: Any, *args: Any, **kwargs: Any) -> Any:
-        _left(self)
+        residence.note_copy_to_the_cpu(self)
         return original(self, *args, **kwargs)
 
     return cpu
@@ -111,7 +115,7 @@ def _use(device: Any) -> int:
 
 
 def _tensor_cuda(self: Any, device: Any = None, non_blocking: bool = False, **layout: Any) -> Any:
-    return _arrived(self, self.to(CPU, **layout), _use(device))
+    return _arrived(self.to(**layout) if layout else self, _use(device))
 
 
 def _storage_cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Any:
@@ -174,6 +178,7 @@ def install() -> None:
     wrap(torch.Tensor, "to")(_to)
     wrap(torch.Tensor, "type")(_type)
     wrap(torch.Tensor, "cpu")(_cpu)
+    wrap(torch.Tensor, "type_as")(_type_as)
     torch.Tensor.cuda = _tensor_cuda
     # A lazy module's parameters allow only the methods on this list.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [torch.Tensor.to, torch.Tensor.cpu]

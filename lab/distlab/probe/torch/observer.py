@@ -210,7 +210,7 @@ class Observer:
             return "torchrun's rendezvous"
         if names[0] == BACKWARD:
             return f"backward's {unfinished}"
-        if names in (["wait"], [FUTURE], [FUTURE, "wait"]) and unfinished:
+        if set(names) <= {"wait", FUTURE} and unfinished:
             return unfinished
         return "DDP's forward" if names[-1] == "forward" else _PLAIN_NAMES.get(names[-1], names[-1])
 
