@@ -17,7 +17,7 @@ from distlab.probe.gpus.patching import Function, wrap
 from distlab.probe.gpus.residence import is_dense
 from distlab.probe.torch import group_calls
 
-_native = torch._C._distributed_c10d
+_native: Any = getattr(torch._C, "_distributed_c10d", None)
 _gloo: dict[str, Function] = {}
 """The methods of `ProcessGroup`, as they were."""
 _sent_to_self: dict[Any, deque[Any]] = defaultdict(deque)
