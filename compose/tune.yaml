@@ -17,7 +17,7 @@ services:
       context: .
       dockerfile: Dockerfile
       args:
-        PACKAGES: moto[server] ray[train,tune]
+        PACKAGES: moto[server] ray[train,tune]>=2.44.1
     environment: &id002
       LANG: C.UTF-8
       PYTHONUNBUFFERED: '1'

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from distlab.checks.metrics.settings import MetricCheck
+from distlab.scenario.loading.schema import json_schema
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
@@ -83,7 +84,7 @@ def test_an_unknown_key_is_reported_at_its_own_place_with_the_nearest():
 
 
 def test_the_schema_allows_the_short_forms():
-    definitions = MetricCheck.model_json_schema()["$defs"]
+    definitions = json_schema()["$defs"]
     number, words, mapping = definitions["Equals"]["anyOf"]
     assert (number, words) == ({"type": "number"}, {"enum": ["single_process", "every_rank"]})
     assert "weighted_mean" in mapping["properties"]
