@@ -70,7 +70,7 @@ test-torch-%: programs | $(BIN)/uv
 		-p support.releases $(TORCH_TESTS) $(ARGS)
 
 test-deepspeed: | $(BIN)/uv
-	$(call in_own_environment,-e '.[torch]' deepspeed) -m sweep tests/versions/test_deepspeed.py $(ARGS)
+	$(call in_own_environment,-e '.[test]' -e '.[torch]' deepspeed) -m sweep tests/versions/test_deepspeed.py $(ARGS)
 
 test-lowest: | $(BIN)/uv
 	$(call in_own_environment,-e '.[test]' -e '.[torch]' $(LOWEST)) $(CORE_TESTS) tests/workloads/test_ray.py \
