@@ -12,11 +12,11 @@ def cases(tmp_path_factory):
     return run_cases("simulated_gpus.py", tmp_path_factory)
 
 
-def assert_ran_cleanly(ranks):
+def assert_ran_cleanly(ranks, allowed=()):
     assert ranks
     for rank in ranks:
         assert rank.error is None, rank.traceback
-        assert {each["event"] for each in rank.events} <= {"saved-from-gpu", "loaded-unmapped"}
+        assert [each for each in rank.events if each["event"] not in allowed] == []
 
 
 @pytest.mark.parametrize("name", CORRECT)
@@ -65,7 +65,8 @@ def test_what_is_not_imitated_fails_and_is_named(cases, name, feature):
 @pytest.mark.needs("torch")
 def test_frameworks_train_in_their_gpu_modes(tmp_path_factory):
     for ranks in run_cases("gpu_frameworks.py", tmp_path_factory).values():
-        assert_ran_cleanly(ranks)
+        # They save and load checkpoints.
+        assert_ran_cleanly(ranks, allowed=("saved-from-gpu", "loaded-unmapped"))
 
 
 def test_installing_imports_nothing_heavy():
