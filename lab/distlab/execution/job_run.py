@@ -10,11 +10,13 @@ from typing import Literal
 from distlab.cluster.environment import job_environment
 from distlab.cluster.tunnel import Tunnel
 from distlab.execution.context import RunContext
+from distlab.execution.ssh import SshCalls, install_ssh
 from distlab.execution.step_gates import StepGates
 from distlab.execution.until.stop import UntilStop
 from distlab.history.failed_processes import failed_processes
 from distlab.history.roster import Process
 from distlab.launchers.base import Layout, Start, Wait, make_launcher
+from distlab.protocol import ssh
 from distlab.protocol.codes import Ending
 from distlab.protocol.events import (
     Event,
@@ -66,6 +68,8 @@ class JobRun:
         for later in each_start(self._scenario, name)[1:]:
             # What a launcher refuses, such as a batch script that is not there, is said before anything starts.
             make_launcher(self._layout(later))
+        install_ssh(context)
+        self._ssh = SshCalls(name, context, self._session_environment)
         recorder.on_event.append(self._on_event)
         recorder.on_output.append(self._on_output)
         recorder.on_bytes.append(self._on_bytes)
@@ -135,8 +139,21 @@ class JobRun:
         return bool(self._deferred)
 
     def _environment(self, node: str, launchers: dict[str, str]) -> dict[str, str]:
-        variables = self._context.node_environment(node, self.launcher.probes) | launchers
-        return job_environment(self.job, variables, self._context.caller)
+        return job_environment(self.job, self._node_environment(node) | launchers, self._context.caller)
+
+    def _node_environment(self, node: str) -> dict[str, str]:
+        variables = self._context.node_environment(node, self.launcher.probes) | self.launcher.node_variables()
+        return variables | {"PATH": f"{ssh.PROGRAMS}:{variables['PATH']}"}
+
+    def _session_environment(self, node: str) -> dict[str, str]:
+        forwarded = self.launcher.forwarded_variables()
+        variables = self._node_environment(node) if forwarded is None else self._environment(node, forwarded)
+        return variables | ({ssh.FIRST_RANK: str(self.ranks[node][0])} if node in self.ranks else {})
+
+    @property
+    def _nodes(self) -> list[str]:
+        """Those on which it may have processes."""
+        return list(dict.fromkeys([*self.ranks, *sorted(self._ssh.nodes)]))
 
     def _spawn(self, start: Start) -> None:
         context, processes = self._context, self._recorder.history.roster.processes
@@ -176,7 +193,7 @@ class JobRun:
 
     def _on_tunnel(self, tunnel: Tunnel) -> bool:
         process = self._recorder.history.roster.processes[tunnel.opening.process]
-        return process.job == self.name and self.launcher.on_tunnel(tunnel)
+        return process.job == self.name and (self._ssh.on_tunnel(tunnel) or self.launcher.on_tunnel(tunnel))
 
     def _become_ready(self) -> None:
         if not self.is_ready:
@@ -187,6 +204,7 @@ class JobRun:
         if self.state in ("running", "warned"):
             self._launch()
             self.launcher.on_tick()
+            self._ssh.advance()
         if self.state == "running":
             if self.until and self.until.is_due(self.ranks_to_come):
                 self.end("until")
@@ -250,7 +268,7 @@ class JobRun:
             self._become_ready()
 
     def _listeners(self) -> list[Listener]:
-        replies = self._context.connection.ask_all(self.ranks, FindListeners(job=self.name))
+        replies = self._context.connection.ask_all(self._nodes, FindListeners(job=self.name))
         return [each for reply in replies.values() for each in reply.listeners]
 
     def _leaks(self) -> list[Listener]:
@@ -262,7 +280,7 @@ class JobRun:
         self.state, self.how = "ending" if was_running else "over", how
         ending = JobEnded(job=self.name, how=how)
         if was_running and ending.has_failed:
-            self._context.connection.ask_all(self.ranks, TakeSnapshots(job=self.name))
+            self._context.connection.ask_all(self._nodes, TakeSnapshots(job=self.name))
         if self.until and how == "until":
             self.until.record()
         self._recorder.add(ending)
@@ -275,7 +293,7 @@ class JobRun:
 
     def _signal(self, name: str) -> bool:
         """Whether any process was left to get it."""
-        replies = self._context.connection.ask_all(self.ranks, Signal(job=self.name, signal=name))
+        replies = self._context.connection.ask_all(self._nodes, Signal(job=self.name, signal=name))
         return any(reply.processes for reply in replies.values())
 
     def _wind_down(self) -> None:

@@ -17,6 +17,7 @@ from distlab.protocol.events import (
     Joined,
     Joining,
     Labelled,
+    LoggedIn,
     Preempted,
     ProcessEvent,
     Raised,
@@ -45,6 +46,12 @@ class Process:
     """The last one of its job before it started."""
     preemption: Preempted | None = None
     """The one that ended its attempt. However it ended then, that was no failure."""
+    has_successor: bool = False
+    """Its launcher started another in its place."""
+
+    @property
+    def was_replaced(self) -> bool:
+        return any(each.has_successor for each in self.lineage())
 
     @property
     def first_attempt(self) -> int:
@@ -132,6 +139,8 @@ class Roster:
             # A task that turns out to be torchrun stays in its launch.
             event.step = event.step or (process.identity.step if process.identity else 0)
             process.identity = event
+            if earlier := self.processes.get(event.replaces or ""):
+                earlier.has_successor = True
         elif isinstance(event, Joining):
             process.joining = process.joining or event
         elif isinstance(event, Joined):
@@ -144,6 +153,9 @@ class Roster:
             process.is_finishing = True
         elif isinstance(event, Executed):
             process.argv = event.argv
+        elif isinstance(event, LoggedIn):
+            process.parent = self.processes.get(event.caller)
+            self._actors = None
         elif isinstance(event, Labelled):
             process.labels.append(event)
         if isinstance(event, Identified | Joining):
@@ -169,8 +181,8 @@ class Roster:
         return Actor(process.job, process.node, "launcher", attempt=process.first_attempt)
 
     def since_restart(self, job: str) -> list[Process]:
-        """The job's principals, less those of attempts that were preempted and followed by another."""
-        return [each for each in self.principals(job) if not (each.preemption and each.preemption.ranks)]
+        """The job's principals, less those of attempts that were preempted or replaced, and followed by another."""
+        return [x for x in self.principals(job) if not (x.preemption and x.preemption.ranks) and not x.was_replaced]
 
     def last_attempt(self, job: str, launch: int = 0) -> int:
         actors = (self.actor(process.id) for process in self.principals(job))
@@ -200,7 +212,8 @@ def _own_rank(process: Process) -> tuple[int, int | None, int | None] | None:
     identity, joining = process.identity, process.joining
     if identity and identity.role == "rank" and identity.rank is not None:
         return identity.rank, identity.local_rank, identity.world
-    if joining and process.role != "launcher":
+    # A command that was taken for a launcher may join a group itself.
+    if joining and (process.role != "launcher" or process.parent is None):
         return joining.rank, joining.local_rank, None
     return None
 

@@ -142,6 +142,14 @@ class Launcher(ABC):
         """The files that nodes need besides, by path. One with a bare name is a program on the PATH."""
         return {}
 
+    def node_variables(self) -> dict[str, str]:
+        """Settings that a cluster would have on every node, and so in each `ssh` session too."""
+        return {}
+
+    def forwarded_variables(self) -> dict[str, str] | None:
+        """If it was the lab that chose to go through `ssh`: what sessions get, with the job's own `env` on top."""
+        return None
+
     def on_output(self, process: Process, lines: list[str]) -> None:  # noqa: B027
         """One of the job's processes printed these lines."""
 

@@ -10,6 +10,7 @@ from distlab.probe import channel, exceptions
 from distlab.probe.patching import after_call, guarded, when_imported
 from distlab.protocol.events import LookedIn, Missed
 from distlab.protocol.node_paths import WITHHELD_NAMES
+from distlab.protocol.ssh import LEFT_BEHIND
 from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
@@ -40,6 +41,7 @@ def install() -> None:
     exceptions.after_report.append(guarded(_report_search_path))
     atexit.register(guarded(_report_added_folders), set(map(str, sys.path)))
     when_imported("shutil", lambda shutil: after_call(shutil, "which", _after_which))
+    _withheld.update(os.fsencode(os.environ.get(LEFT_BEHIND, "")).split())
     try:
         with open(WITHHELD_NAMES, "rb") as file:
             _withheld.update(file.read().split())

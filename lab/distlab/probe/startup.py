@@ -6,7 +6,7 @@ import faulthandler
 import os
 import sys
 
-from distlab.probe import caught, channel, exceptions, exchanges, lookups, mappings, reads, versions
+from distlab.probe import caught, channel, exceptions, exchanges, jax_processes, lookups, mappings, reads, versions
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
 from distlab.protocol import events
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from distlab.protocol.codes import Identity
+
+_SIGNS_OF_A_LAUNCHER = ("SSH_CONNECTION", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "CROSS_RANK")
 
 
 def on_interpreter_start() -> None:
@@ -40,6 +42,7 @@ def install() -> None:
         Owner("mappings"): mappings.install,
         Owner("exchanges", events.Exchanged): exchanges.install,
         Owner("process-group", *process_group.EVIDENCE): process_group.install,
+        Owner("jax", events.Joining, events.Joined): jax_processes.install,
         Owner("versions"): versions.install,
         Owner("debugger"): _route_breakpoints,
         Owner("torchrun", events.Identified): _follow_torchrun,
@@ -78,6 +81,10 @@ def _load(source: str) -> Any:
 
 
 def _take_own_output() -> None:
+    if any(name in os.environ for name in _SIGNS_OF_A_LAUNCHER):
+        from distlab.probe import launched_rank
+
+        launched_rank.install()
     channel.say_hello()
     os.register_at_fork(after_in_child=guarded(channel.say_hello))
 

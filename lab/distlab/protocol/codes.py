@@ -55,6 +55,7 @@ ReasonCode = Literal[
     "other",
     "probe-failed",
     "slurm-unsupported",
+    "ssh-unsupported",
     "unreadable",
     "unstable",
     "variant-failed",
@@ -76,6 +77,7 @@ class Identity(_Role, total=False):
     world: int | None
     step: int
     is_script: bool
+    replaces: str | None
 
 
 class Transfers(TypedDict):

@@ -265,6 +265,16 @@ class Identified(ProcessEvent):
     """Its launch, which Slurm calls a step: it counts the `srun` calls of a batch script."""
     is_script: bool = False
     """It is a batch script. What its shell prints, which may be every rank's lines, is the launcher's output."""
+    replaces: str | None = None
+    """The process that its launcher started it in the place of, as when a pod is restarted."""
+
+
+class LoggedIn(ProcessEvent):
+    """A process is the far end of a call of `ssh`, and counts as a child of its caller."""
+
+    caller: str
+    left_behind: list[str] = []
+    """The names of the variables that the caller had and the session has not."""
 
 
 class Probed(ProcessEvent):
@@ -594,12 +604,18 @@ class NotMounted(Event):
 
 
 class Missed(ProcessEvent):
-    """A process looked in vain for a program, or for a variable that the caller has."""
+    """A process looked in vain for a program, or for a variable that the caller has or `ssh` left behind."""
 
     what: str
     """Either "variable" or "program"."""
     name: str
     stack: Stack = []
+
+
+class Unforwarded(ProcessEvent):
+    """A process failed for want of a variable that `ssh` had left behind."""
+
+    name: str
 
 
 class LookedIn(ProcessEvent):

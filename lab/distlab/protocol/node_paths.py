@@ -13,6 +13,8 @@ RUN = "/.distlab/run"
 BIN = "/.distlab/bin"
 WITHHELD_NAMES = f"{RUN}/withheld"
 """The names of the caller's variables that the node was not given."""
+ZONE = f"{RUN}/zone"
+"""The names that the node's name server knows, in the form of a hosts file."""
 
 
 def kit_command(python: str, module: str, library: str = LIBRARY) -> list[str]:

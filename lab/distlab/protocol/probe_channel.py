@@ -38,6 +38,12 @@ class Hello(Message):
     is_probed: bool
 
 
+class CopyOutput(Message):
+    """Comes with a pipe that carries one of the process's streams from now on, and with where that stream led."""
+
+    is_error: bool
+
+
 class ObserverStarted(Message):
     """Comes with a socket on which the agent sends the process one of the three bytes below."""
 

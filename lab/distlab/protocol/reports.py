@@ -71,6 +71,24 @@ class SrunTunnel(TunnelOpened):
     """The bytes of the call, which comes first."""
 
 
+class SshTunnel(TunnelOpened):
+    """A call of `ssh`. `protocol/ssh.py` has the frames that follow."""
+
+    address: str
+    port: int
+    timeout_s: int
+    """Its ConnectTimeout, or 0."""
+    command: str
+    is_subsystem: bool
+    hangs_up: bool
+    """It forced a terminal, so the command gets SIGHUP if the caller goes away."""
+    env: dict[str, str]
+
+
+class SshSessionTunnel(TunnelOpened):
+    ticket: int
+
+
 class OutputFilesTunnel(TunnelOpened):
     pass
 

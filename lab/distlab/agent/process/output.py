@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from distlab.agent.loop import Loop
+from distlab.agent.process.output_copy import OutputCopy
 from distlab.agent.process.table import NodeProcess
 from distlab.protocol.pipes import ERROR_PIPE_MODE, pipe_mode
 from distlab.protocol.reports import Output
@@ -15,10 +16,11 @@ _LAST_LINES, _LAST_BYTES = 30, 6000
 
 
 class _Pipe:
-    def __init__(self, fd: int, process: NodeProcess) -> None:
+    def __init__(self, fd: int, process: NodeProcess, is_error: bool, copy: OutputCopy | None) -> None:
         self.fd = fd
         self.process = process
-        self.is_error = pipe_mode(fd) == ERROR_PIPE_MODE
+        self.is_error = is_error
+        self.copy = copy
         self.partial = b""
         self.tail = b""
         self.reads = 0
@@ -28,12 +30,29 @@ class OutputPipes:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._pipes: dict[NodeProcess, list[_Pipe]] = {}
+        self._copies: dict[tuple[NodeProcess, bool], OutputCopy] = {}
+        """For a process's stdout or stderr, and those of its descendants."""
 
     def adopt(self, fd: int, process: NodeProcess) -> None:
         """Takes the reading end of a pipe, whose text is the process's from now on."""
+        self._adopt(fd, process, pipe_mode(fd) == ERROR_PIPE_MODE)
+
+    def adopt_with_copy(self, fd: int, destination: int, is_error: bool, process: NodeProcess) -> None:
+        """The same for a stream that a launcher or `ssh` was reading, and still gets."""
+        key = process, is_error
+        copy = self._copies[key] = OutputCopy(self._loop, destination, lambda: self._copies.pop(key, None))
+        # The process may yet move to another pipe.
+        copy.hold()
+        process.on_exit.append(lambda _: copy.release())
+        self._adopt(fd, process, is_error)
+
+    def _adopt(self, fd: int, process: NodeProcess, is_error: bool) -> None:
+        copies = (self._copies.get((each, is_error)) for each in process.lineage())
+        pipe = _Pipe(fd, process, is_error, next(filter(None, copies), None))
+        if pipe.copy:
+            pipe.copy.hold()
         self.drain(process)
         os.set_blocking(fd, False)
-        pipe = _Pipe(fd, process)
         self._pipes.setdefault(process, []).append(pipe)
         self._loop.watch(fd, lambda: self._read(pipe))
 
@@ -60,17 +79,23 @@ class OutputPipes:
             data = os.read(pipe.fd, 1 << 20)
         except BlockingIOError:
             return
+        except OSError:
+            data = b""  # That is how a terminal ends.
         if not data:
             self._send(pipe, len(pipe.partial))
             self._loop.forget(pipe.fd)
             os.close(pipe.fd)
             pipe.fd = -1
+            if pipe.copy:
+                pipe.copy.release()
             return
         pipe.reads += 1
         pipe.tail = (pipe.tail + data[-_LAST_BYTES:])[-_LAST_BYTES:]
         pipe.partial += data
         end = max(pipe.partial.rfind(b"\n"), pipe.partial.rfind(b"\r", 0, -1)) + 1
         self._send(pipe, end if len(pipe.partial) - end < _LONGEST_LINE else len(pipe.partial))
+        if pipe.copy:
+            pipe.copy.write(data)
         if pipe.partial:
             reads = pipe.reads
             # A prompt or a progress bar ends no line, and a trigger may be waiting for it.

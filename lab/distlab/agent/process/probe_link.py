@@ -22,6 +22,7 @@ from distlab.protocol.probe_channel import (
     LAST_WORDS,
     POLL,
     SNAPSHOT,
+    CopyOutput,
     Fragment,
     Hello,
     Looked,
@@ -38,7 +39,7 @@ _LAST_WORDS_S = 0.5
 _OWN_KINDS = kinds_in(
     [Fragment, Hello, ObserverStarted, SnapshotDone, StartRank, Looked, WroteToMapping, Identified, Joining], Message
 )
-_OWN_KINDS |= kinds_in(reports.KINDS.values(), TunnelOpened)
+_OWN_KINDS |= kinds_in([CopyOutput], Message) | kinds_in(reports.KINDS.values(), TunnelOpened)
 
 
 class ProbeLink:
@@ -123,6 +124,8 @@ class ProbeLink:
                 process.is_probed = message.is_probed
                 for fd in fds:
                     self._output.adopt(fd, process)
+            case CopyOutput():
+                self._output.adopt_with_copy(fds[0], fds[1], message.is_error, process)
             case Identified():
                 self._processes.identify(process, message)
             case Joining():

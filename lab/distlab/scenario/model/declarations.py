@@ -90,6 +90,8 @@ class LauncherTraits:
 
     fixes_shape: bool = False
     """The job's own files say how many nodes and ranks it has."""
+    runs_pods: bool = False
+    """It starts the pods of `cluster.pods`, and cannot do without them."""
     task_launcher: str | None = None
     """With a fixed shape: the launcher under which one of its tasks runs alone."""
     shape_options: tuple[str, ...] = ()
@@ -104,6 +106,10 @@ class LauncherTraits:
     node_megabytes: tuple[int, int] | None = None
     """The least and the usual memory of a node, if that does not depend on its ranks."""
 
+    for_job: Callable[[Job], LauncherTraits] | None = None
+    """The traits that it has with this job, if they depend on the command."""
+    takes_command: Callable[[list[str]], bool] | None = None
+    """Whether a command that names no launcher is meant for this one."""
     check_job: Callable[[Job], None] | None = None
     """Raises a Problem for a job that it cannot run."""
     gpus_by_node: Callable[[Scenario, str, str], dict[str, int]] | None = None

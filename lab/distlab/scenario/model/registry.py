@@ -42,6 +42,8 @@ LAUNCHERS = {
     "sbatch": "distlab.launchers.slurm.sbatch:SbatchLauncher",
     "ray": "distlab.launchers.ray:RayLauncher",
     "hivemind": "distlab.launchers.hivemind:HivemindLauncher",
+    "head": "distlab.launchers.head:HeadLauncher",
+    "pods": "distlab.launchers.pods.launcher:PodsLauncher",
 }
 ENTRY_POINT_GROUP = "distlab.checks"
 

@@ -27,6 +27,7 @@ from distlab.scenario.model.conditions import AnyCondition, Condition
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.faults import Fault, Trigger, Until
 from distlab.scenario.model.parts import STORED, Part, Port, Regex, Seconds, Text
+from distlab.scenario.model.pods import Pods
 from distlab.scenario.model.problems import Problem, brief, unknown
 from distlab.scenario.model.registry import LAUNCHERS, installed_checks, traits_of
 from distlab.scenario.model.scalars import as_read
@@ -63,6 +64,8 @@ class Cluster(Part):
     image: Text | None = None
     build: Text | None = None
     """A Dockerfile, or a folder that holds one. Absolute once loaded."""
+    pods: Pods | None = None
+    """What the nodes stand for, if the scenario comes from a manifest."""
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Cluster:
@@ -70,6 +73,8 @@ class Cluster(Part):
             raise Problem(f"{self.nodes} is past the limit of {limits.NODES} nodes", "nodes")
         if self.image is not None and self.build is not None:
             raise Problem("give either `image` or `build`, not both", "build")
+        if self.pods and self.nodes > len(self.pods.members):
+            raise Problem(f"the {self.pods.kind} has only {len(self.pods.members)} pods; add more to it", "nodes")
         return self
 
     @property
@@ -116,7 +121,8 @@ class Job(Part):
 
     @property
     def traits(self) -> LauncherTraits:
-        return traits_of(self.launcher)
+        traits = traits_of(self.launcher)
+        return traits.for_job(self) if traits.for_job else traits
 
     @property
     def argv(self) -> list[str]:

@@ -1,0 +1,15 @@
+"""What the two ends of an `ssh` call and the lab have agreed on."""
+
+PROGRAMS = "/.distlab/ssh"
+"""The folder of the lab's `ssh`, which comes first on a job's PATH."""
+FIRST_RANK = "DISTLAB_SSH_RANK"
+"""In a session: the lowest rank that is planned on its node. The outermost Python program takes it."""
+LEFT_BEHIND = "DISTLAB_SSH_LEFT_BEHIND"
+"""In a session: the names of the variables that `ssh` had and the session has not."""
+REFUSAL = "the lab's ssh does not support"
+FAILURE_STATUS = 255
+
+# The labels of the frames in a call's tunnels.
+OPENED, NOT_A_NODE, NO_ANSWER, EXITED = "opened", "not-a-node", "no-answer", "exited"
+INPUT, OUTPUT, ERRORS = "0", "1", "2"
+"""An empty frame of input is its end."""
