@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -48,14 +50,13 @@ def timeline(history: History, lanes: Lanes) -> dict[str, Any]:
     texts: dict[str, int] = {"": 0}
     marks: dict[str, list[int]] = {}
     logs = call_logs(history)
-    calls = _some_collectives(logs)
-    thinned = sum(map(len, logs)) - len(calls)
-    for kind, found, describe in _marked(history, calls):
+    thinned = 0
+    for kind, found, describe in _marked(history, _Calls(logs)):
         stride = math.ceil(len(found) / MOST_MARKS_PER_KIND) or 1
-        kept = found[::stride]
-        thinned += len(found) - len(kept)
+        thinned += len(found)
         flat = marks.setdefault(kind, [])
-        for event in kept:
+        for event in found.every(stride) if isinstance(found, _Calls) else found[::stride]:
+            thinned -= 1
             if (lane := lanes.of(event.process)) is not None:
                 source = lanes.source(getattr(event, "stack", [])) or ""
                 text = texts.setdefault(describe(event), len(texts))
@@ -80,13 +81,21 @@ def _shown(text: str) -> str:
     return printable(clip(text, 300))
 
 
-def _some_collectives(logs: list[CallLog]) -> list[events.Collective]:
-    stride = math.ceil(sum(map(len, logs)) / MOST_MARKS_PER_KIND) or 1
-    calls = (log.call(index) for log in logs for index in range(0, len(log), stride))
-    return sorted(calls, key=lambda call: call.time)
+@dataclass
+class _Calls:
+    """A long run's collectives become events one at a time, since together they would outweigh its history."""
+
+    logs: list[CallLog]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.logs))
+
+    def every(self, stride: int) -> Iterator[events.Collective]:
+        of_logs = (map(log.call, range(0, len(log), stride)) for log in self.logs)
+        return heapq.merge(*of_logs, key=lambda call: call.time)
 
 
-def _marked(history: History, calls: list[events.Collective]) -> Iterator[tuple[str, list[Any], Callable[[Any], str]]]:
+def _marked(history: History, calls: _Calls) -> Iterator[tuple[str, list[Any] | _Calls, Callable[[Any], str]]]:
     """The kinds of mark, each with its events and the words for one of them."""
     of, shorten = history.of, cache(history.shorten)
     dials, failed = of(events.Dialled), dial_failed(history)

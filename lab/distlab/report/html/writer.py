@@ -7,6 +7,7 @@ import math
 import posixpath
 import re
 import shlex
+from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -137,18 +138,19 @@ def _inert(value: Any) -> Any:
 
 
 def _write(folder: RunFolder, result: Result, data: dict[str, Any], **inert: Any) -> None:
-    text = json.dumps({**_inert(data), **inert}, ensure_ascii=False, separators=(",", ":"))
-    parts = {
-        "title": escape(printable(f"{result.verdict.upper()} {data['title']}")),
-        "style": _asset("style.css"),
-        "plain": escape(verdict_text(result)),
+    pieces = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode({**_inert(data), **inert})
+    parts: dict[str, Iterable[str]] = {
+        "title": [escape(printable(f"{result.verdict.upper()} {data['title']}"))],
+        "style": [_asset("style.css")],
+        "plain": [escape(verdict_text(result))],
         # With no "<" in it, no text can close the element that holds the data.
-        "data": text.replace("<", "\\u003c"),
-        "script": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+        "data": (piece.replace("<", "\\u003c") for piece in pieces),
+        "script": ["\n".join(_asset(f"{name}.js") for name in _SCRIPTS)],
     }
-    page = re.sub(r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], _asset("page.html"))
     draft = folder.report_file.with_suffix(".html.tmp")
-    draft.write_text(page, encoding="utf-8")
+    with draft.open("w", encoding="utf-8") as page:
+        for place, text in enumerate(re.split(r"\{\{(\w+)\}\}", _asset("page.html"))):
+            page.writelines(parts[text] if place % 2 else [text])
     draft.replace(folder.report_file)
 
 
