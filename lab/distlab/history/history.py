@@ -92,6 +92,10 @@ class History:
             and not any(each.role == "worker" for each in process.lineage())
         ]
 
+    def has_pool(self, job: str) -> bool:
+        """Whether a pool of workers, such as Ray's, does the job's work."""
+        return any(each.role == "worker" for each in self.roster.principals(job))
+
     def was_killed(self, process: Process) -> FaultFired | None:
         """The fault that killed a process, if one did."""
         kills = (fault for fault in self.of(FaultFired) if fault.kind in ("kill", "restart"))

@@ -18,8 +18,7 @@ def install(experiment: dict[str, Any] | None = None) -> None:
     if experiment is not None:
         from distlab.probe.experiments import seeding, steady
 
-        # Compiled layers cannot be followed, and compiling would take longer than the experiment.
-        when_imported("torch._dynamo", lambda dynamo: setattr(dynamo.config, "disable", True))
+        steady.stay_eager()
         # With TF32, as with autocast, a sample's output depends on the size of its batch.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         seeding.install()

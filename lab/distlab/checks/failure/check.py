@@ -224,11 +224,10 @@ def _internet_notes(history: History, job: str) -> list[Note]:
 
 def _restart_notes(history: History, job: str) -> list[Note]:
     notes = []
-    has_pool = any(each.role == "worker" for each in history.roster.principals(job))
     preempted = {each.attempt - 1 for each in preemptions(history, job)}
     for attempt in sorted(set(range(history.roster.last_attempt(job))) - preempted):
         # A driver is not restarted with its workers.
-        ranks = [] if has_pool else history.ranks_of(job, attempt)
+        ranks = [] if history.has_pool(job) else history.ranks_of(job, attempt)
         faults = [fault for rank in ranks if (fault := history.was_killed(rank))]
         errors: list[Raised] = sorted((rank.raised for rank in ranks if rank.raised), key=lambda each: each.time)
         if faults:

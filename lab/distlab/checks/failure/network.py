@@ -135,7 +135,7 @@ def _failed_dials(failed: FailedJob) -> list[Dialled]:
 
 def _ports_of_absent_services(history: History, job: str) -> set[tuple[str, int]]:
     """Each process of an older Ray keeps offering its metrics to an agent on its node, and gets by without one."""
-    if not any(each.role == "worker" for each in history.roster.principals(job)):
+    if not history.has_pool(job):
         return set()
     served = {each.port for each in history.of(Listened)}
     daemons = (each for each in history.of(Dialled) if history.actor(each).role == "launcher")

@@ -6,6 +6,7 @@ Call these as the process starts. They change torch's functions, so the job's `t
 from __future__ import annotations
 
 import functools
+import sys
 
 from distlab.probe.patching import after_call, when_imported
 
@@ -17,6 +18,18 @@ if TYPE_CHECKING:
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 # Stochastic depth and its relatives, which draw their own masks. Each returns its input when it is not training.
 _DROPPING_LAYERS = ("droppath", "stochasticdepth", "dropblock", "dropconnect", "dropout")
+
+
+def stay_eager() -> None:
+    """Compiled code would pass by the probes, and compiling takes longer than a whole experiment."""
+    when_imported("torch._dynamo", _stay_eager)
+
+
+def _stay_eager(dynamo: Any) -> None:
+    if set_stance := getattr(sys.modules["torch"].compiler, "set_stance", None):
+        set_stance("force_eager")
+    else:
+        dynamo.config.disable = True
 
 
 @functools.cache

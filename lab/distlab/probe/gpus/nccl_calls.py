@@ -45,12 +45,16 @@ def _like(kind: Any, given: Any, **changes: Any) -> Any:
     return options
 
 
+def _name_of_op(options: Any) -> str:
+    return options.reduceOp.op.name if options else "SUM"
+
+
 def _reduce(group: Any, given: Any, options: Any, keep: Callable[[Any], object], method: str = "allreduce") -> Any:
     """Reduces a copy, and has `keep` take the result."""
-    op = options.reduceOp if options else dist.ReduceOp(dist.ReduceOp.SUM)
-    name = op.op.name
+    name = _name_of_op(options)
     _rules(group).check_reduction(given, name)
-    plan = reduction(name, given.dtype, group.size(), op.__getstate__()[1] if name == "PREMUL_SUM" else None)
+    factor = options.reduceOp.__getstate__()[1] if name == "PREMUL_SUM" else None
+    plan = reduction(name, given.dtype, group.size(), factor)
     values = plan.before(given.data) if plan.before else given.data.clone()
     kind = _native.ReduceOptions if method == "reduce" else _native.AllreduceOptions
     work = _gloo[method](group, [carried(values)], _like(kind, options, reduceOp=getattr(dist.ReduceOp, plan.op)))
@@ -58,7 +62,7 @@ def _reduce(group: Any, given: Any, options: Any, keep: Callable[[Any], object],
 
 
 def _allreduce(group: Any, tensors: list[Any], options: Any = None) -> Any:
-    tensor, name = tensors[0], options.reduceOp.op.name if options else "SUM"
+    tensor, name = tensors[0], _name_of_op(options)
     _rules(group).check_reduction(tensor, name)
     _rules(group).check_tensor(tensor)
     if tensor.is_sparse or (tensor.dtype in GLOO_DTYPES and name not in ("AVG", "PREMUL_SUM")):
@@ -213,11 +217,11 @@ _CALLS: dict[str, tuple[Function, tuple[type, ...]]] = {
 }
 
 
-# Messages have streams of their own.
-_OF_MESSAGES = (_CALLS["send"][1], _CALLS["recv_anysource"][1])
+# These have streams of their own.
+_MESSAGES = ("send", "recv", "recv_anysource")
 
 
-def _in_nccl_groups(call: Function, leading: tuple[type, ...], original: Function) -> Function:
+def _in_nccl_groups(call: Function, leading: tuple[type, ...], is_message: bool, original: Function) -> Function:
     def collective(group: Any, *args: Any, **kwargs: Any) -> Any:
         if not groups.is_nccl(group):
             return original(group, *args, **kwargs)
@@ -237,7 +241,7 @@ def _in_nccl_groups(call: Function, leading: tuple[type, ...], original: Functio
         if groups.is_nccl_alone(group):
             cpu_tensors.refuse_if_given_one()
         work = call(group, *given)
-        return work if leading in _OF_MESSAGES else in_order(group, work)
+        return work if is_message else in_order(group, work)
 
     return collective
 
@@ -251,4 +255,4 @@ def install() -> None:
             holder = beneath if hasattr(beneath, name) else dist.ProcessGroup
             if hasattr(holder, name):
                 _gloo[name] = getattr(holder, name)
-                wrap(holder, name)(functools.partial(_in_nccl_groups, call, leading))
+                wrap(holder, name)(functools.partial(_in_nccl_groups, call, leading, name in _MESSAGES))

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
+from distlab.probe.experiments import steady
 from distlab.probe.gradients import batches, operations, sketches
 from distlab.probe.gradients.keeping import Keeper
 from distlab.probe.gradients.serving import Server
 from distlab.probe.gradients.stepping import Stepper
-from distlab.probe.patching import when_imported
 
 
 def install(
@@ -21,12 +19,4 @@ def install(
     batches.install(dealer)
     Stepper(dealer, steps_in_a_round, rounds).install()
     operations.install(dealer)
-    when_imported("torch._dynamo", _stay_eager)
-
-
-def _stay_eager(dynamo: Any) -> None:
-    """Compiled code would pass by the probe, and compiling takes longer than the whole experiment."""
-    if hasattr(torch.compiler, "set_stance"):
-        torch.compiler.set_stance("force_eager")
-    else:
-        dynamo.config.disable = True
+    steady.stay_eager()
