@@ -16,8 +16,8 @@ def is_python(process: Process) -> bool:
 
 
 def is_slurms(process: Process) -> bool:
-    """Whether it is one of the lab's own Slurm programs."""
-    return any("import distlab.probe.slurm." in word for word in process.argv[:4])
+    """Whether it is one of the lab's own Slurm or ssh programs."""
+    return any(f"import distlab.probe.{each}." in word for word in process.argv[:4] for each in ("slurm", "ssh"))
 
 
 def is_script(process: Process) -> bool:

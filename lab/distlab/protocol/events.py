@@ -182,6 +182,26 @@ class FaultFired(Event):
     """Those that it killed or paused."""
 
 
+class BatchLaunch(Event):
+    """The lab's Slurm starts a batch job's script, or one of its steps."""
+
+    job: str
+    batch_job: str
+    """As Slurm shows it, such as "1002" or "1001_3"."""
+    launch: int
+    step: int | None
+    """Slurm's number for it. None for the script."""
+    caller: str | None
+    """The process that ran `srun` or `sbatch`. None if the scenario's command is the script."""
+
+
+class BatchLaunchesStopped(Event):
+    """A job's own `scancel` or `scontrol requeue` ends these launches, so their status from now on is no failure."""
+
+    job: str
+    launches: list[int]
+
+
 class Preempted(Event):
     """Every process of a preempted job has ended. The `FaultFired` with the same index marks the signal."""
 
