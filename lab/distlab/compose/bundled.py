@@ -21,7 +21,7 @@ def bundled_files() -> dict[Path, str]:
             continue
         cell = cells(load_scenario(file))[0]
         build = bundled_build(cell.scenario)
-        if build and not any(job.traits.fixes_shape for job in cell.scenario.jobs.values()):
+        if build and not any(job.traits.fixes_shape or job.traits.needs_lab for job in cell.scenario.jobs.values()):
             setting = Setting(str(folder), build, "/project", "/root")
             files[folder / f"{name}.yaml"] = render(cell.scenario, setting, Caller.now(), cell.name)
     return files

@@ -101,6 +101,7 @@ class JobRun:
             connection=context.connection,
             start=self.start,
             environment=lambda node: self._environment(node, {}),
+            record=self._recorder.add,
             restarts=self._restarts,
         )
 

@@ -7,10 +7,12 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import compress
 
 from distlab.cluster.connection import Connection
 from distlab.cluster.tunnel import Tunnel
 from distlab.execution.bulk_data import BulkStore
+from distlab.execution.echoes import Echoes
 from distlab.execution.logs import Logs
 from distlab.execution.secrets import Secrets
 from distlab.history import unstored
@@ -55,6 +57,7 @@ class Recorder:
         self.secrets = secrets
         self.progress = progress
         self.logs = Logs(folder, self.history.roster)
+        self._echoes = Echoes()
         self._data = BulkStore(folder, secrets, self.add)
         self._file = folder.history_file.open("w", encoding="ascii")
         self._began = self._flushed_at = time.monotonic()
@@ -182,6 +185,8 @@ class Recorder:
             for copy in self.on_bytes:
                 copy(process, data, output.is_error)
         shown = lines if masked is data else masked.decode(errors="replace").splitlines()
+        if not all(are_new := self._echoes.are_new(process, lines)):
+            lines, shown = list(compress(lines, are_new)), list(compress(shown, are_new))
         self.progress.output(self.history.roster.actor(process.id), shown)
         for listener in self.on_output:
             listener(process, lines)

@@ -24,8 +24,8 @@ _CONNECT_TIMEOUT_S, _HOPELESS_S = 127, 2
 _NOT_THE_JOBS = re.compile(r"(_|PWD|OLDPWD|SHLVL|HOSTFILE)$|(DISTLAB|OMPI|OPAL|PRTE|PMIX?|HYDRA|PDSH|SLURM|SSH)_")
 # These two start ssh by its full path unless they are told otherwise.
 _WITH_THE_LABS_SSH = """#!/bin/sh
-program=$(PATH=$(echo "$PATH" | sed "s|{folder}:||g") command -v "${{0##*/}}") || {{ echo "$0: not found" >&2; exit 127; }}
-exec "$program" -S {folder}/ssh "$@"
+program=$(PATH=$(echo "$PATH" | sed "s|{folder}:||g") command -v "${{0##*/}}")
+exec "${{program:?is not installed}}" -S {folder}/ssh "$@"
 """
 
 

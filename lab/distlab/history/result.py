@@ -19,6 +19,7 @@ FAILURE_KINDS = (
     "rendezvous-mismatch",
     "unreachable",
     "missing-on-node",
+    "unforwarded-variable",
     "left-early",
     "rank-failed",
     "hang",

@@ -12,6 +12,7 @@ from distlab.cluster.tunnel import Tunnel
 from distlab.history.history import History
 from distlab.history.roster import Process
 from distlab.protocol.codes import Identity
+from distlab.protocol.events import Event
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.registry import launcher_class
 from distlab.scenario.model.scenario import Job, Scenario
@@ -89,6 +90,8 @@ class Layout:
     """Starts a process outside the order of `Launcher.launch`."""
     environment: Callable[[str], dict[str, str]] = lambda _: {}
     """The variables that the job's processes have on a node, before the launcher adds its own."""
+    record: Callable[[Event], None] = lambda _: None
+    """Adds an event of the launcher's own to the history."""
     restarts: int = 0
     """How often the job has been preempted and started again."""
 
@@ -108,6 +111,16 @@ class Layout:
     def master(self) -> dict[str, str]:
         defaults = {"MASTER_ADDR": self.hosts[self.first_node], "MASTER_PORT": str(DEFAULT_MASTER_PORT)}
         return {name: self.job.env.get(name, default) for name, default in defaults.items()}
+
+    def shape_variables(self, node: str) -> dict[str, str]:
+        """The names that people's own launch commands use for the cluster's shape."""
+        numbers = {"NODE_RANK": list(self.ranks).index(node), "NNODES": len(self.ranks)}
+        numbers["NPROC_PER_NODE"] = len(self.ranks[node])
+        return {name: str(number) for name, number in numbers.items()} | self.master
+
+    def host_list(self, before_count: str = " slots=") -> str:
+        """The text of a host file."""
+        return "".join(f"{self.hosts[node]}{before_count}{len(ranks)}\n" for node, ranks in self.ranks.items())
 
     def each_rank(self) -> Iterator[tuple[int, str, int, int]]:
         """Every rank's node number, node, local rank and rank."""
@@ -183,6 +196,10 @@ class Launcher(ABC):
         """Whether something has gone wrong that nothing will put right."""
         history = self.layout.history
         return any(start.process and history.has_failed(start.process) for start in starts)
+
+
+def have_all_ended(starts: list[Start]) -> bool:
+    return all(start.process and start.process.exit for start in starts)
 
 
 def make_launcher(layout: Layout) -> Launcher:

@@ -3,26 +3,98 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from distlab.base.errors import ScenarioError
-from distlab.launchers.base import Launcher, PlainStart, Start
+from distlab.history.roster import Process
+from distlab.launchers.base import Launcher, PlainStart, Start, Wait, have_all_ended
+from distlab.launchers.commands.deepspeed import DeepSpeedCommand
+from distlab.launchers.commands.mpi import MpiCommand
+from distlab.launchers.commands.reading import launcher_for, read_command, settings_from_commands
+from distlab.protocol import ssh
 from distlab.protocol.node_paths import RUN
 from distlab.protocol.requests import WriteText
 from distlab.scenario.model.declarations import LauncherTraits
+from distlab.scenario.model.scenario import Job
+
+DEEPSPEED_PROBE = "distlab.probe.deepspeed_on_cpu"
+_SETTINGS = {
+    "PDSH_RCMD_TYPE": "ssh",
+    # All nodes share this machine's cores. Each setting is spelled for Open MPI 4, and then for 5.
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+# With nothing traced, a daemon that leaves its parent takes its ranks out of the lab's sight.
+_ATTACHED = {"OMPI_MCA_orte_leave_session_attached": "1", "PRTE_MCA_prte_leave_session_attached": "1"}
+
+
+def _traits_for(job: Job) -> LauncherTraits:
+    """The lab can resize a command that it has taken apart, and cannot tell what a script would make of that."""
+    command = read_command(job.argv)
+    if isinstance(command, DeepSpeedCommand):
+        return replace(HeadLauncher.traits, fixes_shape=False, means_torch=True, processes_per_node=2)
+    return replace(HeadLauncher.traits, fixes_shape=not isinstance(command, MpiCommand) or command.has_several_programs)
 
 
 class HeadLauncher(Launcher):
-    traits = LauncherTraits(world_size="from-launcher", fixes_shape=True)
+    traits = LauncherTraits(
+        world_size="from-launcher",
+        fixes_shape=True,
+        needs_lab=True,
+        for_job=_traits_for,
+        launcher_for=launcher_for,
+        derive_settings=settings_from_commands,
+    )
+    probes = (DEEPSPEED_PROBE,)
 
-    def launch(self) -> Iterator[Start]:
-        layout = self.layout
-        path = f"{RUN}/hosts/{layout.name}"
-        text = "".join(f"{layout.hosts[node]} slots={len(ranks)}\n" for node, ranks in layout.ranks.items())
-        layout.connection.tell(layout.first_node, WriteText(path=path, text=text))
-        yield Start(layout.first_node, layout.job.argv, {"role": "launcher"}, {"HOSTFILE": path})
+    def launch(self) -> Iterator[Start | Wait]:
+        layout, argv = self.layout, self.command()
+        for path, text in ((self._host_file, layout.host_list()), (f"{self._host_file}.mpich", layout.host_list(":"))):
+            for node in layout.ranks:
+                layout.connection.tell(node, WriteText(path=path, text=text))
+        env = {"HOSTFILE": self._host_file, ssh.FIRST_RANK: ""} | (self.forwarded_variables() or {})
+        # Others would reach the first node alone, and could set its ranks apart where a real cluster would not.
+        env |= {name: value for name, value in layout.shape_variables(layout.first_node).items() if name in str(argv)}
+        yield Start(layout.first_node, argv, {"role": "launcher"}, env)
+
+    @property
+    def _host_file(self) -> str:
+        return f"{RUN}/hosts/{self.layout.name}"
+
+    def command(self) -> list[str]:
+        typed = read_command(self.layout.job.argv)
+        if isinstance(typed, MpiCommand):
+            return typed.fitted(self.layout.world)
+        return typed.fitted(self._host_file) if isinstance(typed, DeepSpeedCommand) else self.layout.job.argv
+
+    def node_variables(self) -> dict[str, str]:
+        """An `mpirun` that names no hosts gets the job's nodes, as it does in an allocation."""
+        hosts = dict.fromkeys(("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"), self._host_file)
+        hosts["HYDRA_HOST_FILE"] = f"{self._host_file}.mpich"
+        return _SETTINGS | _AS_ROOT | hosts | ({} if self.layout.history.run.watched else _ATTACHED)
 
     def plain_starts(self) -> Iterator[PlainStart]:
-        raise ScenarioError(f"job {self.layout.name} starts its ranks through ssh, which only the lab's nodes have")
+        raise ScenarioError(
+            f"job {self.layout.name} starts its ranks through ssh, which only the lab's own nodes have; "
+            "export what one rank runs, with --launcher torchrun, deepspeed or accelerate"
+        )
 
     def is_finished(self, starts: list[Start]) -> bool:
-        return all(start.process and start.process.exit for start in starts)
+        """A command may end as soon as it has started its ranks, as with `ssh node1 'nohup python train.py &'`."""
+        history, name = self.layout.history, self.layout.name
+        if not have_all_ended(starts):
+            return False
+        ranks = history.ranks_of(name)
+        if self.is_failing(starts):
+            return True
+        if proven := list(filter(_is_surely_a_rank, ranks)):
+            return all(each.exit for each in proven)
+        awaited = ranks or [each for each in history.roster.processes.values() if each.job == name]
+        return all(each.exit for each in awaited)
+
+
+def _is_surely_a_rank(process: Process) -> bool:
+    """Any other Python program behind `ssh` may be a server that the job leaves running."""
+    return process.role == "rank" or process.joining is not None

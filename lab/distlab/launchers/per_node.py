@@ -13,7 +13,5 @@ class PerNodeLauncher(Launcher):
 
     def launch(self) -> Iterator[Start]:
         layout = self.layout
-        for node_rank, (node, ranks) in enumerate(layout.ranks.items()):
-            numbers = {"NODE_RANK": node_rank, "NNODES": len(layout.ranks), "NPROC_PER_NODE": len(ranks)}
-            env = {name: str(number) for name, number in numbers.items()} | layout.master
-            yield Start(node, layout.job.argv, {"role": "starter", "rank": ranks[0]}, env)
+        for node, ranks in layout.ranks.items():
+            yield Start(node, layout.job.argv, {"role": "starter", "rank": ranks[0]}, layout.shape_variables(node))

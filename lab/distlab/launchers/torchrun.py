@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from distlab.launchers.base import Launcher, Layout, PlainStart, Start
+from distlab.launchers.base import Launcher, Layout, PlainStart, Start, have_all_ended
+from distlab.launchers.commands.reading import read_command, refuse_a_second_launcher
+from distlab.launchers.commands.torchrun import TorchrunCommand
 from distlab.protocol.node_paths import kit_command
 from distlab.protocol.variables import expand_variables
 from distlab.scenario.model.declarations import LauncherTraits, option_name
-from distlab.scenario.model.problems import Problem
-from distlab.scenario.model.scenario import Job
 
 _COMMAND_FLAGS = ("m", "module", "no-python", "run-path")
 # A rank's own variables, such as $LOCAL_RANK, exist only once torchrun has started it.
 _EXPAND = "import os, sys; a = [*map(os.path.expandvars, sys.argv[1:])]; os.execvp(a[0], a)"
-_LAUNCHING_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch")
-
-
-def _refuse_a_second_launcher(job: Job) -> None:
-    first, *rest = job.argv
-    program = posixpath.basename(first)
-    if program == "accelerate" and rest[:1] == ["launch"]:
-        program = "accelerate launch"
-    elif program.startswith("python") and rest[:1] == ["-m"] and rest[1:2] and rest[1] in _LAUNCHING_MODULES:
-        program = rest[1]
-    elif program not in ("torchrun", "deepspeed"):
-        return
-    raise Problem(
-        f"{program} starts ranks itself, and the lab would run it under torchrun once for each rank; "
-        "give the script alone, as in `python train.py`, or keep the command and use --launcher per-node",
-        "command",
-    )
 
 
 class TorchrunLauncher(Launcher):
@@ -44,15 +26,18 @@ class TorchrunLauncher(Launcher):
         place_options=("rdzv-endpoint", "master-addr", "local-addr"),
         means_torch=True,
         processes_per_node=1,
-        check_job=_refuse_a_second_launcher,
+        check_job=refuse_a_second_launcher,
     )
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
         self._options = {option_name(name): value for name, value in layout.job.options.items() if value is not None}
+        argv = layout.job.argv
+        if isinstance(typed := read_command(argv), TorchrunCommand):
+            argv, self._options = typed.rest, typed.fitted_options(len(layout.ranks)) | self._options
         # The lab's shim is what torchrun starts, so it is for the lab to honour the flags about the command.
         modes = {name for name in _COMMAND_FLAGS if _is_on(self._options.pop(name, None))}
-        self._command = _rank_command(layout.job.argv, modes)
+        self._command = _rank_command(argv, modes)
         # torchrun also takes each flag from a variable, which a default on its command line would overrule.
         variables = {name[4:]: value for name, value in layout.job.env.items() if name.startswith("PET_")}
         self._chosen = {option_name(name.lower()): value for name, value in variables.items()} | self._options
@@ -77,15 +62,9 @@ class TorchrunLauncher(Launcher):
         # A store that outlives an attempt hands the next one the addresses of ranks that are dead.
         env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if self._is_elastic else {}
         for node_rank, node in enumerate(self.layout.ranks):
-            variables = self._variables(node_rank, node)
+            variables = self.layout.shape_variables(node) | self.layout.job.env
             flags = [expand_variables(flag, variables) for flag in _as_flags(self._flags(node_rank, node))]
             yield PlainStart(node, [self.layout.python, "-m", module, *flags, "--no-python", *command], env)
-
-    def _variables(self, node_rank: int, node: str) -> dict[str, str]:
-        """What `$NAME` may stand for in an option: the names that people's torchrun command lines use."""
-        layout = self.layout
-        numbers = {"NODE_RANK": node_rank, "NNODES": len(layout.ranks), "NPROC_PER_NODE": len(layout.ranks[node])}
-        return {name: str(number) for name, number in numbers.items()} | layout.master | layout.job.env
 
     def _flags(self, node_rank: int, node: str) -> dict[str, Any]:
         defaults = self._defaults(node_rank, node)
@@ -128,7 +107,7 @@ class TorchrunLauncher(Launcher):
 
     def is_finished(self, starts: list[Start]) -> bool:
         history, name = self.layout.history, self.layout.name
-        if all(start.process and start.process.exit for start in starts):
+        if have_all_ended(starts):
             return True
         if self._is_standalone:
             # Each node has a world of its own, and its torchrun ends with it.

@@ -46,10 +46,10 @@ def install() -> None:
         _take_streams(_launchers_streams())
         return
     argv = read_words(os.getpid(), "cmdline")
-    if (first := environ.pop(ssh.FIRST_RANK, None)) is not None and not _is_a_chore(argv):
-        given = environ.get("RANK", "")
-        starter = Identified(role="starter", rank=int(given if given.isdecimal() else first))
-        channel.emit(Identified(role="launcher") if starts_ranks(argv) else starter)
+    ranks = [environ.get("RANK", ""), environ[ssh.FIRST_RANK]] if ssh.FIRST_RANK in environ else []
+    if (rank := next(filter(str.isdecimal, ranks), None)) and not _is_a_chore(argv):
+        del environ[ssh.FIRST_RANK]
+        channel.emit(Identified(role="launcher") if starts_ranks(argv) else Identified(role="starter", rank=int(rank)))
     _take_streams([fd for fd in (1, 2) if is_session_pipe(fd)])
 
 

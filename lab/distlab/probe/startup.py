@@ -12,6 +12,7 @@ from distlab.probe.torch import process_group
 from distlab.protocol import events
 from distlab.protocol.probe_channel import SETTINGS_IN_SOURCE, read_probe
 from distlab.protocol.reports import Output
+from distlab.protocol.ssh import FIRST_RANK
 from distlab.protocol.stacks import STACK_FD, STACK_FILE, STACK_SIGNAL
 
 TYPE_CHECKING = False
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
     from distlab.protocol.codes import Identity
 
-_SIGNS_OF_A_LAUNCHER = ("SSH_CONNECTION", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "CROSS_RANK")
+_SIGNS_OF_A_LAUNCHER = ("SSH_CONNECTION", FIRST_RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "CROSS_RANK")
 
 
 def on_interpreter_start() -> None:

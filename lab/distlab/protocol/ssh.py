@@ -3,7 +3,8 @@
 PROGRAMS = "/.distlab/ssh"
 """The folder of the lab's `ssh`, which comes first on a job's PATH."""
 FIRST_RANK = "DISTLAB_SSH_RANK"
-"""In a session: the lowest rank that is planned on its node. The outermost Python program takes it."""
+"""In a session: the lowest rank that is planned on its node. The outermost Python program takes it.
+It is empty for the command of `head`, whose Python programs are ranks only if they are given RANK."""
 LEFT_BEHIND = "DISTLAB_SSH_LEFT_BEHIND"
 """In a session: the names of the variables that `ssh` had and the session has not."""
 REFUSAL = "the lab's ssh does not support"

@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 from distlab.agent.loop import Loop
 
+# A line that is printed in pieces goes on whole, and the lab hears it from the rank before it does from the launcher.
+_GATHERING_S = 0.01
+
 
 class OutputCopy:
     """It closes once all who hold it have let go and everything is written."""
@@ -27,10 +30,9 @@ class OutputCopy:
             self._flush()
 
     def write(self, data: bytes) -> None:
-        is_idle = not self._unsent
+        if not self._unsent:
+            self._loop.later(_GATHERING_S, self._flush)
         self._unsent += data
-        if is_idle:
-            self._flush()
 
     def _flush(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Watches how processes treat each other: who signals whom, which child is a rank, and whether a child keeps the probe."""
+"""Watches how processes treat each other: who signals whom, which child is a rank, and whether it keeps the probe."""
 
 from __future__ import annotations
 

@@ -10,9 +10,10 @@ from distlab.execution.withheld.failure import Failure, Lack
 from distlab.execution.withheld.paths import lacked_path, neighbours, unwritable_path
 from distlab.execution.withheld.programs import lacked_program, lacked_repository
 from distlab.execution.withheld.sight import Sight
-from distlab.execution.withheld.variables import lacked_variable
+from distlab.execution.withheld.variables import lacked_variable, wanted_variable
 from distlab.history.failed_processes import FailedProcess
-from distlab.protocol.events import Withheld
+from distlab.history.logins import left_behind
+from distlab.protocol.events import Unforwarded, Withheld
 from distlab.protocol.requests import SendReads
 
 # Only a job's first failures can be its cause.
@@ -29,7 +30,12 @@ def note_withheld(context: RunContext, failed: list[list[FailedProcess]]) -> Non
         for each in sorted(failures, key=lambda each: each.cause != "own")[:_FAILURES_EXAMINED]:
             # The job's words may be no path at all, and its code too deep to follow.
             with contextlib.suppress(OSError, ValueError, RecursionError):
-                if lack := _lack_of(Failure(history, each), sight, context):
+                failure, command = Failure(history, each), context.scenario.jobs[each.process.job].argv
+                if (names := left_behind(history, each.process)) and (
+                    name := wanted_variable(failure, sight, names, command)
+                ):
+                    context.recorder.add(Unforwarded(process=each.process.id, name=name))
+                elif lack := _lack_of(failure, sight, context):
                     is_unmounted = "--mount" in lack.cure
                     event = Withheld(process=each.process.id, thing=lack.thing, cure=lack.cure)
                     event.code = "not-mounted" if is_unmounted else "withheld"

@@ -21,9 +21,14 @@ _NO_VALUE = re.compile(r"argument (?:\S+/)?(-[\w-]+): (?:expected .*argument|inv
 
 
 def lacked_variable(failure: Failure, sight: Sight, withheld: Collection[str], command: list[str]) -> Lack | None:
-    suspects = itertools.chain(_suspects(failure, sight, withheld), _of_a_shell(failure, withheld, command))
-    name = next((each for each in suspects if each in withheld), None)
+    name = wanted_variable(failure, sight, withheld, command)
     return Lack(f"the variable {name}", f"pass --pass-env {name}") if name else None
+
+
+def wanted_variable(failure: Failure, sight: Sight, absent: Collection[str], command: list[str]) -> str | None:
+    """The one of these whose absence explains the failure."""
+    suspects = itertools.chain(_suspects(failure, sight, absent), _of_a_shell(failure, absent, command))
+    return next((each for each in suspects if each in absent), None)
 
 
 def _suspects(failure: Failure, sight: Sight, withheld: Collection[str]) -> Iterator[str]:
@@ -66,9 +71,11 @@ def _follows_from(code: Code, miss: Missed, sight: Sight) -> bool:
     if not failure.named_paths or not trail.was_used():
         return False
     # The default was a path that is not there. That is the lab's doing if the caller's value leads to one that is.
-    default, value = text_of(fallbacks[0]), sight.caller.variables[miss.name]
+    default, value = text_of(fallbacks[0]), sight.caller.variables.get(miss.name)
     named = (failure.raised and failure.raised.filename) or failure.named_paths[0]
-    return default is None or default not in named or os.path.exists(failure.absolute(named.replace(default, value, 1)))
+    if value is None or default is None or default not in named:
+        return True
+    return os.path.exists(failure.absolute(named.replace(default, value, 1)))
 
 
 def _fallback(code: Code, answer: ast.AST) -> ast.AST | None:

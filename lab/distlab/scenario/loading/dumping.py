@@ -14,7 +14,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from distlab.base.paths import shorten
 from distlab.scenario.model.document import document_of
-from distlab.scenario.model.resolving import default_launcher
+from distlab.scenario.model.resolving import default_launcher, launcher_of_command
 from distlab.scenario.model.scalars import is_always_text
 from distlab.scenario.model.scenario import Scenario
 
@@ -43,6 +43,10 @@ def dump_scenario(scenario: Scenario, *, relative_to: Path | None = None, brief:
     for name, job in scenario.jobs.items():
         written = document["jobs"][name]
         is_default = job.launcher == default_launcher(job, bool(scenario.warm))
+        if launcher_of_command(job) and not scenario.matrix:
+            # What is left out would be taken from the command's own options.
+            document.setdefault("cluster", {})["nodes"] = scenario.cluster.nodes
+            written["ranks_per_node"] = job.ranks_per_node
         # In a matrix it matters whether a launcher was chosen: one that was not follows each cell's `warm`.
         if not scenario.matrix and brief and is_default:
             written.pop("launcher", None)

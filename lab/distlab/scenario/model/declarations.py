@@ -88,6 +88,8 @@ class LauncherTraits:
     may_leave_nodes_out: bool = False
     """It may finish the job on the first node to arrive."""
 
+    needs_lab: bool = False
+    """It starts ranks through the lab's own programs, so its jobs have no Compose file."""
     fixes_shape: bool = False
     """The job's own files say how many nodes and ranks it has."""
     runs_pods: bool = False
@@ -108,8 +110,8 @@ class LauncherTraits:
 
     for_job: Callable[[Job], LauncherTraits] | None = None
     """The traits that it has with this job, if they depend on the command."""
-    takes_command: Callable[[list[str]], bool] | None = None
-    """Whether a command that names no launcher is meant for this one."""
+    launcher_for: Callable[[list[str]], str | None] | None = None
+    """The launcher that a command gets if it starts with a program of this one's family, and none is named."""
     check_job: Callable[[Job], None] | None = None
     """Raises a Problem for a job that it cannot run."""
     gpus_by_node: Callable[[Scenario, str, str], dict[str, int]] | None = None

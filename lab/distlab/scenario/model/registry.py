@@ -43,6 +43,9 @@ LAUNCHERS = {
     "ray": "distlab.launchers.ray:RayLauncher",
     "hivemind": "distlab.launchers.hivemind:HivemindLauncher",
     "head": "distlab.launchers.head:HeadLauncher",
+    "mpirun": "distlab.launchers.mpirun:MpirunLauncher",
+    "deepspeed": "distlab.launchers.deepspeed:DeepSpeedLauncher",
+    "accelerate": "distlab.launchers.accelerate:AccelerateLauncher",
     "pods": "distlab.launchers.pods.launcher:PodsLauncher",
 }
 ENTRY_POINT_GROUP = "distlab.checks"

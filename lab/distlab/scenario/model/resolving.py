@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from distlab.scenario.model.document import Document
 from distlab.scenario.model.invalid import first_problem
 from distlab.scenario.model.parts import STORED
+from distlab.scenario.model.registry import LAUNCHERS, traits_of
 from distlab.scenario.model.scenario import Job, Scenario
 
 
@@ -27,7 +28,13 @@ def resolve(document: Document, is_stored: bool = False) -> Scenario:
 
 
 def default_launcher(job: Job, warm: bool) -> str:
-    return "per-node" if job.background else "env" if warm else "torchrun"
+    return "per-node" if job.background else launcher_of_command(job) or ("env" if warm else "torchrun")
+
+
+def launcher_of_command(job: Job) -> str | None:
+    """For a command that starts with a launcher's own program, such as `mpirun`."""
+    choosers = filter(None, (traits_of(name).launcher_for for name in LAUNCHERS))
+    return next(filter(None, (choose(job.argv) for choose in choosers)), None)
 
 
 def _with_launcher(job: Job, warm: bool) -> Job:
