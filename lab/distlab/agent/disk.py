@@ -25,6 +25,8 @@ def install_kit() -> None:
 
 
 def prepare(settings: SetUp, user: User) -> None:
+    for path, target in sorted(settings.links.items()):
+        _link(path, target)
     for path, text in settings.files.items():
         write_text(path, text)
     for path, mode in settings.owned.items():
@@ -35,6 +37,17 @@ def prepare(settings: SetUp, user: User) -> None:
     for path in settings.sealed:
         with contextlib.suppress(OSError):
             os.chmod(path, 0o555)
+
+
+def _link(path: str, target: str) -> None:
+    with contextlib.suppress(OSError):
+        # An image may have an empty folder there. One that another link leads to is the project's, and stays.
+        if os.path.realpath(path) == path:
+            os.rmdir(path)
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if os.path.realpath(path) != os.path.realpath(target):
+            os.symlink(target, path)
 
 
 def make_folder(path: str, user: User) -> None:

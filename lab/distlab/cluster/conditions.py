@@ -10,6 +10,7 @@ from typing import Any
 
 from distlab.base.errors import LabError
 from distlab.cluster.node_settings import Wiring
+from distlab.cluster.pods import PodSettings
 from distlab.protocol.requests import LinkRules, WatchSettings
 from distlab.runtimes.base import System
 from distlab.scenario.model import conditions as kinds
@@ -47,6 +48,10 @@ class ConditionEffects:
             if fault.disk_full:
                 self.watch_settings[self.node_or_last(fault.disk_full.node)]["can_fill_disk"] = True
         self.rewire(relayed=frozenset(relayed))
+        if pods := PodSettings.of(scenario, has_dns=self.wiring.resolves_peers):
+            # No pod knows the nodes' own names, and a pod's index decides its rank.
+            self.rewire(pods=pods, resolves_peers=False)
+            self.node_order = list(self.nodes)
 
     def rewire(self, **changes: Any) -> None:
         self.wiring = dataclasses.replace(self.wiring, **changes)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from distlab.base.paths import is_within
-from distlab.protocol.node_paths import BIN
+from distlab.cluster.pods import PodSettings
+from distlab.protocol.node_paths import BIN, ZONE
 from distlab.protocol.requests import NAME_SERVER, NetworkSettings, SetUp
 from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses
 from distlab.runtimes.namespaces.advice import read_setting
@@ -29,6 +30,7 @@ class Wiring:
     own_name: str = "address"
     """What a node's own name resolves to: "address", "loopback" or "dead"."""
     resolves_peers: bool = True
+    pods: PodSettings | None = None
 
 
 def user_name() -> str:
@@ -47,6 +49,8 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
     groups = [] if plan.system.image else os.getgroups()
     owned, sealed = _permissions(plan, home)
     files = _common_files(plan, uid, gid, home)
+    if wiring.pods:
+        files |= wiring.pods.files | {ZONE: wiring.pods.zone(nodes.addresses)}
     dead = dead_addresses(plan, wiring)
     count = len(plan.nodes)
     is_crowded = count * count > (read_setting("net.ipv4.neigh.default.gc_thresh3") or _NEIGHBOUR_LIMIT) // 2
@@ -60,7 +64,10 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
             "dead_address": dead.get(node),
             "neighbours": [each for each in nodes.addresses.values() if each != address] if is_crowded else [],
         }
-        own_files = {"/etc/hostname": f"{node}\n", "/etc/hosts": _hosts(node, nodes.addresses, dead, wiring)}
+        own_files = {
+            "/etc/hostname": f"{plan.hostname(node)}\n",
+            "/etc/hosts": _hosts(node, nodes.addresses, dead, wiring),
+        }
         settings[node] = SetUp(
             node=node,
             uid=uid,
@@ -69,6 +76,7 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
             owned=owned,
             sealed=sealed,
             files=files | own_files,
+            links=wiring.pods.links if wiring.pods else {},
             network=network,
             pids_to_skip=index * _PID_STRIDE % _PID_SPAN,
         )
@@ -76,12 +84,16 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
 
 
 def _hosts(node: str, addresses: dict[str, str], dead: dict[str, str], wiring: Wiring) -> str:
-    known = dict(addresses) if wiring.resolves_peers else {}
-    known[node] = {"address": addresses[node], "loopback": "127.0.1.1", "dead": dead.get(node, "")}[wiring.own_name]
+    own = {"address": addresses[node], "loopback": "127.0.1.1", "dead": dead.get(node, "")}[wiring.own_name]
+    names = {each: [each] for each in (addresses if wiring.resolves_peers else [node])}
+    if wiring.pods:
+        names = wiring.pods.host_names(node)
+    known = {" ".join(words): own if each == node else addresses[each] for each, words in names.items() if words}
+    known |= wiring.pods.by_node[node].host_aliases if wiring.pods else {}
     lines = ["127.0.0.1 localhost", "::1 ip6-localhost ip6-loopback"]
     lines += [f"{address} {name}" for name, address in known.items()]
     # c10d looks its peers up by their IPv6 form, and warns if that fails.
-    lines += [f"::ffff:{address} {name}" for name, address in known.items()]
+    lines += [f"::ffff:{address} {name}" for name, address in known.items() if ":" not in address]
     return "\n".join(lines) + "\n"
 
 

@@ -18,6 +18,7 @@ from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus, choose_gpus
 from distlab.cluster.images import bundled_build, fit_to_image, image_source, with_callers_arguments
 from distlab.cluster.node_settings import Wiring
+from distlab.cluster.pods import with_room_for
 from distlab.runtimes.base import ClusterPlan, NeedsImage, Runtime, System, Templates
 from distlab.runtimes.registry import candidates, make_runtime
 from distlab.runtimes.scratch import dead_folders, remove_tree
@@ -133,7 +134,13 @@ def _blueprint(
     disks = plan_disks(scenario, home, run_folders)
     if system.image:
         disks = fit_to_image(scenario, system, disks, caller)
-    plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home))
+    elif wiring.pods:
+        volumes = [disk.path for disk in disks if not disk.seed and disk.path not in ("/tmp", home)]
+        system = with_room_for(system, [*volumes, *wiring.pods.links, *wiring.pods.files])
+    pods = wiring.pods.by_node if wiring.pods else {}
+    hostnames = {node: pod.hostname for node, pod in pods.items()}
+    shared_memory = {node: pod.shared_memory_bytes for node, pod in pods.items() if pod.shared_memory_bytes}
+    plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home), hostnames, shared_memory)
     return Blueprint(plan, wiring, home, tuple(mounted_files(scenario, home)))
 
 

@@ -1,4 +1,4 @@
-"""Keeps the values of the caller's variables out of everything that a run stores or shows.
+"""Keeps the values of the caller's variables, and of Secrets, out of everything that a run stores or shows.
 
 The lab itself works with what really happened: a value is masked only on its way out.
 """
@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from distlab.base.caller import Caller
 from distlab.base.paths import matches
 from distlab.protocol.events import KINDS, Event, FileChanged, FileKept, RunStarted
+from distlab.scenario.loading.manifests.secrets import secret_values
 from distlab.scenario.model.document import document_of
 from distlab.scenario.model.scenario import Scenario
 
@@ -37,6 +38,7 @@ _RESULT_CODES = frozenset(("verdict", "runtime", "gpus", "name", "kind", "job", 
 class Secrets:
     def __init__(self, scenario: Scenario, caller: Caller) -> None:
         values = {caller.variables.get(name, "") for job in scenario.jobs.values() for name in job.pass_env}
+        values.update(secret_values(scenario).values())
         pieces = {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST_SECRET}
         spelled = "\n".join(_texts_in(document_of(scenario) | {"project": ""})) if pieces else ""
         # What the scenario spells out is stored with it, and checks could not follow paths or addresses with holes.

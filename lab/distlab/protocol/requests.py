@@ -55,6 +55,8 @@ class SetUp(Request[Greeting]):
     sealed: list[str]
     """Folders that the user may not write."""
     files: dict[str, str]
+    links: dict[str, str] = {}
+    """Symbolic links with their targets. None is made where the node has files of its own."""
     network: NetworkSettings
     pids_to_skip: int
 

@@ -86,6 +86,13 @@ class ClusterPlan:
     gpus: tuple[tuple[str, ...], ...] = ()
     """The handles of each node's GPUs, if any node gets one."""
     templates: Templates | None = None
+    hostnames: dict[str, str] = field(default_factory=dict)
+    """For the nodes that go by another name than the lab's for them."""
+    shared_memory_bytes: dict[str, int] = field(default_factory=dict)
+    """For the nodes whose /dev/shm has a size of its own."""
+
+    def hostname(self, node: str) -> str:
+        return self.hostnames.get(node, node)
 
 
 class Stream(Protocol):

@@ -1,21 +1,45 @@
-"""The node's name server. It knows no names, so a look-up outside the hosts file fails at once and is seen."""
+"""The node's name server. It knows only the names of pods, so any other look-up fails at once and is seen."""
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import time
 
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
 from distlab.protocol.events import LookupFailed
+from distlab.protocol.node_paths import ZONE
 from distlab.protocol.requests import NAME_SERVER
 
-_NO_SUCH_NAME = b"\x81\x83\x00\x01\x00\x00\x00\x00\x00\x00"
+_FOUND, _NO_SUCH_NAME = b"\x81\x80", b"\x81\x83"
+_IPV4 = b"\x00\x01"
+# A pointer to the question's name, the type A, the class IN, 30 s to live, and the length of an address.
+_RECORD = b"\xc0\x0c\x00\x01\x00\x01\x00\x00\x00\x1e\x00\x04"
+_MOST_RECORDS = 64
+
+
+def _read_zone() -> dict[str, list[str]]:
+    addresses: dict[str, list[str]] = {}
+    with contextlib.suppress(FileNotFoundError), open(ZONE) as file:
+        for address, *names in map(str.split, file):
+            for name in names:
+                addresses.setdefault(name, []).append(address)
+    return addresses
+
+
+def _reply(question: bytes, addresses: list[str] | None) -> bytes:
+    """All of a reply but its id. A known name has no record of any other type than IPv4's."""
+    given = (addresses or [])[:_MOST_RECORDS] if question[-4:-2] == _IPV4 else []
+    counts = b"\x00\x01" + len(given).to_bytes(2, "big") + bytes(4)
+    records = b"".join(_RECORD + socket.inet_aton(address) for address in given)
+    return (_FOUND if addresses else _NO_SUCH_NAME) + counts + question + records
 
 
 class NameServer:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
+        self._zone = _read_zone()
         self._askers: dict[int, NodeProcess] = {}
         self._reported: dict[tuple[str, str], float] = {}
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
@@ -32,10 +56,12 @@ class NameServer:
             while query[at]:
                 labels.append(query[at + 1 : at + 1 + query[at]].decode(errors="replace"))
                 at += 1 + query[at]
-            self._socket.sendto(query[:2] + _NO_SUCH_NAME + query[12 : at + 5], sender)
+            name = ".".join(labels)
+            addresses = self._zone.get(name.lower())
+            self._socket.sendto(query[:2] + _reply(query[12 : at + 5], addresses), sender)
         except (OSError, IndexError):
             return
-        name, asker = ".".join(labels), self._askers.get(sender[1])
+        asker = None if addresses else self._askers.get(sender[1])
         if asker and not name.endswith(".arpa") and time.monotonic() - self._reported.get((asker.id, name), 0) >= 1:
             self._reported[asker.id, name] = time.monotonic()
             self._loop.emit(LookupFailed(process=asker.id, name=name))

@@ -10,6 +10,7 @@ from distlab.checks.failure.batch_scripts import abandoned_steps
 from distlab.checks.failure.broken_calls import mismatched_call, timed_out_call
 from distlab.checks.failure.earlier_errors import earlier_errors, survived_errors
 from distlab.checks.failure.failed_job import FailedJob
+from distlab.checks.failure.forwarding import UNFORWARDED, forwarding_notes, unforwarded_variable
 from distlab.checks.failure.lab_limits import lab_limit, outside_contacts
 from distlab.checks.failure.misses import miss_notes, with_misses
 from distlab.checks.failure.missing_files import missing_on_node
@@ -21,6 +22,7 @@ from distlab.checks.failure.network import (
     says_it_gave_up,
     unreachable,
 )
+from distlab.checks.failure.pods import SHARED_MEMORY_FULL, pod_failure, pod_notes
 from distlab.checks.failure.preempted import add_preemption, preemptions, restarted_too_soon
 from distlab.checks.failure.ranks import left_early, rank_failed
 from distlab.checks.failure.stack_notes import map_location_notes, version_notes
@@ -54,6 +56,7 @@ from distlab.scenario.model.scenario import Scenario
 
 # In order of precedence.
 _EXPLANATIONS: tuple[Callable[[FailedJob], Finding | None], ...] = (
+    unforwarded_variable,
     port_taken,
     loopback_only,
     rendezvous_mismatch,
@@ -86,6 +89,8 @@ class RunCheck(Check):
             "unreachable", "a rank could not reach or resolve another", is_about_a_port=True, moves_with_shape=True
         ),
         MISSING_ON_NODE,
+        UNFORWARDED,
+        SHARED_MEMORY_FULL,
         FindingKind("left-early", "a rank exited with 0 while others still needed it", moves_with_shape=True),
         FindingKind("rank-failed", "a rank raised, exited badly or was killed"),
         FindingKind("hang", "every rank waits, and no data moves", moves_with_shape=True),
@@ -107,7 +112,9 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
             outcome.findings.append(mismatch)
         ending = history.ending(job)
         if failed := FailedJob.of(scenario, history, job):
-            if (reason := lab_limit(failed)) or (reason := restarted_too_soon(failed, finding := _explain(failed))):
+            if of_pods := pod_failure(failed):
+                outcome.findings.append(of_pods)
+            elif (reason := lab_limit(failed)) or (reason := restarted_too_soon(failed, finding := _explain(failed))):
                 outcome.unknown.append(reason)
             else:
                 outcome.findings.append(finding)
@@ -119,6 +126,7 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
             outcome.notes += miss_notes(history, job) + survived_errors(history, job)
             done.append(f"{job} {how_it_ended(scenario, history, job)}, with {_extent(history, job)}")
         outcome.notes += _restart_notes(history, job) + map_location_notes(history, job)
+        outcome.notes += pod_notes(scenario, history, job) + forwarding_notes(scenario, history, job)
     outcome.notes += version_notes(history)
     _account_for_skipped_jobs(scenario, history, outcome)
     outcome.summary = "; ".join(done)

@@ -8,8 +8,10 @@ import shlex
 
 from distlab.checks.failure.batch_scripts import slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
+from distlab.checks.failure.launch_gaps import launch_gap
 from distlab.checks.failure.missing_gpu import gpu_gap
 from distlab.checks.failure.network import is_inside, is_to_blame
+from distlab.checks.failure.pods import pod_gap
 from distlab.checks.failure.until import uncounted_steps
 from distlab.checks.naming_ranks import at
 from distlab.history.coverage import losses
@@ -50,7 +52,12 @@ def lab_limit(failed: FailedJob) -> Reason | None:
     first = failed.first
     of_first = _lacked(failed, first) if first and first.fault is None else None
     return (
-        _broken_simulation(failed) or _never_stopped(failed) or of_first or _no_internet(failed) or _out_of_disk(failed)
+        _broken_simulation(failed)
+        or _never_stopped(failed)
+        or of_first
+        or pod_gap(failed)
+        or _no_internet(failed)
+        or _out_of_disk(failed)
     )
 
 
@@ -81,6 +88,8 @@ def _lacked(failed: FailedJob, first: FailedProcess) -> Reason | None:
             source = history.source(first.raised.stack) if first.raised else None
             text = f"{first.actor} wanted {lack.thing}{at(source)}, which you have and the nodes lack; {lack.cure}"
             return Reason(lack.code, text)
+    if reason := launch_gap(history, first):
+        return reason
     missing = next(filter(None, map(_NO_MODULE.search, first.errors)), None)
     if missing and first.actor.role == "launcher":
         text = f"the launcher needs {missing[1]}, which the nodes' Python lacks; `pip install 'distlab[{missing[1]}]'`"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from distlab.base.words import name_ranks
+from distlab.checks.failure.pods import rank_of_a_pod
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.history.batch_scripts import launch_of
 from distlab.history.history import History
@@ -49,7 +50,8 @@ def world_mismatch(scenario: Scenario, history: History, job: str) -> Finding | 
         nodes=nodes_of(actors),
         source=source,
         time=first.time,
-        fix=launched_twice(history, roster.processes[first.process])
+        fix=rank_of_a_pod(scenario, history, twins)
+        or launched_twice(history, roster.processes[first.process])
         or "take the global rank and the world size from the launcher, and count every node's ranks",
     )
 

@@ -87,7 +87,7 @@ class Containers:
             # SELinux would keep containers from the switch's socket, and from the caller's files.
             security_opt=["label=disable"],
             sysctls=_SYSCTLS | (_IPV6_SYSCTLS if self._abilities.ipv6 else {}),
-            shm_size=SHARED_MEMORY_BYTES,
+            shm_size=self._plan.shared_memory_bytes.get(name, SHARED_MEMORY_BYTES),
             auto_remove=True,
             log_config={"type": "none"},
             **gpu_settings(gpus),
@@ -98,7 +98,7 @@ class Containers:
         created = self._api.create_container(
             self._image,
             name=f"{self._prefix}-{name}",
-            hostname=name,
+            hostname=self._plan.hostname(name),
             user="0:0",
             stdin_open=True,
             network_disabled=True,

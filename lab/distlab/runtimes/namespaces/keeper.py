@@ -184,7 +184,7 @@ def _node(
     try:
         _plug_in(index, plan["addresses"][name], plan["prefix"])
         kernel.unshare(kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC)
-        socket.sethostname(name)
+        socket.sethostname(plan["hostnames"][name])
         unseeded = unseeded + mounts.make_disks(plan, scratch, name)
         mounts.enter_node_root(plan, scratch, name)
     except OSError as error:

@@ -77,7 +77,7 @@ def _mount_overlay(lower: str, folder: str) -> bool:
     return True
 
 
-def _begin_root(links: list[list[str]]) -> None:
+def _begin_root(links: list[list[str]], shared_memory_bytes: int | None = None) -> None:
     _mount("tmpfs", _STAGE, "tmpfs", options="mode=755")
     for path, target in links:
         os.makedirs(os.path.dirname(_STAGE + path), exist_ok=True)
@@ -92,7 +92,8 @@ def _begin_root(links: list[list[str]]) -> None:
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"{_STAGE}/dev/{name}")
     _mount("devpts", _place("/dev/pts"), "devpts", options="newinstance,ptmxmode=0666")
-    _mount("tmpfs", _place("/dev/shm"), "tmpfs", options="mode=1777")
+    size = f",size={shared_memory_bytes}" if shared_memory_bytes else ""
+    _mount("tmpfs", _place("/dev/shm"), "tmpfs", options=f"mode=1777{size}")
 
 
 def _enter_root() -> None:
@@ -103,7 +104,7 @@ def _enter_root() -> None:
 
 
 def enter_node_root(plan: dict[str, Any], scratch: str, node: str) -> None:
-    _begin_root(plan["links"])
+    _begin_root(plan["links"], plan["shared_memory_bytes"].get(node))
     for device in plan["gpus"].get(node, []):
         _bind(device, device)
     for mount in plan["mounts"]:

@@ -111,6 +111,8 @@ def _describe(plan: ClusterPlan, addresses: dict[str, str], scratch: Scratch, un
         "prefix": PREFIX_LENGTH,
         "mounts": mounts,
         "links": plan.system.links,
+        "hostnames": {node: plan.hostname(node) for node in plan.nodes},
+        "shared_memory_bytes": plan.shared_memory_bytes,
     }
     description["gpus"] = dict(zip(plan.nodes, plan.gpus, strict=False))
     if templates := plan.templates:

@@ -14,9 +14,15 @@ from distlab.scenario.model.scenario import Scenario
 def cross_check(scenario: Scenario) -> None:
     if all(job.background for job in scenario.jobs.values()):
         raise Problem("every job is in the background, so nothing would end the run", "jobs")
+    if (pods := scenario.cluster.pods) and not any(job.traits.runs_pods for job in scenario.jobs.values()):
+        raise Problem(
+            f"a {pods.kind} starts its own pods, and takes no launcher", "jobs", scenario.main_job, "launcher"
+        )
     names = _Names(scenario)
     for name, job in scenario.jobs.items():
         _check_shape(scenario, name, names)
+        if job.traits.runs_pods and scenario.cluster.pods is None:
+            raise Problem(f"{job.launcher} needs a Kubernetes manifest as the scenario", "jobs", name, "launcher")
         try:
             if job.traits.check_job:
                 job.traits.check_job(job)

@@ -21,7 +21,7 @@ def check_folders(scenario: Scenario, home: str) -> None:
 
     for key in ("shared", "private", "mounts"):
         for index, place in enumerate(places(key)):
-            if place == "/" or (_is_system(place) and (project == "/" or not is_within(place, project))):
+            if place == "/" or (is_system(place) and (project == "/" or not is_within(place, project))):
                 raise Problem(f"{place} belongs to the system that each node runs on", "cluster", key, index)
     shared = set(places("shared"))
     for index, place in enumerate(places("private")):
@@ -37,7 +37,7 @@ def check_folders(scenario: Scenario, home: str) -> None:
         raise Problem(f"{cluster.build} does not exist", "cluster", "build")
 
 
-def _is_system(place: str) -> bool:
+def is_system(place: str) -> bool:
     if any(is_within(place, folder) and place != folder for folder in _ALLOWED_BELOW):
         return False
     return place in ("/var", "/run") or any(is_within(place, folder) for folder in _SYSTEM)

@@ -13,6 +13,7 @@ from distlab.base.errors import ScenarioError
 from distlab.scenario.loading.bundled import bundled_scenarios
 from distlab.scenario.loading.cross_checks import cross_check
 from distlab.scenario.loading.folders import check_folders
+from distlab.scenario.loading.manifests.expanding import expand_manifest, is_manifest
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.loading.text import read_text
 from distlab.scenario.loading.yaml_reader import read_document
@@ -59,10 +60,13 @@ def load_scenario(
     """
     overrides, caller = overrides or Overrides(), caller or Caller.now()
     folder = caller.path(base or ".")
-    origins = Origins()
+    origins, is_a_manifest = Origins(), False
     if isinstance(source, str | Path):
         file = find_scenario(folder / source if base and os.path.exists(folder / source) else source, caller)
-        document, origins = _read(file, caller.shorten(file), limits.FILE_BYTES)
+        shown = caller.shorten(file)
+        text = _text_of(file, shown, limits.FILE_BYTES)
+        is_a_manifest = is_manifest(text, str(shown))
+        document, origins = ({"manifest": str(file)}, Origins(str(shown))) if is_a_manifest else _parsed(text, shown)
         folder = file.parent
     with _explained(origins):
         if source is None:
@@ -71,6 +75,8 @@ def load_scenario(
             document = document_of(source)
         elif not isinstance(source, str | Path):
             document = _require_map(plain(source))
+        if document.get("manifest") is not None:
+            expand_manifest(document, overrides, origins, folder, caller, finds_project=is_a_manifest)
         # A loaded scenario has its derived settings already, and its document omits those that equal a default.
         if not isinstance(source, Scenario) or any(
             key.endswith((".command", ".launcher")) for key in overrides.replace
@@ -94,7 +100,7 @@ def load_scenario(
 def load_stored(path: Path) -> Scenario:
     """A run folder's scenario. Its project need not exist any more."""
     file = path / "scenario.yaml" if path.is_dir() else path
-    document, origins = _read(file, file, limits.STORED_FILE_BYTES)
+    document, origins = _parsed(_text_of(file, file, limits.STORED_FILE_BYTES), file)
     with _explained(origins):
         return resolve(document, is_stored=True)
 
@@ -107,10 +113,14 @@ def _explained(origins: Origins) -> Iterator[None]:
         raise ScenarioError(origins.explain(problem)) from None
 
 
-def _read(file: Path, shown: Path, limit_bytes: int) -> tuple[Document, Origins]:
+def _text_of(file: Path, shown: Path, limit_bytes: int) -> str:
     if file.suffix in (".py", ".sh", ".sbatch"):
         raise ScenarioError(f"{shown}: a script is not a scenario; put the command that runs it after --")
-    document, origins = read_document(read_text(file, limit_bytes), str(shown))
+    return read_text(file, limit_bytes)
+
+
+def _parsed(text: str, shown: Path) -> tuple[Document, Origins]:
+    document, origins = read_document(text, str(shown))
     with _explained(origins):
         return _require_map(document), origins
 

@@ -23,6 +23,8 @@ _BARE_FORMS: dict[str, Schema] = {
 _DESCRIPTIONS = {
     "format": "The version of this file format.",
     "project": "Each rank's working folder, relative to this file.",
+    "manifest": "Kubernetes manifests, relative to this file. Their pods are the nodes and the job main.",
+    "pods": "What the lab has worked out from a manifest.",
     "cluster": "The simulated nodes, their disks and their network.",
     "jobs": "What to run, by name. Jobs start together unless they say `after`.",
     "checks": "What to verify, beyond what every run is checked for.",
@@ -106,6 +108,7 @@ def json_schema() -> Schema:
     fields["Scenario"]["warm"]["anyOf"].append({"type": "string"})
     fields["Scenario"]["audit"]["anyOf"].append({"type": "boolean"})
     fields["Scenario"]["matrix"] = {"type": "object", "additionalProperties": {"minItems": 1}}
+    fields["Scenario"]["manifest"] = {"type": "array", "items": {"type": "string"}, "minItems": 1}
     for owner in ("Job", "Scenario"):
         fields[owner]["until"]["anyOf"].append({"type": "string"})
 
@@ -115,6 +118,9 @@ def json_schema() -> Schema:
         check.amend_schema(parts)
     for name, bare in (_BARE_FORMS | {"Accept": kind}).items():
         parts[name] = {"anyOf": [bare, parts[name]]}
+    # A manifest supplies the job and its command.
+    schema["if"], schema["else"] = {"required": ["manifest"]}, {"required": schema.pop("required")}
+    schema["else"]["properties"] = {"jobs": {"additionalProperties": {"required": parts["Job"].pop("required")}}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **schema,

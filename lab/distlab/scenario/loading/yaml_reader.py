@@ -6,7 +6,7 @@ It builds on the parser's events, so that a limit stops it early and numbers kee
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from distlab.base.errors import ScenarioError
 from distlab.scenario.loading.text import UNREADABLE, without_layout_tabs
 from distlab.scenario.model import limits
 from distlab.scenario.model.problems import Keys, Origins, brief
-from distlab.scenario.model.scalars import meaning
+from distlab.scenario.model.scalars import as_text, meaning
 
 _CURLY_QUOTE = re.compile(r"(?:^|[\s=])([\u2018\u2019\u201c\u201d\u201e])")
 _HINTS = {
@@ -54,6 +54,15 @@ def read_document(text: str, file: str) -> tuple[Any, Origins]:
         raise ScenarioError(f"{file}:{error.line}: {error}") from None
 
 
+def read_untyped_documents(text: str, file: str) -> list[tuple[Any, Origins]]:
+    """Every document that is not empty. Its scalars are text, or None."""
+    try:
+        documents = [(node, Origins(file)) for node in _parse_all(text)]
+        return [(_value(node, (), origins, file, as_text), origins) for node, origins in documents]
+    except _Unreadable as error:
+        raise ScenarioError(f"{file}:{error.line}: {error}") from None
+
+
 def read_value(text: str, keys: Keys, option: str) -> Any:
     """The value of an option that is written in YAML, as it would be read at `keys` in a file."""
     if len(text) > limits.FILE_BYTES:
@@ -65,13 +74,20 @@ def read_value(text: str, keys: Keys, option: str) -> Any:
 
 
 def _parse(text: str) -> _Node:
+    first, *others = _parse_all(text) or [_Node("", 1)]
+    if others:
+        raise _Unreadable(others[0].line, "a second document starts here; a file holds one scenario")
+    return first
+
+
+def _parse_all(text: str) -> list[_Node]:
     try:
-        return _Composer(text).document()
+        return _Composer(text).documents()
     except _Unreadable:
         spaced = without_layout_tabs(text)
         if spaced == text:
             raise
-    return _Composer(spaced).document()
+    return _Composer(spaced).documents()
 
 
 class _Composer:
@@ -81,15 +97,13 @@ class _Composer:
         self._anchors: dict[str, _Node] = {}
         self._aliased_values = self._aliased_characters = 0
 
-    def document(self) -> _Node:
-        found = _Node("", 1)
+    def documents(self) -> list[_Node]:
+        found: list[_Node] = []
         try:
             for event in self._events:
                 if isinstance(event, events.DocumentStartEvent):
                     node = self._node(next(self._events), 0)
-                    if node.content and found.content:
-                        raise _Unreadable(node.line, "a second document starts here; a file holds one scenario")
-                    found = node if node.content or node.quoted else found
+                    found += [node] if node.content or node.quoted else []
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except ReaderError as error:
@@ -188,13 +202,13 @@ def _refuse_curly_quotes(node: _Node) -> None:
         raise _Unreadable(node.line, f"{curly[1]} is a curly quote; {advice}")
 
 
-def _value(node: _Node, keys: Keys, origins: Origins, file: str) -> Any:
+def _value(node: _Node, keys: Keys, origins: Origins, file: str, read: Callable[[str, Keys], object] = meaning) -> Any:
     _check_depth(len(keys), node.line)
     origins.note(keys, f"{file}:{node.line}")
     if isinstance(node.content, dict):
-        return {key: _value(child, (*keys, key), origins, file) for key, child in node.content.items()}
+        return {key: _value(child, (*keys, key), origins, file, read) for key, child in node.content.items()}
     if isinstance(node.content, list):
-        return [_value(child, (*keys, index), origins, file) for index, child in enumerate(node.content)]
+        return [_value(child, (*keys, index), origins, file, read) for index, child in enumerate(node.content)]
     if keys[-1:] != ("reason",):
         _refuse_curly_quotes(node)
-    return node.content if node.quoted else meaning(node.content, keys)
+    return node.content if node.quoted else read(node.content, keys)

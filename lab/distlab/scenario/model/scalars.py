@@ -13,7 +13,7 @@ _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _TEXT_KEYS = frozenset(
-    {"project", "shared", "private", "mounts", "hide", "image", "build", "command", "pass_env", "until"}
+    {"project", "shared", "private", "mounts", "hide", "image", "build", "manifest", "command", "pass_env", "until"}
     | {"output", "file", "job", "node", "path", "reason", "rank_zero_only"}
     | {"key", "json", "csv", "tensorboard", "aim", "wandb", "tune", "recorded"}
 )
@@ -36,6 +36,11 @@ def meaning(text: str, keys: Keys) -> object:
     if is_variable or of_job == "after" or (names and names[-1] in _TEXT_KEYS):
         return text
     return untyped_meaning(text)
+
+
+def as_text(text: str, _: Keys) -> str | None:
+    """For a document whose reader knows each key's type."""
+    return None if text in _NULLS else text
 
 
 def untyped_meaning(text: str) -> object:

@@ -1,0 +1,1 @@
+"""Starts the pods of a Kubernetes manifest, as their operator and the kubelet would."""

@@ -1,0 +1,1 @@
+"""Turns Kubernetes manifests into a scenario."""
