@@ -28,7 +28,12 @@ def audit(lab, scenario, out):
     """Its jobs and shared folders, with the two settings that only make it quicker."""
     document = document_of(scenario)
     kept = {key: document[key] for key in ("project", "jobs", "warm", "hang_after") if key in document}
-    bare = {"warm": True, **kept, "cluster": {"shared": scenario.cluster.shared}, "audit": True}
+    bare = {
+        "warm": True,
+        **kept,
+        "cluster": {"shared": scenario.cluster.shared, "pods": scenario.cluster.pods},
+        "audit": True,
+    }
     return lab.run(load_scenario(bare), RunOptions(runtime="namespaces", out=out))
 
 

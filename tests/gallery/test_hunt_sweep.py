@@ -17,7 +17,7 @@ def without_hints(scenario):
     """Its jobs, shared folders and checks, with the two settings that only make it quicker."""
     document = document_of(scenario)
     kept = {key: document[key] for key in ("project", "jobs", "checks", "warm", "hang_after") if key in document}
-    return load_scenario({**kept, "cluster": {"shared": scenario.cluster.shared}})
+    return load_scenario({**kept, "cluster": {"shared": scenario.cluster.shared, "pods": scenario.cluster.pods}})
 
 
 @pytest.mark.parametrize("row", WITHIN_REACH)

@@ -9,6 +9,8 @@ from support.gallery import GALLERY, POINTS_AT, ROWS, load_row
 # These import a large library, start torch cold, or wait long. `make test` judges their stored histories.
 COSTLY = {
     "aim-repo-lock",
+    "bare-peer-name",
+    "rank-counts-pods",
     "each-picks-a-port",
     "only-master-port-open",
     "stale-exists",

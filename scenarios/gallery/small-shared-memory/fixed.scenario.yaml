@@ -1,0 +1,4 @@
+# An emptyDir in memory is mounted at /dev/shm.
+manifest: fixed.yaml
+warm: true
+hang_after: 5
