@@ -153,7 +153,7 @@ def describe_exception(history: History, raised: Raised) -> str:
 def failed_processes(history: History, job: str, causes_only: bool = False) -> list[FailedProcess]:
     """The failures of each launch's last attempt, earliest first."""
     roster = history.roster
-    principals = [each for each in roster.principals(job) if not each.preemption]
+    principals = [each for each in roster.principals(job) if not (each.preemption or each.was_replaced)]
     last = {
         launch: roster.last_attempt(job, launch) for launch in {roster.actor(each.id).launch for each in principals}
     }

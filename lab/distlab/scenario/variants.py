@@ -41,7 +41,7 @@ def has_open_disks(scenario: Scenario) -> bool:
     """Whether it leaves an audit to find out if the nodes may share a disk."""
     cluster = scenario.cluster
     is_told = cluster.shared or cluster.conditions_of(SharedDisk) or (scenario.audit and not scenario.audit.disks)
-    return cluster.nodes > 1 and not is_told
+    return cluster.nodes > 1 and not (is_told or cluster.pods)
 
 
 def with_job(

@@ -26,7 +26,9 @@ class Space:
         """Why a trial cannot be run, if it cannot."""
         if trial.shape != self.given.shape:
             if self.has_fixed_shape:
-                return f"the {'manifest' if self.scenario.cluster.pods else 'script'} fixes the shape"
+                is_batch = any(job.traits.task_launcher for job in self.scenario.jobs.values())
+                script = "batch script" if is_batch else "script"
+                return f"the {'manifest' if self.scenario.cluster.pods else script} fixes the shape"
             if self.lead is None and not holds(self.given.shape, trial.shape):
                 return "every job names its own nodes"
         try:
