@@ -14,7 +14,7 @@ from distlab.history.failed_processes import FailedProcess, describe_exception
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, Reason
 from distlab.history.roster import Process
-from distlab.protocol.events import Caught, FileChanged, Joining, LookupFailed, Raised
+from distlab.protocol.events import Caught, FileChanged, FileKept, Joining, LookupFailed, Raised
 from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.pods import DEFAULT_SHARED_MEMORY_BYTES, Pod, Pods
 from distlab.scenario.model.scenario import Scenario
@@ -195,8 +195,21 @@ def pod_notes(scenario: Scenario, history: History, job: str) -> list[Note]:
     by_node = pods.on_nodes(scenario.cluster.nodes)
     for process in sorted(replaced, key=lambda each: each.ended)[: len(by_node)]:
         message = f"the pod {by_node[process.node].hostname} was restarted after {_why_it_ended(history, process)}"
-        notes.append(Note(kind="restart", message=f"{message}; here it kept its address and its own files", job=job))
+        notes.append(Note(kind="restart", message=message, job=job))
+    if replaced or scenario.faults or scenario.audit or scenario.checks.get("resume"):
+        notes += _files_on_no_volume(scenario, history, job)
     return notes
+
+
+def _files_on_no_volume(scenario: Scenario, history: History, job: str) -> list[Note]:
+    volumes = [history.absolute(each) for each in (*scenario.cluster.shared, *scenario.cluster.private)]
+    kept = (each.path for each in history.of(FileKept) if is_within(each.path, history.run.project))
+    lost = sorted({path for path in kept if not any(is_within(path, each) for each in volumes)})
+    if not lost:
+        return []
+    others = f" and {counted(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""
+    message = f"no volume holds {history.shorten(lost[0])}{others}, so a pod that starts again has lost that"
+    return [Note(kind="no-volume", message=message, job=job, path=history.shorten(lost[0]))]
 
 
 def _why_it_ended(history: History, container: Process) -> str:

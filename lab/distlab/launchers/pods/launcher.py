@@ -12,7 +12,8 @@ from distlab.history.failed_processes import failed_processes
 from distlab.history.roster import Process
 from distlab.launchers.base import Launcher, Layout, PlainStart, PreemptionPolicy, Start, Wait
 from distlab.launchers.pods.containers import Containers
-from distlab.protocol.requests import ClearMemory, Signal
+from distlab.launchers.pods.fresh_disk import remove_own_files
+from distlab.protocol.requests import Signal
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.pods import Group, Pod
 from distlab.scenario.model.scenario import Scenario
@@ -74,7 +75,9 @@ class PodsLauncher(Launcher):
 
     def launch(self) -> Iterator[Start | Wait]:
         layout, containers = self.layout, Containers(self.layout, self._pods)
-        for container in self._pods.prerequisites:
+        for node in layout.ranks if layout.restarts else ():
+            remove_own_files(layout, node, is_new_pod=True)
+        for container in () if layout.restarts else self._pods.prerequisites:
             start = containers.preparing(layout.first_node, container)
             yield start
             yield Wait(f"the container {container.name}", lambda: _has_ended(start))  # noqa: B023
@@ -170,9 +173,8 @@ class PodsLauncher(Launcher):
     def _restart(self, live: _LivePod, is_whole: bool) -> None:
         live.restarts += 1
         live.is_running, live.due = False, time.monotonic() + _BACKOFF_S
-        if is_whole:
-            live.at = 0
-            self.layout.connection.tell(live.node, ClearMemory())
+        live.at = 0 if is_whole else live.at
+        remove_own_files(self.layout, live.node, is_new_pod=is_whole)
 
     def _restart_all(self) -> None:
         self._full_restarts += 1

@@ -98,6 +98,8 @@ class Pods(Part):
     """How often all pods start again when a group has failed."""
     grace: Seconds = 30
     mounted_files: dict[str, Content] = Field(default_factory=dict)
+    empty_folders: list[str] = Field(default_factory=list)
+    """The private folders that last only as long as their pod."""
     links: dict[str, str] = Field(default_factory=dict)
     """From a path in the pods to the one that stands for it, absolute or relative to the project."""
     gaps: list[Gap] = Field(default_factory=list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import sys
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -43,8 +44,8 @@ class CodePaths:
         return self.place(path) != path or is_within(path, self.project)
 
     def can_link(self, folder: str) -> bool:
-        holds_a_disk = any(is_within(own, folder) for own in (self.project, self._home))
-        return not (folder in _OWN_FOLDERS or is_system(folder) or holds_a_disk)
+        holds_a_mount = any(is_within(own, folder) for own in (self.project, self._home, sys.prefix, sys.base_prefix))
+        return not (folder in _OWN_FOLDERS or is_system(folder) or holds_a_mount)
 
     def find_script(self, path: str) -> bool:
         """Links the folder that would hold a script at this absolute path. False if the project has no such file."""

@@ -96,7 +96,10 @@ class Translation:
 
     @property
     def scripts(self) -> list[str]:
-        return self._text_of(self._mains[0], is_main=True).scripts
+        """Those of the first pod, under each path that they may have there."""
+        text = self._text_of(self._mains[0], is_main=True)
+        folders = ["", self._mains[0].folder or "", *text.folders]
+        return [posixpath.join(folder, script) for folder in folders for script in text.scripts]
 
     def finish(self, project: str, home: str, files: list[Path]) -> tuple[Pods, list[str], list[str]]:
         """The pods, the shared folders and the private ones."""
@@ -124,6 +127,7 @@ class Translation:
             full_restarts=workload.full_restarts,
             grace=workload.pods[0].template.spec["terminationGracePeriodSeconds"].count(30),
             mounted_files=volumes.files,
+            empty_folders=volumes.empty_folders,
             links=self._code.links,
             gaps=list(manifest.gaps.values()),
         )

@@ -51,6 +51,7 @@ class Volumes:
         self.files: dict[str, Content] = {}
         self.shared: list[str] = []
         self.private: list[str] = []
+        self.empty_folders: list[str] = []
         self._disks: list[tuple[Entry, str, Entry]] = []
         self.paths: list[str] = []
         """Where any volume is mounted."""
@@ -94,7 +95,12 @@ class Volumes:
     def place_disks(self, code: CodePaths, users: set[str]) -> None:
         """`users` are the places that the user has shared, made private or mounted, and so has decided."""
         homes: dict[tuple[str, str], str] = {}
-        for mount, kind, settings in sorted(self._disks, key=lambda each: len(each[0]["subPath"].text())):
+
+        def precedence(mount: Entry) -> tuple[int, bool]:
+            """A volume lies at its first mount, and links lead there from the others."""
+            return len(mount["subPath"].text()), code.can_link(mount["mountPath"].path())
+
+        for mount, kind, settings in sorted(self._disks, key=lambda each: precedence(each[0])):
             path, part = mount["mountPath"].path(), posixpath.normpath(f"/{mount['subPath'].text()}")
             volume = f"{kind} {(settings['claimName'] or mount['name']).text()}"
             if path == "/" or is_system(path) or kind not in (*_PRIVATE, *_SHARED):
@@ -112,6 +118,7 @@ class Volumes:
             is_new = outer is None or (kind in _SHARED and part != outer)
             if is_new and place not in (*self.shared, *self.private) and (kind in _SHARED or place != "."):
                 (self.shared if kind in _SHARED else self.private).append(place)
+                self.empty_folders += [place] * (kind in ("emptyDir", "ephemeral"))
 
     def _home(self, mount: Entry, kind: str, settings: Entry, code: CodePaths, users: set[str]) -> str:
         manifest, path = self._manifest, mount["mountPath"].path()
