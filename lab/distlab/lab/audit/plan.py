@@ -10,7 +10,7 @@ from typing import NamedTuple
 from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
 from distlab.checks.planning import active_checks
 from distlab.protocol.audit import TrialLeftOut, TrialRun
-from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, SlowDisk
+from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, ShuffledRanks, SlowDisk
 from distlab.scenario.model.scenario import Audit, Scenario
 from distlab.scenario.variants import has_open_disks
 from distlab.trials.conditions import between_nodes, suggested_by_deeds
@@ -50,6 +50,9 @@ class TrialPlan:
         for noted in leads.suggested[:_MOST_SUGGESTED]:
             yield from self._plan([each for each in noted.ingredients if isinstance(each, Condition)])
         general = between_nodes(self._can_skew_clocks, left_out) if self._scenario.cluster.nodes > 1 else []
+        if self._scenario.cluster.pods:
+            # A pod's index decides its rank.
+            general = [each for each in general if not isinstance(each, ShuffledRanks)]
         yield from (TrialLeftOut(what=what, why=why) for what, why in left_out.items())
         for conditions in suggested_by_deeds(leads, {}):
             if isinstance(conditions[0], PortThief):
