@@ -20,7 +20,7 @@ PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
-install: $(VENV)/.has-all
+install: $(VENV)/.has-all $(patsubst %,$(VENV)/with/%/.ready,openmpi mpich deepspeed)
 
 programs:
 	tests/install-programs
@@ -32,6 +32,12 @@ base-images: $(VENV)/.has-dev programs
 # A scenario installs the extra that has its name, or else torch.
 scenario-%: $(VENV)/.has-$$(or $$(filter $$*,$(EXTRAS)),torch)
 	$(PYTEST) $(or $(wildcard scenarios/$*/scenario.yaml),scenarios/$*)
+
+scenario-mpi: $(VENV)/with/openmpi/.ready
+	DISTLAB_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) scenarios/mpi/scenario.yaml
+
+scenario-deepspeed: $(VENV)/with/deepspeed/.ready
+	DISTLAB_PYTHON=$(abspath $(<D))/bin/python $(PYTEST) scenarios/deepspeed/scenario.yaml
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -100,6 +106,15 @@ benchmark: $(VENV)/.has-torch programs
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
+
+# These add to the environment without being in it: the two MPIs have files of the same names, and Lightning and
+# Transformers act otherwise once they can import mpi4py or DeepSpeed.
+SITE := import site; print(site.getsitepackages()[0])
+$(VENV)/with/%/.ready: constraints.txt | $(VENV)/.has-$$(if $$(filter deepspeed,$$*),torch,test)
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" >"$$($(@D)/bin/python -c '$(SITE)')/shared.pth"
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet -c constraints.txt $* $(if $(filter deepspeed,$*),,mpi4py numpy)
+	@touch $@
 
 # Nodes see the environment read-only, so what is not compiled here is compiled at every start.
 # pip is the fallback because uv does not read pip's settings, such as a mirror.

@@ -48,6 +48,7 @@ POINTS_AT = {
     "hang-hides-crash": r"rank 1 .* is handling ZeroDivisionError",
     "slurm-everyone-is-zero": r"rank 1 .* appended to out/log.txt at broken.py",
     "node-rank-unset": r"on node0 and node1, joined as rank 0",
+    "variable-not-forwarded": r"rank 1 \(node1\) wanted the variable TRACKER_PROJECT at job.py:6",
     "rank-zero-elsewhere": r"wanted out/score.txt at publish.py.* only on node1",
     "stale-store-after-restart": r"the address of rank 0 .* before the restart",
     "tune-local-storage": r"on node1.*(cluster storage|results)",
@@ -56,5 +57,8 @@ POINTS_AT = {
     "both-behind-nat": r"the nat dropped it",
     "clock-skew": r"local time must be within 3 seconds",
     "aim-run-per-rank": r"rank 1 .* tracking/\.aim/.* at broken.py",
+    "rank-counts-pods": r"at job.py:4, in a group of 4: the PyTorchJob's RANK counts pods",
+    "bare-peer-name": r"(?s)could not resolve train-0: a pod's bare name.*train-0\.trainers",
+    "small-shared-memory": r"(?s)/dev/shm in the pod train-\S+ holds only 64 MB.* at job.py:8.*medium: Memory",
     "aim-repo-lock": r"Timeout at broken.py.*softlock",
 }

@@ -23,6 +23,15 @@ def program(name):
     return shutil.which(name, path=f"{TOOLS}:{os.environ.get('PATH', '')}:/usr/sbin")
 
 
+def python_with(package):
+    """The Python of an environment that `make install` lays over this one, for a package that must stay apart."""
+    return Path(sys.prefix, "with", package, "bin/python")
+
+
+def _layer(package):
+    return f"{package}, which `make install` adds", lambda: (python_with(package).parents[1] / ".ready").exists()
+
+
 def _runtime_works(name):
     """It does not ask the lab, so that a fault of the lab's fails tests and leaves none out."""
     if name == "namespaces":
@@ -70,7 +79,13 @@ _NEEDS = {
     "git": ("git, and a checkout", lambda: _succeeds(program("git"), "-C", Path(__file__).parent, "rev-parse")),
     "libfaketime": ("libfaketime", find_faketime),
     "sshd": ("ssh and sshd", _programs("ssh", "ssh-keygen", "sshd")),
+    "pdsh": ("pdsh", _programs("pdsh")),
+    "cc": ("a C compiler", _programs("gcc")),
+    "openmpi": _layer("openmpi"),
+    "mpich": _layer("mpich"),
+    "deepspeed": _layer("deepspeed"),
     "torch": ("torch", _library("torch")),
+    "jax": ("jax", _library("jax")),
     "aim": ("aim, which stops at Python 3.12", _library("aim")),
     "hivemind": ("hivemind, which stops at Python 3.12", _library("hivemind")),
 }
@@ -89,3 +104,9 @@ def require(*needs):
     for need in needs:
         if not _is_met(need):
             pytest.skip(LEFT_OUT + _NEEDS[need][0])
+
+
+def use_python_with(package, monkeypatch):
+    """From now on, the test's nodes have that package and its programs."""
+    require(package)
+    monkeypatch.setenv("DISTLAB_PYTHON", str(python_with(package)))

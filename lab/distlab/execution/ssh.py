@@ -15,7 +15,7 @@ from distlab.protocol.events import FaultFired, FaultHealed, LoggedIn
 from distlab.protocol.launched_ranks import program_of
 from distlab.protocol.node_paths import kit_command
 from distlab.protocol.reports import SshSessionTunnel, SshTunnel
-from distlab.protocol.requests import FindListeners, Listeners, Spawn, Started, WriteText
+from distlab.protocol.requests import Spawn, Started, WriteText
 from distlab.scenario.model.faults import Fault
 
 # Linux gives a connection up after this long. A host that will never answer is given up on sooner.
@@ -73,7 +73,7 @@ class SshCalls:
             self._calls[self._count] = _Call(tunnel, opening, node, self._context.clock_s)
             self.advance()
         else:
-            _refuse(tunnel, ssh.NOT_A_NODE)
+            _refuse(tunnel, ssh.USE_REAL_SSH)
         return True
 
     def advance(self) -> None:
@@ -97,7 +97,11 @@ class SshCalls:
             _refuse(call.client, ssh.NO_ANSWER, "No route to host")
         elif context.is_up(call.node) and not partitions and not is_hidden:
             call.is_answered = True
-            self._look_for_sshd(ticket, call, list(context.scenario.jobs))
+            # A job that runs a daemon of its own gets the real ssh, also while that daemon is starting.
+            if any(x.node == call.node and _is_sshd(x.argv) for x in self._history.roster.processes.values()):
+                _refuse(call.client, ssh.USE_REAL_SSH)
+            else:
+                self._start_session(ticket, call)
         else:
             is_hopeless = is_hidden or any(each.heal_after is None for each in partitions)
             patience_s = min(call.request.timeout_s or _CONNECT_TIMEOUT_S, _CONNECT_TIMEOUT_S)
@@ -112,22 +116,6 @@ class SshCalls:
         faults, ends = self._context.scenario.faults, (call.client.node, call.node)
         return [faults[index] for index in active if _separates(faults[index].partition or [], *ends)]
 
-    def _look_for_sshd(self, ticket: int, call: _Call, jobs: list[str]) -> None:
-        """A job that runs a daemon of its own gets the real ssh, also while that daemon is starting."""
-
-        def on_listeners(reply: Listeners) -> None:
-            if any(each["port"] == call.request.port for each in reply.listeners):
-                _refuse(call.client, ssh.NOT_A_NODE)
-            else:
-                self._look_for_sshd(ticket, call, jobs[1:])
-
-        if jobs:
-            self._context.connection.tell(call.node, FindListeners(job=jobs[0]), on_listeners)
-        elif any(each.node == call.node and _is_sshd(each.argv) for each in self._history.roster.processes.values()):
-            _refuse(call.client, ssh.NOT_A_NODE)
-        else:
-            self._start_session(ticket, call)
-
     def _start_session(self, ticket: int, call: _Call) -> None:
         context, request, env = self._context, call.request, self._environment(call.node)
         left_behind = sorted(
@@ -138,7 +126,7 @@ class SshCalls:
         env |= {ssh.LEFT_BEHIND: " ".join(left_behind)}
         mode = "subsystem" if request.is_subsystem else "terminal" if request.hangs_up else "command"
         session = kit_command(context.cluster.plan.system.python, "distlab.probe.ssh.session")
-        argv = [*session, str(ticket), mode, request.command]
+        argv = [*session, str(ticket), str(request.port), mode, request.command]
 
         def on_started(reply: Started) -> None:
             context.recorder.add(LoggedIn(process=reply.process, caller=request.process, left_behind=left_behind))

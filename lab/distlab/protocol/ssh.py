@@ -11,6 +11,6 @@ REFUSAL = "the lab's ssh does not support"
 FAILURE_STATUS = 255
 
 # The labels of the frames in a call's tunnels.
-OPENED, NOT_A_NODE, NO_ANSWER, EXITED = "opened", "not-a-node", "no-answer", "exited"
+OPENED, USE_REAL_SSH, NO_ANSWER, EXITED = "opened", "use-real-ssh", "no-answer", "exited"
 INPUT, OUTPUT, ERRORS = "0", "1", "2"
 """An empty frame of input is its end."""

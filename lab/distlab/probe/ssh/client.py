@@ -46,7 +46,7 @@ def main() -> None:
     )
     tunnel = channel.open_tunnel(opening)
     for label, data in frames.receive(tunnel):
-        if label == ssh.NOT_A_NODE:
+        if label == ssh.USE_REAL_SSH:
             _leave_to_real_ssh(f"ssh: connect to host {call.host} port {call.port}: Network is unreachable")
         elif label == ssh.NO_ANSWER:
             _fail(f"ssh: connect to host {call.host} port {call.port}: {data.decode()}")

@@ -17,18 +17,22 @@ from distlab.protocol import ssh
 from distlab.protocol.pipes import SESSION_PIPE_MODE, output_pipe
 from distlab.protocol.reports import SshSessionTunnel
 
+_LISTENING = "0A"
 _SFTP_FOLDERS = ("/usr/lib/openssh", "/usr/libexec/openssh", "/usr/lib/ssh")
 
 
 def main() -> None:
-    ticket, mode, command = sys.argv[1:]
+    ticket, port, mode, command = sys.argv[1:]
+    tunnel = channel.open_tunnel(SshSessionTunnel(ticket=int(ticket)))
+    if _has_listener(int(port)):
+        tunnel.sendall(frames.pack(ssh.USE_REAL_SSH))
+        return
     (stdin, to_stdin), stdout, stderr = os.pipe(), output_pipe(SESSION_PIPE_MODE), output_pipe(SESSION_PIPE_MODE)
     streams = (stdin, stdout[1], stderr[1])
     if (pid := os.fork()) == 0:
         _become_shell(_subsystem(command) if mode == "subsystem" else command, streams)
     for fd in streams:
         os.close(fd)
-    tunnel = channel.open_tunnel(SshSessionTunnel(ticket=int(ticket)))
     with contextlib.suppress(OSError):
         tunnel.sendall(frames.pack(ssh.OPENED))
         _thread.start_new_thread(_take_input, (tunnel, to_stdin, pid if mode == "terminal" else None))
@@ -42,6 +46,15 @@ def main() -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         tunnel.sendall(frames.pack(ssh.EXITED, b"%d" % (status if status >= 0 else ssh.FAILURE_STATUS)))
     os._exit(0)
+
+
+def _has_listener(port: int) -> bool:
+    """Then the job has a daemon of its own."""
+    for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
+        with open(table) as rows:
+            if any(row[1].endswith(f":{port:04X}") and row[3] == _LISTENING for row in map(str.split, rows)):
+                return True
+    return False
 
 
 def _subsystem(name: str) -> str:

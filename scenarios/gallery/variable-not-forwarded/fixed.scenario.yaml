@@ -1,0 +1,3 @@
+# The remote command sets the variable itself.
+jobs:
+  train: {launcher: head, command: bash fixed.sh}
