@@ -68,13 +68,14 @@ def test_a_node_is_its_pod(project_on_each_runtime):
     }
     volumes = [{"name": "scratch", "emptyDir": {}}, {"name": "settings", "configMap": {"name": "settings"}}]
     volumes += [{"name": "keys", "secret": {"secretName": "keys"}}, *ON_CLAIM["volumes"]]
-    body = f"""
+    body = """
         def find(name):
             try:
                 return sorted(socket.gethostbyname_ex(name)[2])
             except OSError:
                 return None
-        write(f"/opt/ml/code/out/{{RANK}}")
+        write(f"/opt/ml/code/out/{RANK}")
+        write("/results/own")
         barrier()
         shm = os.statvfs("/dev/shm")
         print("the token is", os.environ["TOKEN"])
@@ -140,14 +141,34 @@ def test_a_wrong_name_of_a_peer_is_the_jobs_fault(project, master, selector, cau
     ("body", "container", "reason"),
     [
         ("dial('mlflow.tools.svc.cluster.local', 80)", {}, "no pod of this run"),
+        ("dial('train-0.peers.team.svc.cluster.local', 80)", {}, "names no namespace"),
         ("open('/data/train.csv')", {"volumeMounts": mounts(disk="/data")}, "/data starts empty"),
         ("os.environ['RATE']", {"envFrom": [{"configMapRef": {"name": "absent"}}]}, "absent is not in the manifest"),
+        ("write('/usr/share/model/weights')", {}, "mount a volume there"),
         ("import only_in_the_image", {"image": "distlab-test-base:python"}, "ran in your environment"),
         ("", {"command": ["python", "/app/other.py"]}, "/app/other.py is not in the project"),
     ],
 )
 def test_what_the_lab_left_out_is_not_the_jobs_fault(project, body, container, reason):
     assert reason in run(project, body, service(), job(peer(**container), ON_CLAIM)).unknown()
+
+
+def test_a_job_that_needs_its_sidecar_is_unknown(project):
+    proxy = {"name": "proxy", "restartPolicy": "Always", "command": ["proxy"]}
+    done = run(project, "dial('localhost', 6379, 0)", service(), job(peer(), {"initContainers": [proxy]}))
+    assert "the sidecar proxy is not started" in done.unknown()
+
+
+def test_an_init_container_that_waits_for_ever_is_unknown(project):
+    wait = {"name": "wait", "command": ["sh", "-c", "until only-in-its-image; do sleep 1; done"]}
+    assert "did not end" in run(project, "", service(), job(peer(), {"initContainers": [wait]}), timeout=1).unknown()
+
+
+@pytest.mark.sweep
+def test_a_job_that_does_not_follow_a_smaller_shape_is_unknown(project):
+    body = "import torch.distributed as dist\ndist.init_process_group('gloo', world_size=3)"
+    done = run(project, body, pytorch_job(workers=2), prelude="", nodes=2, warm=True, hang_after=1)
+    assert "still asked for 3" in done.unknown()
 
 
 def test_a_gap_excuses_no_other_failure(project):
@@ -211,6 +232,7 @@ def test_a_pod_that_fails_twice_in_one_place_ends_the_run(project):
     assert done.log(1).count("started") == 2
 
 
+@pytest.mark.sweep
 def test_a_killed_rank_is_started_again_by_its_restart_policy(project):
     body = (
         "if RANK and not os.path.exists('/disk/once'):\n write('/disk/once'); print('ready'); time.sleep(60)\nbarrier()"
@@ -231,6 +253,7 @@ def test_a_jobset_keeps_its_order_and_ends_with_the_jobs_that_count(project):
     assert "fetched" in run(project, "", CLAIM, manifest, independent=True).assert_passed().log(0)
 
 
+@pytest.mark.sweep
 def test_too_little_parallelism_is_named(project):
     body = "import torch.distributed as dist\ndist.init_process_group('gloo')"
     manifest = job(peer(more=variables(MASTER_PORT="29500")), parallelism=1)
@@ -253,7 +276,8 @@ def test_a_batch_that_a_worker_cannot_hand_over_is_put_down_to_shared_memory(pro
     body = """
         import torch, torch.distributed as dist
         dist.init_process_group("gloo")
-        for batch in torch.utils.data.DataLoader([torch.zeros(20_000_000)] * dist.get_rank(), batch_size=None, num_workers=1):
+        samples = [torch.zeros(20_000_000)] * dist.get_rank()
+        for batch in torch.utils.data.DataLoader(samples, batch_size=None, num_workers=1):
             pass
         dist.barrier()
     """
@@ -291,4 +315,26 @@ def test_a_checkpoint_on_no_volume_is_not_resumed(project):
         ranks_per_node=1,
         **{"checks.rank_zero_only": []},
     )
-    assert done.kinds == ["not-resumed"] and "no volume holds last.pt" in notes(done, "no-volume")[0], repr(done)
+    assert "saves last.pt at train.py:36, which no volume holds" in done.only("not-resumed").message
+
+
+@pytest.mark.sweep
+def test_torchrun_in_pods_that_restart_goes_on_after_a_crash(project):
+    body = """
+        import os, pathlib, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.barrier()
+        if dist.get_rank() == 1 and not (mark := pathlib.Path("/disk/crashed")).exists():
+            mark.touch()
+            raise RuntimeError("only the first time")
+        dist.all_reduce(torch.ones(1))
+        dist.destroy_process_group()
+    """
+    container = {"command": ["torchrun", "job.py"], "volumeMounts": mounts(disk="/disk")}
+    manifest = pytorch_job(container, restart="OnFailure", nprocPerNode="1")
+    for replica in manifest["spec"]["pytorchReplicaSpecs"].values():
+        replica["template"]["spec"] |= ON_CLAIM
+    done = run(project, body, CLAIM, manifest, prelude="", timeout=200).assert_passed()
+    assert any("only the first time" in each for each in notes(done, "restart"))
+    always = run(project, body.replace("mark.touch()", "pass"), CLAIM, manifest, prelude="", timeout=200)
+    assert always.only("rank-failed", [1]).source == project.line_of("raise")

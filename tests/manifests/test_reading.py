@@ -68,6 +68,11 @@ def test_names_follow_the_selector_and_the_search_domains(load):
     assert "train-0.peers" in alone.cluster.pods.members[0].names and "taken to exist" in gaps_of(alone)
 
 
+def test_a_full_name_in_the_job_tells_its_namespace(load):
+    manifest = job({"env": variables(STORE="mlflow.tools.svc", MASTER_ADDR="train-0.peers.team.svc.cluster.local")})
+    assert load(service(), manifest).cluster.pods.members[0].names[0] == "train-0.peers.team.svc.cluster.local"
+
+
 def test_a_jobset_names_and_labels_its_pods(load):
     marks = ("job-index", "job-global-index", "global-replicas", "replicatedjob-name", "coordinator")
     env = variables(**{mark: field(f"metadata.labels['jobset.sigs.k8s.io/{mark}']") for mark in marks})
@@ -246,6 +251,7 @@ spec:
         ("command: [python, job.py]", "command: [python, job.py", 11, "not valid YAML"),
         ("Never", "Always", 8, "unknown value 'Always'"),
         ("name: train", "name: My_Job", 3, "small letters"),
+        ("kind: Job", "kind: job", 2, "did you mean 'Job'"),
         ("kind: Job", "kind: Deployment", 1, "holds Deployment, and the lab runs a Job"),
         ("job.py]", "job.py]\n          volumeMounts: [{name: data, mountPath: /data}]", 12, "unknown volume 'data'"),
         ("job.py]", "job.py]\n          resources: {limits: {nvidia.com/gpu: two}}", 12, "whole number"),

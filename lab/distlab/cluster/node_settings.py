@@ -49,6 +49,10 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
     groups = [] if plan.system.image else os.getgroups()
     owned, sealed = _permissions(plan, home)
     files = _common_files(plan, uid, gid, home)
+    if wiring.pods and not plan.system.image:
+        # A container may write anywhere in its own files.
+        parents = [str(parent) for link in wiring.pods.links for parent in PurePosixPath(link).parents]
+        owned, sealed = dict.fromkeys([*sealed, *parents], 0o755) | owned, []
     if wiring.pods:
         files |= wiring.pods.files | {ZONE: wiring.pods.zone(nodes.addresses)}
     dead = dead_addresses(plan, wiring)

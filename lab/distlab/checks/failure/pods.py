@@ -8,13 +8,13 @@ import signal
 from distlab.base.paths import is_within
 from distlab.base.words import counted
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.checks.failure.network import is_to_blame
+from distlab.checks.failure.network import is_loopback, is_to_blame
 from distlab.checks.naming_ranks import at
 from distlab.history.failed_processes import FailedProcess, describe_exception
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, Reason
 from distlab.history.roster import Process
-from distlab.protocol.events import Caught, FileChanged, FileKept, Joining, LookupFailed, Raised
+from distlab.protocol.events import Caught, Dialled, FileChanged, FileKept, Joining, Listened, LookupFailed, Raised
 from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.pods import DEFAULT_SHARED_MEMORY_BYTES, Pod, Pods
 from distlab.scenario.model.scenario import Scenario
@@ -25,6 +25,12 @@ _NO_SHARED_MEMORY = re.compile(
     r"unable to (write to file|allocate shared memory\(shm\) for file) </torch_.*No space left on device"
     r"|killed by signal: Bus error|No space left on device: '/dev/shm/"
 )
+# The last two are what JAX says when it could not ask for its peers.
+_NO_API_SERVER = re.compile(
+    r"Service token file does not exist|/var/run/secrets/kubernetes\.io|\b10\.96\.0\.1\b"
+    r"|coordinator_address should be defined|Number of processes must be defined"
+)
+_READ_ONLY = re.compile("Read-only file system")
 _RANK_OF_A_POD = (
     "start the script with torchrun, which gives each process its own RANK; "
     "or compute it as RANK * processes per pod + local rank"
@@ -40,6 +46,8 @@ def pod_failure(failed: FailedJob) -> Finding | None:
     if (pods := _pods_of(failed.scenario, failed.job)) is None:
         return None
     by_node = pods.on_nodes(failed.scenario.cluster.nodes)
+    if _other_namespace(failed, pods) or _shape_not_followed(failed, pods):
+        return None
     return _out_of_shared_memory(failed, by_node) or _unknown_peer(failed, by_node) or _too_few_ranks(failed, pods)
 
 
@@ -152,6 +160,8 @@ def pod_gap(failed: FailedJob) -> Reason | None:
     if (pods := _pods_of(failed.scenario, failed.job)) is None:
         return None
     history, first = failed.history, failed.first
+    if text := _other_namespace(failed, pods) or _shape_not_followed(failed, pods) or _endless_init(failed, pods):
+        return Reason("not-simulated", text)
     hostnames = {pod.hostname for pod in pods.members[: failed.scenario.cluster.nodes]}
     for lookup in _failed_lookups(failed):
         is_in_cluster = "." not in lookup.name or re.search(r"\.svc(\.|$)", lookup.name)
@@ -162,12 +172,55 @@ def pod_gap(failed: FailedJob) -> Reason | None:
                 f"{history.actor(lookup)} looked up {lookup.name}, which is no pod of this run and no Service of theirs"
             )
             return Reason("not-simulated", text)
+    if (sidecar := next((gap for gap in pods.gaps if gap.is_a_server), None)) and _missed_a_sidecar(failed):
+        return Reason("not-simulated", f"the job found nothing listening in its own pod; {sidecar.message}")
     if first is None or first.fault or first.cause == "lost-peer":
         return None
+    if first.says(_NO_API_SERVER):
+        return Reason("not-simulated", f"{first.actor} {first.describe()}; no API server is there to be asked")
+    if first.says(_READ_ONLY):
+        cure = "pods cannot write in your system's folders as in an image's; mount a volume there, or pass --image"
+        return Reason("not-simulated", f"{first.actor} {first.describe()}; {cure}")
     for gap in pods.gaps:
         if any(_shows(history, first, sign) for sign in gap.signs):
             return Reason("not-simulated", f"{first.actor} {first.describe()}; {gap.message}")
     return None
+
+
+def _other_namespace(failed: FailedJob, pods: Pods) -> str | None:
+    known = {name for pod in pods.members for name in pod.names if ".svc" not in name}
+    for lookup in () if pods.has_namespace else _failed_lookups(failed):
+        name, is_full, _ = lookup.name.partition(".svc")
+        if is_full and name not in known and name.rpartition(".")[0] in known:
+            return f"the job looked up {lookup.name}, and the {pods.kind} names no namespace; set `metadata.namespace`"
+    return None
+
+
+def _shape_not_followed(failed: FailedJob, pods: Pods) -> str | None:
+    ranks = failed.scenario.ranks_by_node(failed.job)
+    asked = max((each.world for each in _joins(failed.history, failed.job)), default=0)
+    if not pods.is_reshaped(ranks) or not sum(ranks.values()) < asked <= sum(pod.ranks for pod in pods.members):
+        return None
+    given = counted(sum(ranks.values()), "rank")
+    return f"the lab ran {given}, and the job still asked for {asked}; make the manifest itself smaller"
+
+
+def _endless_init(failed: FailedJob, pods: Pods) -> str | None:
+    """It often waits in a loop for another service, or with a program that only its own image has."""
+    started = {
+        each.node for each in failed.history.roster.principals(failed.job) if each.parent or each.role == "starter"
+    }
+    for node, pod in pods.on_nodes(failed.scenario.cluster.nodes).items():
+        if failed.ending.how == "timeout" and failed.first is None and pod.init_containers and node not in started:
+            log = f"logs/{failed.job}.launcher.{node}.log"
+            return f"the init containers of {pod.hostname} did not end, and they ran without their own image; see {log}"
+    return None
+
+
+def _missed_a_sidecar(failed: FailedJob) -> bool:
+    served = {each.port for each in failed.history.of(Listened)}
+    refused = (each for each in failed.history.of(Dialled) if each.outcome == "refused" and each.port not in served)
+    return any(is_loopback(each.address) and is_to_blame(failed, each) for each in refused)
 
 
 def _shows(history: History, failure: FailedProcess, sign: str) -> bool:
@@ -201,10 +254,15 @@ def pod_notes(scenario: Scenario, history: History, job: str) -> list[Note]:
     return notes
 
 
+def is_on_no_volume(scenario: Scenario, history: History, path: str) -> bool:
+    """Whether a file is among a container's own, which no restart keeps."""
+    volumes = [*history.run.shared, *map(history.absolute, scenario.cluster.private)]
+    return scenario.cluster.pods is not None and not any(is_within(path, each) for each in volumes)
+
+
 def _files_on_no_volume(scenario: Scenario, history: History, job: str) -> list[Note]:
-    volumes = [history.absolute(each) for each in (*scenario.cluster.shared, *scenario.cluster.private)]
     kept = (each.path for each in history.of(FileKept) if is_within(each.path, history.run.project))
-    lost = sorted({path for path in kept if not any(is_within(path, each) for each in volumes)})
+    lost = sorted({path for path in kept if is_on_no_volume(scenario, history, path)})
     if not lost:
         return []
     others = f" and {counted(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""

@@ -1,15 +1,33 @@
-"""A restart that goes wrong because only some nodes' disks hold the checkpoint."""
+"""A restart that goes wrong because only some nodes' disks hold the checkpoint, or none does any more."""
 
 from __future__ import annotations
 
 from distlab.base.paths import is_within
 from distlab.base.words import name_ranks
+from distlab.checks.failure.pods import is_on_no_volume
 from distlab.checks.files.private_disks import sharing_fix
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.saves import first_looks, source_of
 from distlab.history.result import Finding
 from distlab.protocol.events import FileChanged
+from distlab.scenario.model.scenario import Scenario
+
+
+def lost_with_its_pod(scenario: Scenario, restart: Restart) -> Finding | None:
+    """Given that the restart went wrong."""
+    history, writes = restart.life.history, [each for save in restart.saves for each in save.writes]
+    if restart.loads or not writes or not all(is_on_no_volume(scenario, history, each.path) for each in writes):
+        return None
+    short, source = history.shorten(writes[-1].path), source_of(history, writes[-1])
+    return Finding(
+        kind="not-resumed",
+        message=f"restarted, the job had no checkpoint: it saves {short}{at(source)}, which no volume holds",
+        ranks=ranks_of([history.actor(writes[-1])]),
+        path=short,
+        source=source,
+        fix="save on a volume that all pods mount, such as a claim with ReadWriteMany",
+    )
 
 
 def missing_checkpoint(restart: Restart) -> Finding | None:

@@ -8,7 +8,7 @@ from typing import get_args
 from distlab.base.words import counted, name_ranks
 from distlab.checks.failure.check import RunCheck
 from distlab.checks.resume import saves
-from distlab.checks.resume.disks import missing_checkpoint
+from distlab.checks.resume.disks import lost_with_its_pod, missing_checkpoint
 from distlab.checks.resume.lives import lives_of
 from distlab.checks.resume.restarts import Restart, Terms, restarts_of
 from distlab.checks.resume.state import What
@@ -67,6 +67,8 @@ def _judge_restart(trial: Trial, restart: Restart, failure: Finding | None, mean
         saved = saves.name_of(life.history, restart.saves[-1]) if restart.saves else "a checkpoint"
         trial.untested = f"started again, the job did not look for {saved}; if another command resumes it, pass "
         trial.untested += "--resume-command"
+    elif (failure or restart.has_started_over) and (lost := lost_with_its_pod(trial.run.scenario, restart)):
+        trial.finding = lost
     elif failure and failure.kind == "missing-on-node":
         trial.finding = _after_restart(restart, failure)
     elif (failure or restart.has_started_over or restart.differences) and (missing := missing_checkpoint(restart)):

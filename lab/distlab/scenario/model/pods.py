@@ -83,12 +83,16 @@ class Gap(Part):
     message: str
     signs: list[str] = Field(default_factory=list)
     """A failure whose error holds one of these words is put down to the gap."""
+    is_a_server: bool = False
+    """So is one that found nothing listening on its own pod's loopback."""
 
 
 class Pods(Part):
     kind: Text
     files: list[Text]
     """The manifests, absolute or relative to the project."""
+    has_namespace: bool = False
+    """False if that is left to whoever applies the manifest."""
     members: list[Pod] = Field(min_length=1)
     """The first is node0. A smaller cluster has only the first ones."""
     groups: dict[str, Group] = Field(default_factory=dict)

@@ -119,6 +119,10 @@ def workload_of_set(manifest: Manifest, spec: Entry, parts: list[ReplicatedJob])
     awaited = success["targetReplicatedJobs"].texts()
     needed = (each for part in parts for each in part.entry["dependsOn"])
     first = {each["name"].text() for each in needed if each["status"].text() == "Complete"}
+    is_ordered = spec["startupPolicy"]["startupPolicyOrder"].text() == "InOrder"
+    for order in (spec["startupPolicy"], *(each for part in parts for each in part.entry["dependsOn"])):
+        if order["status"].text() == "Ready" or (is_ordered and "startupPolicyOrder" in order):
+            manifest.note_gap(order, "the Jobs start together, and none waits for another to be ready")
     jobs = [(part, index) for part in parts for index in range(part.replicas)]
     for number, (part, index) in enumerate(jobs):
         group = part.entry["groupName"].text("default")

@@ -74,7 +74,7 @@ class PodTemplate:
         sidecars += [each for each in inits if each.entry["restartPolicy"].text() == "Always"]
         for each in sidecars:
             message = f"the sidecar {each.name} is not started"
-            manifest.note_gap(each.entry, message, "Connection refused")
+            manifest.note_gap(each.entry, message, is_a_server=True)
         volumes = {each["name"].required().text(): each for each in spec["volumes"]}
         inits = [each for each in inits if each not in sidecars]
         return cls(spec, metadata["labels"].text_map(), metadata["annotations"].text_map(), inits, main, volumes)

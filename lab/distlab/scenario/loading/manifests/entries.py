@@ -69,7 +69,7 @@ class Entry:
         self.refuse(f"expected {wanted}, not {found}{'; fill the template in first' if is_placeholder else ''}")
 
     def required(self) -> Entry:
-        if not self:
+        if not self or (isinstance(self.value, str) and not self.value.strip()):
             self.refuse("is required")
         return self
 

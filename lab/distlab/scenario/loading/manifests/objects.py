@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +12,22 @@ from distlab.scenario.loading.text import read_text
 from distlab.scenario.loading.yaml_reader import read_untyped_documents
 from distlab.scenario.model import limits
 from distlab.scenario.model.pods import Gap
+from distlab.scenario.model.problems import brief
+
+_KINDS = (
+    "Job",
+    "JobSet",
+    "PyTorchJob",
+    "TrainJob",
+    "TrainingRuntime",
+    "ClusterTrainingRuntime",
+    "List",
+    "Service",
+    "ConfigMap",
+    "Secret",
+    "PersistentVolumeClaim",
+)
+_BY_SPELLING = {kind.lower(): kind for kind in _KINDS}
 
 
 def read_objects(files: Iterable[tuple[Path, Path]]) -> list[Entry]:
@@ -25,7 +43,10 @@ def read_objects(files: Iterable[tuple[Path, Path]]) -> list[Entry]:
 def _unwrapped(document: Entry) -> Iterator[Entry]:
     if not isinstance(document.value, dict):
         document.refuse("each document of a manifest is a map with `apiVersion` and `kind`")
-    if document["kind"].required().text().endswith("List"):
+    kind = document["kind"].required().text()
+    if kind not in _KINDS and (meant := _BY_SPELLING.get(unicodedata.normalize("NFKC", kind).lower().strip(". "))):
+        document["kind"].refuse(f"unknown kind {brief(kind)}; did you mean {meant!r}?")
+    if kind.endswith("List"):
         for item in document["items"]:
             yield from _unwrapped(item)
     else:
@@ -37,13 +58,18 @@ class Manifest:
 
     def __init__(self, objects: list[Entry], job: Entry) -> None:
         self.job = job
-        self.namespace = job["metadata"]["namespace"].host_name() if job["metadata"]["namespace"] else "default"
+        self.namespace = job["metadata"]["namespace"].host_name() if job["metadata"]["namespace"] else self._implied()
         # One that names no namespace goes wherever the file is applied.
         own = job["metadata"]["namespace"].text()
         self._objects = [each for each in objects if not own or each["metadata"]["namespace"].text(own) == own]
         self.gaps: dict[str, Gap] = {}
         self.new_claims: set[str] = set()
         """Those that the operator makes for this job, and so are empty on a real cluster too."""
+
+    def _implied(self) -> str:
+        """The namespace in a full name that the job gives to one of its pods, or else the default one."""
+        found = re.search(rf"\b{re.escape(self.name)}-[-.\w]*?\.([-a-z0-9]+)\.svc\b", str(self.job.value))
+        return found[1] if found else "default"
 
     @property
     def name(self) -> str:
@@ -59,9 +85,9 @@ class Manifest:
     def find(self, kind: str, name: str) -> Entry | None:
         return next((each for each in self.of_kind(kind)[::-1] if each["metadata"]["name"].text() == name), None)
 
-    def note_gap(self, entry: Entry, message: str, *signs: str) -> None:
+    def note_gap(self, entry: Entry, message: str, *signs: str, is_a_server: bool = False) -> None:
         """Each pod, and each template, may come upon the same one."""
-        earlier = self.gaps.get(message) or Gap(message=f"{entry.place}: {message}")
+        earlier = self.gaps.get(message) or Gap(message=f"{entry.place}: {message}", is_a_server=is_a_server)
         self.gaps[message] = earlier.model_copy(update={"signs": list(dict.fromkeys([*earlier.signs, *signs]))})
 
     def note_other_fields(self, entry: Entry, known: str) -> None:

@@ -87,8 +87,9 @@ def _without_initializers(manifest: Manifest, parts: list[ReplicatedJob], settin
     """They download, and nodes have no route out."""
     for part in parts:
         if _step_of(part).endswith("-initializer"):
-            manifest.note_gap(settings or part.entry, f"the {_step_of(part)} is not run, so nothing is downloaded")
-            manifest.new_claims.clear()
+            message = f"the {_step_of(part)} is not run, so nothing is downloaded"
+            folders = [each["mountPath"].path() for each in part.job.pod.main.mounts]
+            manifest.note_gap(settings or part.entry, message, *folders)
     return [each for each in parts if not _step_of(each).endswith("-initializer")]
 
 

@@ -121,6 +121,7 @@ class Translation:
         pods = Pods(
             kind=self._kind,
             files=[shorten(os.path.realpath(file), project) for file in files],
+            has_namespace=bool(manifest.job["metadata"]["namespace"]),
             members=members,
             groups=workload.groups,
             prerequisites=prerequisites,
