@@ -129,7 +129,7 @@ def test_the_status_of_a_chore_is_the_scripts_to_act_on(project):
 
 def test_a_server_in_the_background_can_be_signalled(project):
     script = """
-        srun -n1 -w node1 sh -c 'trap "echo stopped; exit 0" USR1; touch up; while :; do sleep 0.05; done 2>&-' &
+        XX
         until [ -e up ]; do sleep 0.05; done
         srun python job.py
         kill -USR1 $!; wait
@@ -164,8 +164,10 @@ def test_tasks_that_do_not_form_one_group_are_found(project):
     [
         ("srun --container-image=pytorch python job.py 2>/dev/null", "`srun --container-image`"),
         ("srun --multi-prog tasks.conf; echo went on", "`srun --multi-prog`"),
-        ("set -e; squeue -j $SLURM_JOB_ID", "`squeue`"),
-        ("scontrol requeue $SLURM_JOB_ID", "`scontrol requeue` outside the grace of the fault `preempt`"),
+        ("set -e; sinfo", "`sinfo`"),
+        ("set -e; squeue -o %Y", "`squeue --format=%Y`"),
+        ("scontrol update JobId=$SLURM_JOB_ID Comment=x", "`scontrol update JobId=1001`"),
+        ("sbatch -N3 --wrap hostname; echo went on", "a job of 3 nodes on a cluster of 2; pass --nodes 3"),
     ],
 )
 def test_what_is_not_supported_is_named_and_unknown(project, script, named):
@@ -224,3 +226,27 @@ def test_a_line_that_the_script_copies_is_not_rank_zeros(project):
     faults = [{"kill": {"rank": 1}, "when": {"output": "I am 3", "rank": 0}}]
     run = submit(project, "srun python job.py | tee copy.log", "print('I am', RANK)\nbarrier()", faults=faults)
     assert "never fired" in run.unknown()
+
+
+def test_what_only_todays_slurm_does(project):
+    script = """
+        echo $SLURM_TRES_PER_TASK "[$SLURM_GPUS_PER_TASK]" $((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME))
+        show='echo $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES'
+        srun -N1 -n1 sh -c "$show"
+        srun -N1 -n1 --tres-per-task=cpu=1,gres/gpu=2 sh -c "$show"
+    """
+    header = TWO_BY_TWO + "#SBATCH -c3 --gpus-per-task=1 --time=10\n"
+    run = submit(project, script, header=header, gpus="simulated", independent=True).assert_clean()
+    assert shared(run) == "cpu=3,gres/gpu=1 [] 600\n3 0\n1 0,1\n"
+
+
+def test_a_step_that_waits_behind_a_server_gets_a_note(project, monkeypatch):
+    monkeypatch.setattr("distlab.launchers.slurm.step._NOTED_WAIT_S", 0.1)
+    script = "srun sh -c 'touch up; sleep 600' &\nuntil [ -e up ]; do sleep 0.05; done\nsrun python job.py"
+    run = submit(project, script, timeout=3)
+    assert run.only("timeout") and "--overlap" in run.result.notes[0].message
+
+
+def test_a_step_on_more_nodes_than_the_lab_left_the_job_is_unknown(project):
+    run = submit(project, "srun -N4 python job.py", header="#SBATCH -N4\n", nodes=2)
+    assert "pass a larger --nodes" in run.unknown()

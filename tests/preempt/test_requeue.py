@@ -1,5 +1,6 @@
 """The fault `preempt` under `sbatch`."""
 
+import re
 import textwrap
 
 import pytest
@@ -102,3 +103,68 @@ def test_steps_are_counted_in_a_script_that_has_fewer_launches_the_second_time(p
     options = {"until_step": 2, "warm": True, "set": {"jobs.main.independent": True}, "skip": ["data", "replicas"]}
     run = project.run(command="sbatch job.sh", faults=[{"preempt": None, "when": {"step": 4}}], **options)
     assert run.assert_clean().log(1).split()[1::2] == list("1231")
+
+
+def test_only_the_running_element_of_an_array_is_requeued(project):
+    script = """
+        echo "element $SLURM_ARRAY_TASK_ID [$SLURM_RESTART_COUNT]" >> elements
+        [ $SLURM_ARRAY_TASK_ID != 1 ] || srun python job.py
+    """
+    run = submit(project, "--array=0-2 --signal=USR1@90", script, then=REQUEUE).assert_clean()
+    elements = (run.folder.files / "shared/elements").read_text().splitlines()
+    assert elements == ["element 0 []", "element 1 []", "element 1 [1]", "element 2 []"]
+    assert "status 0" in run.log(0) and run.facts(3)["got"] == "SIGUSR1"
+
+
+def test_a_script_that_submits_itself_when_warned_goes_on_as_that_job(project):
+    script = """
+        trap 'sbatch job.sh again; exit' USR1
+        [ -z "$1" ] || { echo "job $SLURM_JOB_ID [$SLURM_RESTART_COUNT]" >> successors; exit; }
+        srun python job.py &
+        wait
+    """
+    run = submit(project, "--signal=B:USR1@90", script, independent=True).assert_clean()
+    assert (run.folder.files / "shared/successors").read_text() == "job 1002 []\n"
+
+
+LIGHTNING = """
+import os, time, lightning, torch
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 1)
+
+    def on_train_start(self):
+        print("restart", os.environ.get("SLURM_RESTART_COUNT"), "from step", self.global_step, flush=True)
+
+    def training_step(self, batch, _):
+        if self.global_step >= 3 and "SLURM_RESTART_COUNT" not in os.environ:
+            print("waiting", flush=True)
+            time.sleep(0.1)
+        return self.layer(batch).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+
+lightning.seed_everything(0)
+is_restart = "SLURM_RESTART_COUNT" in os.environ
+trainer = lightning.Trainer(
+    accelerator="cpu", strategy="ddp", num_nodes=2, devices=1, max_epochs=-1, max_steps=60 if is_restart else 10_000,
+    logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False,
+)
+trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(4000, 2), batch_size=2))
+print("ended at step", trainer.global_step)
+"""
+
+
+@pytest.mark.needs("torch")
+def test_lightning_saves_requeues_itself_and_resumes(project):
+    project.write("train.py", LIGHTNING)
+    project.write("job.sh", "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=1 --signal=SIGUSR1@90\nsrun python train.py\n")
+    faults = [{"preempt": None, "when": {"output": "waiting", "rank": 0}}]
+    run = project.run(command="sbatch job.sh", faults=faults, warm=["lightning"], timeout=240).assert_passed()
+    assert run.events(Preempted)[0].was_requested
+    for rank in (0, 1):
+        assert 3 <= int(re.search(r"restart 1 from step (\d+)", run.log(rank))[1]) < 60
+        assert "ended at step 60" in run.log(rank)

@@ -129,6 +129,21 @@ class JobRun:
         self.launcher = make_launcher(self._layout(self._scenario))
         self._plan = self.launcher.launch()
 
+    def preemptible(self, preempt: Preempt) -> list[Start] | None:
+        """None if the whole job starts again, as it must to get another command or other nodes."""
+        is_changed = after_preemption(self._scenario, self.name, preempt).jobs[self.name] != self.job
+        return None if is_changed else self.launcher.preemptible()
+
+    def go_on_without(self, preempted: list[Start]) -> None:
+        """After a preemption of a part of the job, which the launcher has requeued."""
+        self._restarts += 1
+        gone = set(map(id, preempted))
+        self.starts = [each for each in self.starts if id(each) not in gone]
+        self._deferred = [each for each in self._deferred if id(each) not in gone]
+        if self.until:
+            self.until.let_go()
+        self.state, self._failing_since, self.until = "running", None, self._watch_until()
+
     def start(self, start: Start) -> None:
         start.process = None
         if not any(start is each for each in self.starts):
@@ -292,9 +307,9 @@ class JobRun:
             self._signal("SIGTERM")
             self._kill_at += _SERVER_SHUTDOWN_S
 
-    def _signal(self, name: str) -> bool:
+    def _signal(self, name: str, roots: list[str] | None = None) -> bool:
         """Whether any process was left to get it."""
-        replies = self._context.connection.ask_all(self._nodes, Signal(job=self.name, signal=name))
+        replies = self._context.connection.ask_all(self._nodes, Signal(job=self.name, roots=roots, signal=name))
         return any(reply.processes for reply in replies.values())
 
     def _wind_down(self) -> None:
@@ -310,6 +325,7 @@ class JobRun:
         self.kill_all()
         self.state = "over"
 
-    def kill_all(self) -> None:
-        while self._signal("SIGKILL"):
+    def kill_all(self, roots: list[str] | None = None) -> None:
+        """With `roots`, only those processes and their descendants."""
+        while self._signal("SIGKILL", roots):
             self._context.connection.pump(0.01)

@@ -11,6 +11,7 @@ from distlab.execution.context import RunContext
 from distlab.execution.job_run import JobRun
 from distlab.history.batch_scripts import is_python, is_script, is_slurms
 from distlab.history.roster import Process
+from distlab.launchers.base import Start
 from distlab.protocol.events import FaultFired, FileChanged, Preempted
 from distlab.protocol.reports import REQUEUE_DISABLED, REQUEUED, RequeueTunnel
 from distlab.protocol.requests import AskForCalls, LookAtJob, TakeSnapshots, Warn
@@ -40,7 +41,7 @@ class Preemption:
         job, settings, policy = self._job, self._settings, self._job.launcher.preemption_policy()
         name = settings.signal or policy.signal
         grace_s = 0.0 if name == "KILL" else policy.grace_s if settings.grace is None else settings.grace
-        alive = [each for each in self._roster.processes.values() if each.job == job.name and not each.exit]
+        alive = [each for each in self._part(job.preemptible(settings)) if not each.exit]
         warned = self._programs(alive)
         if job.state != "running" or not warned or job.launcher.is_failing(job.starts):
             return False
@@ -64,6 +65,12 @@ class Preemption:
             self._finish(self._event)
         return True
 
+    def _part(self, starts: list[Start] | None) -> list[Process]:
+        """The processes that come from these starts, or all the job's."""
+        roots = {each.process for each in starts or []}
+        own = (each for each in self._roster.processes.values() if each.job == self._job.name)
+        return [each for each in own if starts is None or not roots.isdisjoint(each.lineage())]
+
     def _programs(self, alive: list[Process]) -> list[Process]:
         """What each rank runs, less its launcher, the shells around it, and its own workers."""
         own = [x for x in alive if self._roster.actor(x.id).role == "rank" and not x.is_pooled and not is_slurms(x)]
@@ -78,7 +85,7 @@ class Preemption:
         return [each for each in programs if not is_script(each) or is_python(each)] or programs
 
     def _warn(self, event: Preempted, warned: list[Process]) -> None:
-        scripts = [start.process for start in self._job.starts if start.process and is_script(start.process)]
+        scripts = list(filter(is_script, self._part(self._job.preemptible(self._settings))))
         around = {ancestor for each in warned for ancestor in each.lineage()[1:]} | set(scripts)
         around = {each for each in around if not each.exit and self._roster.actor(each.id).role != "launcher"}
         # Slurm's `--signal` leaves the batch script out, and its own SIGTERM does not.
@@ -140,10 +147,16 @@ class Preemption:
         job = self._job
         if event.grace_s:
             self._connection.ask_all(job.ranks, AskForCalls(job=job.name))
-        job.kill_all()
+        starts = job.preemptible(self._settings)
+        while starts is not None and not job.has_starts_to_come and not all(each.process for each in starts):
+            self._connection.pump(0.01)
+        job.kill_all(None if starts is None else [each.id for each in self._part(starts)])
         actors = [self._roster.actor(each.id) for each in self._roster.principals(job.name)]
         event.attempt = max((actor.attempt for actor in actors), default=0) + 1
         self.is_over = True
+        if starts is not None:
+            self._requeue_part(event, starts)
+            return
         if not job.launcher.preemption_policy().requeues:
             self._recorder.add(event)
             job.end("stopped")
@@ -152,3 +165,14 @@ class Preemption:
         event.ranks = job.ranks
         self._recorder.add(event)
         job.restart()
+
+    def _requeue_part(self, event: Preempted, starts: list[Start]) -> None:
+        job, ended = self._job, set(self._part(starts))
+        event.spared = [each.id for each in self._part(None) if not each.exit and each not in ended]
+        goes_on = job.launcher.requeue(event.was_requested)
+        event.ranks = job.ranks if goes_on else {}
+        self._recorder.add(event)
+        if goes_on:
+            job.go_on_without(starts)
+        else:
+            job.end("stopped")

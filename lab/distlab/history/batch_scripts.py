@@ -6,6 +6,7 @@ import posixpath
 
 from distlab.history.history import History
 from distlab.history.roster import Process
+from distlab.protocol.events import BatchLaunch, BatchLaunchesStopped
 
 _CANNOT_RUN = 126
 
@@ -30,7 +31,7 @@ def is_scripts_shell(process: Process) -> bool:
 
 
 def launch_of(history: History, process: Process) -> int:
-    """0 for the batch script, and for every process of a job that has none."""
+    """0 for the scenario's own command. Each step, and each further batch script, has the next number."""
     return history.roster.actor(process.id).launch
 
 
@@ -40,18 +41,59 @@ def is_chore(history: History, task: Process) -> bool:
     return not any(each.joining or each.raised or (is_python(each) and not is_slurms(each)) for each in family)
 
 
+def batch_launch(history: History, process: Process) -> BatchLaunch | None:
+    """How Slurm came to start the process or its ancestor. The first release recorded none."""
+    launch = launch_of(history, process)
+    return next(
+        (
+            each
+            for each in reversed(history.of(BatchLaunch))
+            if (each.job, each.launch) == (process.job, launch)
+            if not process.preemption or each.time <= process.preemption.time
+        ),
+        None,
+    )
+
+
+def was_stopped(history: History, process: Process) -> bool:
+    """Whether nothing had gone wrong with it before its job cancelled or requeued it."""
+    launch, failed_at = launch_of(history, process), process.raised.time if process.raised else process.ended
+    since = process.after_preemption.time if process.after_preemption else 0
+    stops = history.of(BatchLaunchesStopped)
+    return any(x.job == process.job and launch in x.launches and since <= x.time <= failed_at for x in stops)
+
+
 def is_handled(history: History, process: Process) -> bool:
-    """Whether a failure is only a chore's status, which is the script's to act on unless the script ends with it."""
+    """Whether a failure is the script's own doing, or only a chore's status.
+
+    That status is the script's to act on, unless the script ends with it.
+    """
+    if was_stopped(history, process):
+        return True
     status, launch = process.exit and process.exit.status, launch_of(history, process)
-    if not launch or not status or not 0 < status < _CANNOT_RUN or not is_chore(history, process):
+    if not launch or is_script(process) or not status or not 0 < status < _CANNOT_RUN:
+        return False
+    if not is_chore(history, process):
         return False
     principals = history.roster.since_restart(process.job)
-    is_last = launch == max(launch_of(history, each) for each in principals)
-    return not (is_last and any(is_script(each) and each.exit and each.exit.status == status for each in principals))
+    for starter in (each for each in principals if each.exit and each.exit.status == status):
+        if is_started_by(history, process, starter):
+            steps = [each for each in principals if is_started_by(history, each, starter)]
+            if launch == max(launch_of(history, each) for each in steps):
+                return False
+    return True
 
 
-def is_started_by(history: History, task: Process, script: Process) -> bool:
-    return is_script(script) and launch_of(history, task) > 0
+def is_started_by(history: History, task: Process, starter: Process) -> bool:
+    """Whether `starter` ran the `srun` or `sbatch` that led to the task."""
+    if not history.of(BatchLaunch):
+        return is_script(starter) and launch_of(history, task) > 0
+    caller: Process | None = task
+    while caller and (launch := batch_launch(history, caller)):
+        caller = history.roster.processes.get(launch.caller or "")
+        if caller and starter in caller.lineage():
+            return True
+    return False
 
 
 def only_waits_for_steps(history: History, script: Process, live: list[Process]) -> bool:

@@ -130,7 +130,9 @@ class Roster:
             return
         if isinstance(event, Preempted):
             self._preemptions[event.job] = event
-            for each in (each for each in self.processes.values() if each.job == event.job):
+            for each in (
+                each for each in self.processes.values() if each.job == event.job and each.id not in event.spared
+            ):
                 each.preemption = each.preemption or event
         process = self.processes.get(event.process) if isinstance(event, ProcessEvent) else None
         if process is None:

@@ -179,6 +179,14 @@ class Launcher(ABC):
     def preemption_policy(self) -> PreemptionPolicy:
         return PreemptionPolicy()
 
+    def preemptible(self) -> list[Start] | None:
+        """What a preemption ends, if the launcher can requeue that by itself. None means the whole job."""
+        return None
+
+    def requeue(self, was_requested: bool) -> bool:
+        """What is `preemptible` has been ended. False if nothing is left to run."""
+        return False
+
     def on_warning(self, have_ranks_had_sigterm: bool) -> None:  # noqa: B027
         """A preemption's grace has begun."""
 

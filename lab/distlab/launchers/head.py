@@ -1,4 +1,4 @@
-"""The command once, on the first node, from which it reaches the others through `ssh`."""
+"""The command once, on the first node, from which it reaches the others through `ssh` or `sbatch`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from distlab.base.errors import ScenarioError
 from distlab.history.roster import Process
-from distlab.launchers.base import Launcher, PlainStart, Start, Wait, have_all_ended
+from distlab.launchers.base import PlainStart, Start, Wait, have_all_ended
 from distlab.launchers.commands.deepspeed import DeepSpeedCommand
 from distlab.launchers.commands.mpi import MpiCommand
 from distlab.launchers.commands.reading import launcher_for, read_command, settings_from_commands
+from distlab.launchers.slurm.controller import WithSlurm
 from distlab.protocol import ssh
 from distlab.protocol.node_paths import RUN
 from distlab.protocol.requests import WriteText
@@ -40,7 +41,7 @@ def _traits_for(job: Job) -> LauncherTraits:
     return replace(HeadLauncher.traits, fixes_shape=not isinstance(command, MpiCommand) or command.has_several_programs)
 
 
-class HeadLauncher(Launcher):
+class HeadLauncher(WithSlurm):
     traits = LauncherTraits(
         world_size="from-launcher",
         fixes_shape=True,
@@ -49,7 +50,7 @@ class HeadLauncher(Launcher):
         launcher_for=launcher_for,
         derive_settings=settings_from_commands,
     )
-    probes = (DEEPSPEED_PROBE,)
+    probes = (DEEPSPEED_PROBE, *WithSlurm.probes)
 
     def launch(self) -> Iterator[Start | Wait]:
         layout, argv = self.layout, self.command()
@@ -59,6 +60,9 @@ class HeadLauncher(Launcher):
         env = {"HOSTFILE": self._host_file, ssh.FIRST_RANK: ""} | (self.forwarded_variables() or {})
         # Others would reach the first node alone, and could set its ranks apart where a real cluster would not.
         env |= {name: value for name, value in layout.shape_variables(layout.first_node).items() if name in str(argv)}
+        if argv == layout.job.argv and not read_command(argv):
+            self.spool.install()
+            env |= self.login_variables(layout.first_node)
         yield Start(layout.first_node, argv, {"role": "launcher"}, env)
 
     @property
@@ -86,7 +90,7 @@ class HeadLauncher(Launcher):
     def is_finished(self, starts: list[Start]) -> bool:
         """A command may end as soon as it has started its ranks, as with `ssh node1 'nohup python train.py &'`."""
         history, name = self.layout.history, self.layout.name
-        if not have_all_ended(starts):
+        if not have_all_ended(starts) or not self.queue.is_idle:
             return False
         ranks = history.ranks_of(name)
         if self.is_failing(starts):

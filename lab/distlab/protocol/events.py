@@ -224,6 +224,8 @@ class Preempted(Event):
     """By process: the files that it opened after the warning and was still writing when the grace was over."""
     was_requested: bool = False
     """The job ran `scontrol requeue` during the grace."""
+    spared: list[str] = []
+    """Processes that went on, such as the command that submitted the preempted batch job."""
 
 
 class SaveHeld(ProcessEvent):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from distlab.history.batch_scripts import is_chore, is_script, launch_of
+import math
+
+from distlab.history.batch_scripts import batch_launch, is_chore, is_script, launch_of, was_stopped
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Note, Reason
-from distlab.protocol.events import LabTrouble, Remark
+from distlab.history.roster import Process
+from distlab.protocol.events import BatchLaunch, LabTrouble, Remark
 
 
 def slurm_gap(history: History, failure: FailedProcess) -> Reason | None:
@@ -20,17 +23,32 @@ def slurm_gap(history: History, failure: FailedProcess) -> Reason | None:
 
 def abandoned_steps(history: History, job: str) -> list[Note]:
     """Steps whose ranks were still at work when their script ended."""
-    principals = history.roster.since_restart(job)
-    ended = min((each.ended for each in principals if is_script(each) and each.exit), default=None)
-    ending = history.ending(job)
-    if ended is None or ending is None or ending.how != "finished":
+    ending, principals, steps = history.ending(job), history.roster.since_restart(job), set()
+    if ending is None or ending.how != "finished":
         return []
-    late = [each for each in principals if each.ended > ended and not is_chore(history, each)]
+    script_ends = {_batch_job(history, each): each.ended for each in principals if is_script(each) and each.exit}
+    for task in principals:
+        is_late = task.ended > script_ends.get(_batch_job(history, task), math.inf) and launch_of(history, task) > 0
+        if is_late and not is_script(task) and not was_stopped(history, task) and not is_chore(history, task):
+            launch = batch_launch(history, task)
+            steps.add(launch.step if launch else launch_of(history, task) - 1)
     return [
         Note(
             kind="launcher",
-            message=f"the batch script ended while step {launch - 1} still ran, so Slurm killed it; end with `wait`",
+            message=f"the batch script ended while step {step} still ran, so Slurm killed it; end with `wait`",
             job=job,
         )
-        for launch in sorted({launch_of(history, each) for each in late} - {0})
+        for step in sorted(each for each in steps if each is not None)
     ]
+
+
+def _batch_job(history: History, process: Process) -> str | None:
+    launch = batch_launch(history, process)
+    return launch.batch_job if launch else None
+
+
+def name_the_batch_job(history: History, failure: FailedProcess) -> list[str]:
+    """Evidence that says which of several Slurm jobs a failure was in."""
+    name = _batch_job(history, failure.process)
+    is_one_of_several = any(x.batch_job != name or (x.caller and x.step is None) for x in history.of(BatchLaunch))
+    return [f"it was in Slurm's job {name}"] if name and is_one_of_several else []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from distlab.base.words import counted, name_ranks
 from distlab.checks.base import Check, Outcome
-from distlab.checks.failure.batch_scripts import abandoned_steps
+from distlab.checks.failure.batch_scripts import abandoned_steps, name_the_batch_job
 from distlab.checks.failure.broken_calls import mismatched_call, timed_out_call
 from distlab.checks.failure.earlier_errors import earlier_errors, survived_errors
 from distlab.checks.failure.failed_job import FailedJob
@@ -154,6 +154,7 @@ def _explain(failed: FailedJob) -> Finding:
     if finding.kind == "rank-failed" and failed.first and (hint := gpu_hint(history, failed.job, failed.first.errors)):
         finding.evidence.append(hint)
     if finding.kind == "rank-failed" and (first := failed.first):
+        finding.evidence[:0] = name_the_batch_job(history, first)
         finding.evidence += [
             f"it had tried to reach {host}; if that is why it failed, note that nodes have no route to the internet"
             for event, host in outside_contacts(history)

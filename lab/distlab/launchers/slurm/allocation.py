@@ -1,31 +1,20 @@
-"""A job's nodes as Slurm would describe them: its variables and its programs."""
+"""A job's nodes, with the CPUs and GPUs that it has on each, and the variables that describe them."""
 
 from __future__ import annotations
 
 import os
-import posixpath
-import shlex
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from distlab.cluster.node_settings import user_name
-from distlab.launchers.base import Layout, Start
-from distlab.launchers.slurm.flags import Flags, count
-from distlab.probe.slurm import task
+from distlab.launchers.base import Layout
+from distlab.launchers.slurm.flags import Flags, count, time_limit_s
+from distlab.launchers.slurm.placement import Capacity, Share
+from distlab.launchers.slurm.shape import NODE_CPUS, Shape
 from distlab.probe.slurm.hostlist import compress, compress_counts
-from distlab.protocol.codes import Identity
-from distlab.protocol.node_paths import RUN, kit_command
-from distlab.protocol.requests import WriteText
 
-FIRST_JOB_ID = 1001
-PROBES = ("distlab.probe.slurm.task",)
-_UNSUPPORTED_PROGRAMS = ("sacct", "salloc", "sbatch", "sbcast", "scancel", "sinfo", "squeue", "srun", "sstat")
-# The job has the caller's Python environment already, so whatever would choose one does nothing.
-_CONDA = """case "$1" in activate | deactivate | init | shell*) exit ;; esac
-PATH=$(echo ":$PATH:" | sed "s|:${0%/*}:|:|g; s|^:||; s|:$||")
-exec "${0##*/}" "$@"
-"""
-_ENVIRONMENT_MANAGERS = dict.fromkeys(("module", "ml", "activate"), ":")
-_ENVIRONMENT_MANAGERS |= dict.fromkeys(("conda", "mamba", "micromamba"), _CONDA)
+CLUSTER_NAME = "distlab"
 # Slurm sets these only if the flag was given.
 _FROM_FLAGS = {
     "account": "SLURM_JOB_ACCOUNT",
@@ -36,7 +25,7 @@ _FROM_FLAGS = {
     "gpu-bind": "SLURM_GPU_BIND",
     "gpus": "SLURM_GPUS",
     "gpus-per-node": "SLURM_GPUS_PER_NODE",
-    "gpus-per-task": "SLURM_GPUS_PER_TASK",
+    "job-name": "SLURM_JOB_NAME",
     "ntasks-per-gpu": "SLURM_NTASKS_PER_GPU",
     "ntasks-per-node": "SLURM_NTASKS_PER_NODE",
     "partition": "SLURM_JOB_PARTITION",
@@ -45,125 +34,132 @@ _FROM_FLAGS = {
 }
 _MEMORY_FLAGS = {"mem": "SLURM_MEM_PER_NODE", "mem-per-cpu": "SLURM_MEM_PER_CPU", "mem-per-gpu": "SLURM_MEM_PER_GPU"}
 _MEGABYTES = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
+_SETS_THE_TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
+_NO_LIMIT_S = 365 * 86400
+# Nothing listens on it. Jobs use it as a number that all tasks of a step agree on.
+_FIRST_SRUN_PORT = 60001
+_SRUN_PORTS = 3000
 
 
+@dataclass
 class Allocation:
-    def __init__(self, layout: Layout, name: str, tasks: list[int], gpus: list[int], flags: Flags) -> None:
-        """`tasks` and `gpus` have a count for each of the layout's nodes."""
-        self.layout = layout
-        self.name = name
-        self.flags = flags
-        self.nodes = list(layout.ranks)
-        self.tasks = dict(zip(self.nodes, tasks, strict=True))
-        self.gpus = dict(zip(self.nodes, gpus, strict=True))
-        self.job_id = FIRST_JOB_ID + list(layout.scenario.jobs).index(layout.name)
-        self.spool = f"{RUN}/slurm/job{self.job_id}"
-        self.is_simulated = layout.history.run.gpus == "simulated"
-        self.has_gpus = layout.history.run.gpus != "none"
+    layout: Layout
+    job_id: int
+    flags: Flags
+    nodes: list[str]
+    shape: Shape
+    is_resized: bool = False
+    """The lab gave it another shape than it asked for, so the counts that its script spells out may not fit."""
+    started: int = field(default_factory=lambda: int(time.time()))
 
-    def install(self, *programs: str) -> None:
-        """Gives the job those modules of `probe.slurm` as programs, and stand-ins for the rest of Slurm."""
-        for node in self.nodes:
-            bodies = {name: self._running("unsupported", name) for name in _UNSUPPORTED_PROGRAMS}
-            bodies |= {name: self._running(name) for name in programs} | _ENVIRONMENT_MANAGERS
-            if self.is_simulated:
-                bodies["nvidia-smi"] = self._running("nvidia_smi", str(self.layout.gpus[node]))
-            for name, body in bodies.items():
-                self.write(node, f"bin/{name}", f"#!/bin/sh\n{body}\n")
+    @property
+    def nodelist(self) -> str:
+        return compress(self.layout.hosts[node] for node in self.nodes)
 
-    def _running(self, module: str, *arguments: str) -> str:
-        return f'exec {shlex.join([*self.command(module), *arguments])} "$@"'
+    @property
+    def cpus(self) -> list[int]:
+        if per_gpu := count(self.flags, "cpus-per-gpu"):
+            return [max(tasks, gpus * per_gpu) for tasks, gpus in zip(self.shape.tasks, self.shape.gpus, strict=True)]
+        per_node, per_task = count(self.flags, "ntasks-per-node") or 0, count(self.flags, "cpus-per-task") or 1
+        return [max(tasks, per_node) * per_task for tasks in self.shape.tasks]
 
-    def command(self, module: str) -> list[str]:
-        return kit_command(self.layout.python, f"distlab.probe.slurm.{module}")
+    @property
+    def capacities(self) -> dict[str, Capacity]:
+        """By host. An exclusive job's variables leave out the rest of the node, which it would fill with workers."""
+        least = NODE_CPUS if "exclusive" in self.flags else 0
+        sizes = zip(self.nodes, self.cpus, self.shape.gpus, strict=True)
+        return {self.layout.hosts[node]: Capacity(max(least, cpus), gpus) for node, cpus, gpus in sizes}
 
-    def write(self, node: str, name: str, text: str) -> str:
-        """Returns the file's path. A node serves requests in order, so it is there for whatever starts next."""
-        self.layout.connection.tell(node, WriteText(path=f"{self.spool}/{name}", text=text))
-        return f"{self.spool}/{name}"
-
-    def start_of(self, node: str, argv: list[str], identity: Identity, env: dict[str, str]) -> Start:
-        """A task, or the batch script. One that is to start warm sets itself up, through the probe."""
-        is_warm = self.layout.is_warm and posixpath.basename(argv[0]).startswith(("python", "torchrun"))
-        argv = argv if is_warm else [*self.command("task"), *argv]
-        return Start(node, argv, identity, env | {task.PROGRAMS: f"{self.spool}/bin"}, may_be_warm=is_warm)
+    @property
+    def ends(self) -> int:
+        return self.started + (time_limit_s(self.flags) or _NO_LIMIT_S)
 
     def job_variables(self) -> dict[str, str]:
         """What is the same on every node."""
-        layout = self.layout
-        nodelist = compress(layout.hosts[node] for node in self.nodes)
-        variables = {
-            "SLURM_CLUSTER_NAME": "distlab",
+        flags, tasks = self.flags, self.shape.tasks
+        has_count = flags.keys() & _SETS_THE_TASKS or {"gpus", "gpus-per-task"} <= flags.keys() or max(tasks) > 1
+        room = tasks if has_count else [max(1, each // (count(flags, "cpus-per-task") or 1)) for each in self.cpus]
+        variables: dict[str, object] = {
+            "SLURM_CLUSTER_NAME": CLUSTER_NAME,
             "SLURM_JOB_ID": self.job_id,
             "SLURM_JOBID": self.job_id,
-            "SLURM_JOB_NAME": self.name,
-            "SLURM_JOB_PARTITION": "distlab",
+            "SLURM_JOB_PARTITION": CLUSTER_NAME,
             "SLURM_JOB_USER": user_name(),
             "SLURM_JOB_UID": os.getuid(),
             "SLURM_JOB_GID": os.getgid(),
-            "SLURM_JOB_NODELIST": nodelist,
-            "SLURM_NODELIST": nodelist,
+            "SLURM_JOB_NODELIST": self.nodelist,
+            "SLURM_NODELIST": self.nodelist,
             "SLURM_JOB_NUM_NODES": len(self.nodes),
             "SLURM_NNODES": len(self.nodes),
-            "SLURM_JOB_CPUS_PER_NODE": compress_counts(map(self._cpus, self.nodes)),
-            "SLURM_TASKS_PER_NODE": compress_counts(self.tasks.values()),
+            "SLURM_JOB_CPUS_PER_NODE": compress_counts(self.cpus),
+            "SLURM_TASKS_PER_NODE": compress_counts(room),
+            "SLURM_JOB_START_TIME": self.started,
+            "SLURM_JOB_END_TIME": self.ends,
             "SLURM_PRIO_PROCESS": 0,
-            "SLURM_SUBMIT_DIR": layout.scenario.project,
-            "SLURM_SUBMIT_HOST": layout.hosts[self.nodes[0]],
         }
-        if layout.restarts:
-            variables["SLURM_RESTART_COUNT"] = layout.restarts
-        return as_text(variables) | flag_variables(self.flags)
+        if has_count:
+            variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = sum(tasks)
+        if flags.get("export", "ALL").upper() != "ALL":
+            variables["SLURM_EXPORT_ENV"] = flags["export"]
+        if "open-mode" in flags:
+            variables["SLURM_OPEN_MODE"] = flags["open-mode"]
+        if "overcommit" in flags:
+            variables["SLURM_OVERCOMMIT"] = 1
+        return _as_text(variables) | flag_variables(flags)
 
-    def node_variables(self, node: str) -> dict[str, str]:
+    def script_variables(self) -> dict[str, str]:
+        node, gpus = self.nodes[0], range(self.shape.gpus[0])
+        own: dict[str, object] = {"SLURM_NODEID": 0, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_GTIDS": 0}
+        own |= {"ENVIRONMENT": "BATCH", "HOSTNAME": node}
+        if gpus:
+            own["SLURM_JOB_GPUS"] = _listed(list(gpus))
+        return self._node_variables(node, self.cpus[0], len(gpus), list(gpus)) | _as_text(own)
+
+    def task_variables(
+        self, step: int, shares: dict[str, Share], node: str, number: int, gpus: list[int], caller: str
+    ) -> dict[str, str]:
+        """What srun, run on the node `caller`, adds for the task `number`, which sees these GPUs."""
+        layout, share = self.layout, shares[node]
+        counts = [len(each.tasks) for each in shares.values()]
+        port = _FIRST_SRUN_PORT + (self.job_id * 16 + step) % _SRUN_PORTS
+        variables: dict[str, object] = {
+            "SLURM_STEP_ID": step,
+            "SLURM_STEPID": step,
+            "SLURM_STEP_NODELIST": compress(layout.hosts[each] for each in shares),
+            "SLURM_STEP_NUM_NODES": len(shares),
+            "SLURM_STEP_NUM_TASKS": sum(counts),
+            "SLURM_STEP_TASKS_PER_NODE": compress_counts(counts),
+            "SLURM_TASKS_PER_NODE": compress_counts(counts),
+            "SLURM_NNODES": len(shares),
+            "SLURM_NTASKS": sum(counts),
+            "SLURM_NPROCS": sum(counts),
+            "SLURM_NODEID": list(shares).index(node),
+            "SLURM_PROCID": number,
+            "SLURM_LOCALID": share.tasks.index(number),
+            "SLURM_GTIDS": _listed(share.tasks),
+            "SLURM_LAUNCH_NODE_IPADDR": layout.addresses[caller],
+            "SLURM_SRUN_COMM_HOST": layout.addresses[caller],
+            "SLURM_SRUN_COMM_PORT": port,
+            "SLURM_STEP_LAUNCHER_PORT": port,
+        }
+        if gpus:
+            variables["SLURM_STEP_GPUS"] = _listed(gpus)
+        cpus = min(share.cpus, max(self.cpus[self.nodes.index(node)], len(share.tasks)))
+        return self._node_variables(node, cpus, len(share.gpus), gpus) | _as_text(variables)
+
+    def _node_variables(self, node: str, cpus: int, gpus: int, visible: list[int]) -> dict[str, str]:
         host = self.layout.hosts[node]
         variables: dict[str, object] = {
             "SLURMD_NODENAME": host,
             "SLURM_TOPOLOGY_ADDR": host,
             "SLURM_TOPOLOGY_ADDR_PATTERN": "node",
-            "SLURM_CPUS_ON_NODE": self._cpus(node),
+            "SLURM_CPUS_ON_NODE": cpus,
         }
-        if self.gpus[node]:
-            variables["SLURM_GPUS_ON_NODE"] = self.gpus[node]
-            if self.has_gpus:
-                variables["CUDA_VISIBLE_DEVICES"] = self.gpu_list(node)
-        return as_text(variables)
-
-    def gpu_list(self, node: str) -> str:
-        return ",".join(map(str, range(self.gpus[node])))
-
-    def task_variables(
-        self, step: int, tasks: dict[str, list[int]], node: str, number: int, caller: str
-    ) -> dict[str, str]:
-        """What srun, run on the node `caller`, adds for one of a step's tasks."""
-        layout = self.layout
-        total, counts = sum(map(len, tasks.values())), compress_counts(map(len, tasks.values()))
-        variables: dict[str, object] = {
-            "SLURM_STEP_ID": step,
-            "SLURM_STEPID": step,
-            "SLURM_STEP_NODELIST": compress(layout.hosts[each] for each in tasks),
-            "SLURM_STEP_NUM_NODES": len(tasks),
-            "SLURM_STEP_NUM_TASKS": total,
-            "SLURM_STEP_TASKS_PER_NODE": counts,
-            "SLURM_TASKS_PER_NODE": counts,
-            "SLURM_NNODES": len(tasks),
-            "SLURM_NTASKS": total,
-            "SLURM_NPROCS": total,
-            "SLURM_NODEID": list(tasks).index(node),
-            "SLURM_PROCID": number,
-            "SLURM_LOCALID": tasks[node].index(number),
-            "SLURM_GTIDS": ",".join(map(str, tasks[node])),
-            "SLURM_LAUNCH_NODE_IPADDR": layout.addresses[caller],
-            "SLURM_SRUN_COMM_HOST": layout.addresses[caller],
-        }
-        if gpus := self.gpu_list(node):
-            variables["SLURM_STEP_GPUS"] = gpus
-        return self.node_variables(node) | as_text(variables)
-
-    def _cpus(self, node: str) -> int:
-        if per_gpu := self.flags.get("cpus-per-gpu", "").isdecimal() and count(self.flags, "cpus-per-gpu"):
-            return max(1, self.gpus[node]) * per_gpu
-        return self.tasks[node] * (count(self.flags, "cpus-per-task") or 1)
+        if gpus:
+            variables["SLURM_GPUS_ON_NODE"] = gpus
+        if any(self.shape.gpus) and self.layout.history.run.gpus != "none":
+            variables["CUDA_VISIBLE_DEVICES"] = _listed(visible)
+        return _as_text(variables)
 
 
 def flag_variables(flags: Flags) -> dict[str, str]:
@@ -173,8 +169,15 @@ def flag_variables(flags: Flags) -> dict[str, str]:
         number = size.rstrip("KMGT")
         if number.isdecimal() and (unit := _MEGABYTES.get(size[len(number) :])):
             variables[name] = str(int(int(number) * unit))
-    return variables
+    per_task = [f"cpu={flags['cpus-per-task']}"] if "cpus-per-task" in flags else []
+    for kind, _, number in (each.rpartition(":") for each in flags.get("gpus-per-task", "").split(",") if each):
+        per_task.append(f"gres/gpu{':' * bool(kind)}{kind}={number}")
+    return variables | ({"SLURM_TRES_PER_TASK": ",".join(per_task)} if per_task else {})
 
 
-def as_text(variables: Mapping[str, object]) -> dict[str, str]:
+def _listed(numbers: list[int]) -> str:
+    return ",".join(map(str, numbers))
+
+
+def _as_text(variables: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from distlab.probe.slurm.hostlist import expand
 from distlab.scenario.model.problems import brief, nearest
 
 Flags = dict[str, str]
 """Values by long name. A switch has the empty one."""
 
-_COUNTS = "ntasks ntasks-per-node ntasks-per-gpu cpus-per-task"
+_COUNTS = "ntasks ntasks-per-node ntasks-per-gpu cpus-per-task cpus-per-gpu"
 _IMITATED = f"""
     {_COUNTS} nodes gpus gpus-per-node gpus-per-task gres gpu-bind nodelist exclude distribution
-    chdir export output error open-mode job-name signal
+    chdir export output error open-mode job-name signal tres-per-task dependency time
 """
 # They choose a queue, hardware or limits, none of which the lab has.
 _WITHOUT_EFFECT = """
     account acctg-freq begin cluster-constraint clusters comment constraint core-spec cores-per-socket cpu-freq
-    cpus-per-gpu deadline delay-boot dependency extra extra-node-info gpu-freq gres-flags hint licenses mail-type
+    deadline delay-boot extra extra-node-info gpu-freq gres-flags hint licenses mail-type
     mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus network ntasks-per-core partition power prefer
-    priority profile qos reservation segment sockets-per-node switches thread-spec threads-per-core time
+    priority profile qos reservation segment sockets-per-node switches thread-spec threads-per-core
     time-min tmp wckey
 """
 _SWITCHES = """
@@ -29,19 +30,21 @@ _SWITCHES = """
 _UNSUPPORTED = """
     bb bbf bcast container container-id container-image container-mounts epilog export-file gid gpus-per-socket
     het-group hold input multi-prog no-allocate nodefile ntasks-per-socket prolog pty task-epilog task-prolog
-    test-only tres-bind tres-per-task uid wrap x11
+    test-only tres-bind uid x11
 """
 _TAKE_VALUES = {
-    "sbatch": f"{_IMITATED} {_WITHOUT_EFFECT} array batch kill-on-invalid-dep wait-all-nodes".split(),
+    "sbatch": f"{_IMITATED} {_WITHOUT_EFFECT} array batch kill-on-invalid-dep wait-all-nodes wrap".split(),
     "srun": f"{_IMITATED} {_WITHOUT_EFFECT} relative accel-bind cpu-bind jobid mpi msg-timeout threads wait".split(),
 }
 _TAKE_NONE = {
     "sbatch": f"{_SWITCHES} get-user-env ignore-pbs no-requeue parsable requeue wait".split(),
-    "srun": f"{_SWITCHES} label kill-on-bad-exit disable-status exact immediate overlap resv-ports unbuffered".split(),
+    "srun": f"""{_SWITCHES} label kill-on-bad-exit disable-status exact immediate overlap preserve-env
+        quit-on-interrupt resv-ports unbuffered whole""".split(),
 }
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": "chdir", "cluster": "clusters"}
 _SHORT_FORMS = """
-    A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency e:error
+    A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency E:preserve-env
+    e:error
     F:nodefile G:gpus H:hold I:immediate i:input J:job-name K:kill-on-bad-exit k:no-kill L:licenses l:label
     M:clusters m:distribution N:nodes n:ntasks O:overcommit o:output p:partition Q:quiet q:qos r:relative
     S:core-spec s:oversubscribe T:threads t:time u:unbuffered v:verbose W:wait w:nodelist X:disable-status
@@ -50,6 +53,7 @@ _SHORT_FORMS = """
 _LETTERS = dict(pair.split(":") for pair in _SHORT_FORMS.split())
 _COUNT = r"0*[1-9]\d{0,5}"
 _TYPED_GPUS = r"(?:[\w.-]+:)?\d{1,4}(?:,(?:[\w.-]+:)?\d{1,4})*"
+_INDEXES = r"\d{1,7}(-\d{1,7}(:0*[1-9]\d{0,6})?)?"
 _FORMS = dict.fromkeys(_COUNTS.split(), (_COUNT, "a count of 1 or more")) | {
     "nodes": (rf"{_COUNT}(-{_COUNT})?", "a count such as 2, or a range such as 2-4"),
     "relative": (r"\d{1,6}", "a node's number"),
@@ -59,7 +63,30 @@ _FORMS = dict.fromkeys(_COUNTS.split(), (_COUNT, "a count of 1 or more")) | {
     "gres": (r"[\w./-]+([:=][\w.-]+)*(,[\w./-]+([:=][\w.-]+)*)*", "resources such as gpu:4"),
     "signal": (r"([RBrb]{1,2}:)?\w+(@\d{1,5})?", "a signal and its seconds of warning, as in USR1@90 or B:USR1@90"),
     "open-mode": ("append|truncate", "append or truncate"),
-    "array": (r"\d{1,7}[\d,:%-]*", "indexes such as 0-3"),
+    "array": (rf"{_INDEXES}(,{_INDEXES})*(%\d{{1,7}})?", "indexes such as 0-3, 1,5 or 0-8:2%1"),
+    "time": (r"(?i:-1|infinite|unlimited)|(\d{1,6}-)?\d{1,9}(:\d{1,9}){0,2}", "a limit such as 30 or 1-12:00:00"),
+    "tres-per-task": (r"[\w/:.-]+[=:]\d{1,4}(,[\w/:.-]+[=:]\d{1,4})*", "counts such as cpu=4,gres/gpu=1"),
+    "immediate": (r"\d{0,6}", "seconds"),
+}
+# The variables that srun reads. Of two for one flag, the later wins.
+_SRUN_VARIABLES = """
+    NPROCS:ntasks NTASKS:ntasks JOB_NUM_NODES:nodes NTASKS_PER_NODE:ntasks-per-node NTASKS_PER_GPU:ntasks-per-gpu
+    TRES_PER_TASK:tres-per-task CPUS_PER_TASK:cpus-per-task CPUS_PER_GPU:cpus-per-gpu GPUS:gpus GRES:gres
+    GPUS_PER_NODE:gpus-per-node GPUS_PER_TASK:gpus-per-task GPU_BIND:gpu-bind DISTRIBUTION:distribution
+    EXPORT_ENV:export KILL_BAD_EXIT:kill-on-bad-exit LABELIO:label OPEN_MODE:open-mode OVERCOMMIT:overcommit
+    OVERLAP:overlap EXACT:exact EXCLUSIVE:exclusive DISABLE_STATUS:disable-status STDOUTMODE:output
+    STDERRMODE:error REMOTE_CWD:chdir WORKING_DIR:chdir JOB_ID:jobid
+"""
+_SBATCH_VARIABLES = """
+    ACCOUNT:account ARRAY_INX:array CPUS_PER_GPU:cpus-per-gpu DISTRIBUTION:distribution ERROR:error EXPORT:export
+    EXCLUSIVE:exclusive GPU_BIND:gpu-bind GPUS:gpus GPUS_PER_NODE:gpus-per-node GPUS_PER_TASK:gpus-per-task GRES:gres
+    JOB_NAME:job-name NO_REQUEUE:no-requeue OPEN_MODE:open-mode OUTPUT:output PARTITION:partition QOS:qos
+    REQUEUE:requeue SIGNAL:signal TIMELIMIT:time WAIT:wait
+"""
+_VARIABLES = {
+    "srun": [f"SLURM_{each}" for each in _SRUN_VARIABLES.split()]
+    + ["SRUN_CPUS_PER_TASK:cpus-per-task", "SRUN_EXPORT_ENV:export", "SRUN_OUTPUT:output", "SRUN_ERROR:error"],
+    "sbatch": [f"SBATCH_{each}" for each in _SBATCH_VARIABLES.split()],
 }
 
 
@@ -69,6 +96,9 @@ class BadFlag(ValueError):
 
 class UnsupportedFlag(ValueError):
     """Slurm, or a site's plugin, may well accept it."""
+
+    place = ""
+    """The script's line, if it is from one."""
 
 
 def parse_flags(program: str, words: Iterable[str]) -> tuple[Flags, list[str]]:
@@ -94,9 +124,36 @@ def parse_flags(program: str, words: Iterable[str]) -> tuple[Flags, list[str]]:
         _require_form(program, name, value)
         # Of `--requeue` and `--no-requeue`, the later wins.
         flags |= {"requeue": "no"} if name == "no-requeue" else {name: value}
+        flags |= _per_task(value) if name == "tres-per-task" else {}
     if rest[:1] == [":"]:
         raise UnsupportedFlag(f"heterogeneous jobs (`{program} ... :`)")
     return flags, rest
+
+
+def flags_from_variables(program: str, variables: Mapping[str, str]) -> Flags:
+    """What the program takes from its environment, unless it is given the flag."""
+    flags: Flags = {}
+    for name, _, flag in (each.partition(":") for each in _VARIABLES[program]):
+        value = variables.get(name)
+        is_switch = flag in _TAKE_NONE[program] and flag != "kill-on-bad-exit"
+        if value and not (is_switch and value.lower() in ("0", "no")):
+            try:
+                flags |= parse_flags(program, [f"--{flag}" if is_switch else f"--{flag}={value}"])[0]
+            except BadFlag as error:
+                raise BadFlag(f"{name}: {error}") from None
+    return flags
+
+
+def _per_task(resources: str) -> Flags:
+    """`--tres-per-task` is another spelling of two flags."""
+    flags = {}
+    for each in resources.split(","):
+        *names, number = re.split("[/:=]", each)
+        if names == ["cpu"] and int(number):
+            flags["cpus-per-task"] = number
+        elif names[:2] == ["gres", "gpu"]:
+            flags["gpus-per-task"] = ":".join([*names[2:], number])
+    return flags
 
 
 def _long_name(program: str, typed: str, shown: str) -> str:
@@ -128,13 +185,29 @@ def count(flags: Flags, name: str) -> int | None:
     return sum(int(each.rpartition(":")[2].partition("-")[0]) for each in flags[name].split(","))
 
 
-def gpus_on_node(flags: Flags, nodes: int, tasks_on_node: int) -> int | None:
-    """How many GPUs the flags ask for on one node, or None if they say nothing of GPUs."""
+def gpus_per_node(flags: Flags) -> int | None:
+    """What `--gres` or `--gpus-per-node` asks for on every node."""
     entries = [re.split("[:=]", each.removeprefix("gres/")) for each in flags.get("gres", "").split(",")]
     if gres := [int(entry[-1]) if entry[-1].isdecimal() else 1 for entry in entries if entry[0] == "gpu"]:
         return sum(gres)
-    if (total := count(flags, "gpus")) is not None and "gpus-per-node" not in flags:
-        return -(-total // nodes)
-    if (each := count(flags, "gpus-per-task")) is not None and "gpus-per-node" not in flags:
-        return each * tasks_on_node
     return 0 if flags.get("gres", "").lower() == "none" else count(flags, "gpus-per-node")
+
+
+def named_hosts(flags: Flags, name: str) -> list[str]:
+    if "/" in flags.get(name, ""):
+        raise UnsupportedFlag(f"a file as `--{name}`")
+    try:
+        return list(dict.fromkeys(expand(flags.get(name, ""))))
+    except ValueError as error:
+        raise BadFlag(str(error)) from None
+
+
+def time_limit_s(flags: Flags) -> int | None:
+    """None if there is none. Slurm rounds a limit up to minutes."""
+    days, dash, clock = flags.get("time", "0").rpartition("-")
+    if not clock[0].isdecimal() or (dash and not days):
+        return None
+    parts = [int(each) for each in clock.split(":")]
+    units = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
+    seconds = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return -(-seconds // 60) * 60 or None

@@ -25,7 +25,7 @@ def file_name(pattern: str, variables: Mapping[str, str]) -> str:
         return pattern.replace("\\", "")
     job, step = variables["SLURM_JOB_ID"], variables.get("SLURM_STEP_ID")
     numbers = {
-        "A": job,
+        "A": variables.get("SLURM_ARRAY_JOB_ID", job),
         "a": variables.get("SLURM_ARRAY_TASK_ID", str(_NO_ARRAY)),
         "j": job,
         "n": variables["SLURM_NODEID"],
@@ -42,15 +42,43 @@ def file_name(pattern: str, variables: Mapping[str, str]) -> str:
     return re.sub(r"%(\d{0,4})(.)", fill, pattern)
 
 
+def file_path(pattern: str, variables: Mapping[str, str], cwd: str) -> str:
+    return posixpath.normpath(posixpath.join(cwd, file_name(pattern, variables)))
+
+
 def discard(_: bytes) -> None:
     pass
 
 
+def labelled(sinks: Sinks, number: int) -> Sinks:
+    """`--label` puts the task's number before each line."""
+
+    def labelling(sink: Sink) -> Sink:
+        return lambda data: sink(b"".join(b"%d: %s" % (number, line) for line in data.splitlines(keepends=True)))
+
+    output = labelling(sinks[0])
+    return output, output if sinks[0] is sinks[1] else labelling(sinks[1])
+
+
 class OutputFiles:
-    """Has the writer, a process on the script's node, write them."""
+    """Has the writer, a process on the first node, write them."""
 
     def __init__(self) -> None:
         self.writer: Tunnel | None = None
+        self._flushes_asked = self._flushes_done = 0
+
+    def attach(self, writer: Tunnel) -> None:
+        self.writer, writer.on_data = writer, self._on_flushed
+        self._flushes_done = self._flushes_asked
+
+    def _on_flushed(self, data: bytes) -> None:
+        self._flushes_done += len(data)
+
+    def flush(self) -> Callable[[], bool]:
+        """Returns a test of whether all output so far is in its files."""
+        self._flushes_asked = asked = self._flushes_asked + 1
+        self._send("flush", "", b"")
+        return lambda: self._flushes_done >= asked or not (self.writer and self.writer.is_open)
 
     def sinks(
         self, flags: Flags, variables: Mapping[str, str], cwd: str, default: Sinks, opened: dict[str, Sink]
@@ -60,7 +88,7 @@ class OutputFiles:
         def sink(flag: str) -> Sink | None:
             if not flags.get(flag) or flags[flag] in ("all", "-"):
                 return None
-            path = posixpath.normpath(posixpath.join(cwd, file_name(flags[flag], variables)))
+            path = file_path(flags[flag], variables, cwd)
             if flags[flag] == "none" or path == "/dev/null":
                 return discard
             if path not in opened:

@@ -11,13 +11,15 @@ from typing import Any
 from pydantic import ValidationError
 
 from distlab.base.errors import ScenarioError
-from distlab.launchers.slurm.flags import Flags, count, gpus_on_node
+from distlab.launchers.slurm.flags import BadFlag, Flags, count, gpus_per_node, named_hosts
 from distlab.launchers.slurm.script import BatchScript, read_script
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model import limits
 from distlab.scenario.model.document import Document
 from distlab.scenario.model.scenario import Cluster, Job, Scenario
 
+# The size of a node is the site's secret. These are a usual GPU server's.
+NODE_CPUS, _NODE_GPUS = 64, 8
 _STARTS_RANKS = re.compile(r"^[^#\n]*(torchrun|torch\.distributed\.(run|launch)|accelerate\s+launch)", re.MULTILINE)
 
 
@@ -27,6 +29,8 @@ class Shape:
 
     tasks: list[int]
     gpus: list[int]
+    are_gpus_lent: bool = False
+    """The job asked for none, and sees those that the scenario gives its nodes. No step has to wait for them."""
 
     @property
     def ranks(self) -> list[int]:
@@ -40,27 +44,72 @@ def spread(tasks: int, nodes: int) -> list[int]:
     return [tasks // nodes + (at < tasks % nodes) for at in range(nodes)]
 
 
-def asked_shape(script: BatchScript, default_nodes: int) -> Shape:
-    flags = script.flags
+def _pack(tasks: int, nodes: int, room: int) -> list[int]:
+    """Slurm fills each idle node in turn, and leaves the later ones a task each."""
+    room, counts = max(room, _divide_up(tasks, nodes)), list[int]()
+    for later in reversed(range(nodes)):
+        counts.append(min(room, tasks - sum(counts) - later))
+    return counts
+
+
+def _divide_up(total: int, each: int) -> int:
+    return -(-total // each)
+
+
+def asked_shape(flags: Flags, default_nodes: int | None = None) -> Shape:
+    """What Slurm grants on an idle cluster. `default_nodes` stands in for a `--nodes` that nothing implies.
+
+    Raises BadFlag if the counts contradict each other.
+    """
     total, per_node = count(flags, "ntasks"), count(flags, "ntasks-per-node")
-    implied = -(-total // per_node) if total and per_node else default_nodes
-    nodes = count(flags, "nodes") or implied
+    gpus, gpus_each, per_task = count(flags, "gpus"), gpus_per_node(flags), count(flags, "gpus-per-task")
+    per_gpu = count(flags, "ntasks-per-gpu")
+    if gpus and not total and not per_node and (per_gpu or per_task):
+        total = gpus * per_gpu if per_gpu else max(1, gpus // (per_task or 1))
+    if total and per_gpu and not gpus and not gpus_each:
+        gpus = _divide_up(total, per_gpu)
+    if gpus_each and not total and not per_node and (per_gpu or per_task):
+        per_node = gpus_each * per_gpu if per_gpu else max(1, gpus_each // (per_task or 1))
+    room = max(1, NODE_CPUS // (count(flags, "cpus-per-task") or 1))
+    if per_task or (gpus_each and per_gpu):
+        node_gpus = gpus_each or _NODE_GPUS
+        room = min(room, max(1, node_gpus // per_task if per_task else node_gpus * (per_gpu or 1)))
+    least = max(
+        _divide_up(total or 1, per_node or room),
+        _divide_up(gpus or 0, gpus_each or _NODE_GPUS),
+        len(named_hosts(flags, "nodelist")) if "/" not in flags.get("nodelist", "") else 0,
+    )
+    is_implied = (total and per_node) or (gpus and gpus_each)
+    nodes = count(flags, "nodes") or (least if is_implied else default_nodes or least)
     # Slurm gives no node to a job that has no task for it.
     nodes = min(nodes, total or nodes)
     if total and per_node and total > nodes * per_node:
-        raise ScenarioError(f"{script.path.name}: {total} tasks do not fit on {nodes} nodes of {per_node} tasks each")
-    if not total and not per_node and (gpus := gpus_on_node(flags, nodes, 1)):
-        if per_gpu := count(flags, "ntasks-per-gpu"):
-            per_node = gpus * per_gpu
-        elif per_task := count(flags, "gpus-per-task"):
-            per_node = max(1, gpus // per_task)
-    tasks = spread(total or nodes * (per_node or 1), nodes)
-    return Shape(tasks, [gpus_on_node(flags, nodes, each) or 0 for each in tasks])
+        raise BadFlag(f"{total} tasks do not fit on {nodes} nodes of {per_node} tasks each")
+    # A job that names its nodes and a total of GPUs is taken to know how many a node has.
+    is_sized_by_gpus = "nodes" in flags and (gpus or (per_task and not gpus_each))
+    if not total:
+        tasks = [per_node or 1] * nodes
+    elif per_node or is_sized_by_gpus or "exclusive" in flags or ("nodes" not in flags and nodes != least):
+        tasks = spread(total, nodes)
+    else:
+        tasks = _pack(total, nodes, room)
+    if gpus_each is not None or not (gpus or per_task):
+        return Shape(tasks, [gpus_each or 0] * nodes)
+    if gpus and not per_task:
+        return Shape(tasks, [_divide_up(gpus, nodes)] * nodes)
+    return Shape(tasks, [each * (per_task or 0) for each in tasks])
+
+
+def _shape_of(script: BatchScript, default_nodes: int | None) -> Shape:
+    try:
+        return asked_shape(script.flags, default_nodes)
+    except BadFlag as error:
+        raise ScenarioError(f"{script.path.name}: {error}") from None
 
 
 def granted_shape(script: BatchScript, ranks: list[int]) -> Shape:
     """The script's shape, resized to give each node so many ranks."""
-    asked = asked_shape(script, len(ranks))
+    asked = _shape_of(script, len(ranks))
     if asked.ranks == ranks:
         return asked
     tasks, gpus = asked.tasks[0], asked.gpus[0]
@@ -68,15 +117,20 @@ def granted_shape(script: BatchScript, ranks: list[int]) -> Shape:
     return Shape([1] * len(ranks) if starts_ranks else ranks, [-(-gpus * each // asked.ranks[0]) for each in ranks])
 
 
+def is_resized(script: BatchScript, shape: Shape) -> bool:
+    return shape != _shape_of(script, None)
+
+
 def granted_flags(script: BatchScript, shape: Shape) -> Flags:
     """The script's flags with the counts that it was granted, from which Slurm's variables are made."""
-    if shape == asked_shape(script, len(shape.tasks)):
+    if shape == _shape_of(script, len(shape.tasks)):
         return script.flags
     counts = {
         "ntasks-per-node": max(shape.tasks),
         "gpus": sum(shape.gpus),
         "gpus-per-node": max(shape.gpus),
         "gpus-per-task": max(shape.gpus) // max(shape.tasks),
+        "ntasks": sum(shape.tasks),
     }
     return script.flags | {name: str(each) for name, each in counts.items() if name in script.flags}
 
@@ -108,13 +162,15 @@ def settings_from_scripts(document: Document, project: Path, home: str) -> Overr
 
     for name, job in jobs.items():
         script, given = script_of(job, project, home), document["jobs"][name]
-        ranks = asked_shape(script, default).ranks
+        own_nodes = given.get("nodes")
+        open_nodes = len(own_nodes) if isinstance(own_nodes, list) and own_nodes else None if is_open else default
+        ranks = _shape_of(script, open_nodes).ranks
         if given.get("launcher") is None and not _is_axis(matrix, name, "launcher"):
             derive(f"jobs.{name}.launcher", "sbatch", script)
         if is_open and given.get("nodes") is None:
             wanted[name] = (len(ranks), script)
         if given.get("ranks_per_node") is None and not _is_axis(matrix, name, "ranks_per_node"):
-            is_uneven = len(set(ranks)) > 1 and (name in wanted or (nodes == len(ranks) and not given.get("nodes")))
+            is_uneven = len(set(ranks)) > 1 and (name in wanted or (nodes == len(ranks) and not own_nodes))
             derive(f"jobs.{name}.ranks_per_node", ranks if is_uneven else ranks[0], script)
     if wanted:
         most, script = max(wanted.values(), key=lambda each: each[0])

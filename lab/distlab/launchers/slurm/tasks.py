@@ -3,31 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import ClassVar
 
-from distlab.launchers.base import Launcher, PlainStart, Start
-from distlab.launchers.slurm.allocation import PROBES, Allocation
+from distlab.launchers.base import PlainStart, Start
+from distlab.launchers.slurm.controller import WithSlurm
+from distlab.launchers.slurm.placement import Share
+from distlab.launchers.slurm.shape import Shape
+from distlab.launchers.slurm.submission import Submission
 from distlab.protocol.codes import Identity
 
-_OF_THE_CALLER = ("SLURM_JOB_USER", "SLURM_JOB_UID", "SLURM_JOB_GID")
+_OF_THIS_RUN = ("SLURM_JOB_USER", "SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME")
 
 
-class SlurmLauncher(Launcher):
-    probes = PROBES
+class SlurmLauncher(WithSlurm):
+    lacks: ClassVar[dict[str, str]] = {
+        program: f"`{program}` inside the slurm launcher, whose command is what one task runs"
+        for program in ("sbatch", "scancel", "srun")
+    }
 
     def launch(self) -> Iterator[Start]:
         layout = self.layout
         tasks = [len(ranks) for ranks in layout.ranks.values()]
-        gpus = [layout.gpus.get(node, 0) for node in layout.ranks]
-        allocation = Allocation(layout, layout.name, tasks, gpus, {"ntasks-per-node": str(max(tasks))})
-        allocation.install("scontrol")
-        common = allocation.job_variables()
+        shape = Shape(tasks, [layout.gpus.get(node, 0) for node in layout.ranks])
+        flags = {"ntasks-per-node": str(max(tasks)), "job-name": layout.name}
+        self.spool.install()
+        (job,) = self.queue.submit(Submission(None, flags, shape, tasks, layout.scenario.project))
+        job.restarts = layout.restarts
+        allocation = job.begin(list(layout.ranks))
+        shares = {
+            node: Share(ranks, len(ranks), list(range(layout.gpus.get(node, 0))))
+            for node, ranks in layout.ranks.items()
+        }
         for _, node, local_rank, rank in layout.each_rank():
-            env = common | allocation.task_variables(0, layout.ranks, node, rank, layout.first_node)
+            own = allocation.task_variables(0, shares, node, rank, shares[node].gpus, layout.first_node)
             identity: Identity = {"role": "rank", "rank": rank, "local_rank": local_rank}
-            yield allocation.start_of(node, layout.job.argv, identity, env)
+            yield self.spool.start_of(node, layout.job.argv, identity, job.variables() | own)
 
     def plain(self, start: Start) -> PlainStart:
-        env = {name: value for name, value in start.env.items() if name not in _OF_THE_CALLER}
+        env = {name: value for name, value in start.env.items() if name not in _OF_THIS_RUN}
         return PlainStart(start.node, self.layout.job.argv, env)
 
     def plain_files(self) -> dict[str, str]:

@@ -12,15 +12,18 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _SIZES = struct.Struct("!II")
+MAX_SCRIPT_BYTES = 4 << 20
 
 
-class SrunRequest(Message):
-    """What `srun` sends up its tunnel first, marshalled."""
+class Request(Message):
+    """What a Slurm program sends up its tunnel first, marshalled."""
 
+    program: str
     words: list[str]
     env: dict[str, str]
     cwd: str
-    input: bytes
+    input: bytes | None
+    """For srun, its standard input. For sbatch, the script, once the lab has said which file that is."""
     streams: list[str]
     """Where its stdout and stderr lead."""
     is_merged: bool

@@ -13,10 +13,17 @@ _MODES = {"truncate": "wb", "append": "ab"}
 
 
 def main() -> None:
-    """Each frame's label is "truncate:PATH" or "append:PATH", or "gpu-wanted:CALL" for the history."""
+    """Each frame's label is "truncate:PATH" or "append:PATH", or "gpu-wanted:CALL" for the history.
+
+    "flush:" is answered with a byte.
+    """
     failed: set[str] = set()
-    for label, data in frames.receive(channel.open_tunnel(OutputFilesTunnel())):
+    tunnel = channel.open_tunnel(OutputFilesTunnel())
+    for label, data in frames.receive(tunnel):
         how, _, path = label.partition(":")
+        if how == "flush":
+            tunnel.send(b".")
+            continue
         if how == "gpu-wanted":
             channel.emit(GpuWanted(call=path))
             continue

@@ -1,4 +1,4 @@
-"""The parts of `scontrol` that jobs use to find their nodes, and to be requeued."""
+"""`scontrol`. It answers questions about hosts itself, and leaves those about jobs to the lab."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 
 from distlab.probe import channel
 from distlab.probe.slurm import hostlist
-from distlab.probe.slurm.unsupported import refuse
+from distlab.probe.slurm.client import call
 from distlab.protocol.reports import REQUEUE_DISABLED, REQUEUED, RequeueTunnel
 
 
@@ -24,26 +24,23 @@ def main() -> None:
         elif entity in ("node", "nodes"):
             for host in _hosts(given):
                 print(f"NodeName={host} NodeAddr={_address(host)} NodeHostName={host} State=ALLOCATED")
-        elif entity in ("job", "jobs", "jobid"):
-            print(_job())
-        elif words[:1] == ["requeue"]:
-            _requeue(words[1:])
-        else:
-            refuse(f"`{' '.join(['scontrol', *words[:2]])}`")
+        elif words[:1] != ["requeue"] or not _requeue_in_a_grace(words[1:]):
+            call("scontrol", sys.argv[1:])
     except ValueError as error:
         sys.exit(f"scontrol: error: {error}")
 
 
-def _requeue(words: list[str]) -> None:
+def _requeue_in_a_grace(words: list[str]) -> bool:
+    """False unless the job names itself while it is being preempted."""
     own = os.environ.get("SLURM_JOB_ID")
-    # A task of an array is named as in 1001_0.
-    if own not in [word.rpartition("=")[2].partition("_")[0] for word in words]:
-        raise ValueError("Invalid job id specified")
+    array = os.environ.get("SLURM_ARRAY_JOB_ID")
+    names = {own, array, f"{array}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"}
+    if not any(word.rpartition("=")[2] in names for word in words):
+        return False
     answer = channel.open_tunnel(RequeueTunnel()).recv(1)
     if answer == REQUEUE_DISABLED:
         raise ValueError(f"Requested operation is presently disabled for job {own}")
-    if answer != REQUEUED:
-        refuse("`scontrol requeue` outside the grace of the fault `preempt`")
+    return answer == REQUEUED
 
 
 def _hosts(given: str) -> list[str]:
@@ -59,23 +56,3 @@ def _address(host: str) -> str:
         return socket.gethostbyname(host)
     except OSError:
         raise ValueError(f"Node {host} not found") from None
-
-
-def _job() -> str:
-    names = {
-        "JobId": "SLURM_JOB_ID",
-        "JobName": "SLURM_JOB_NAME",
-        "Partition": "SLURM_JOB_PARTITION",
-        "NodeList": "SLURM_JOB_NODELIST",
-        "NumNodes": "SLURM_JOB_NUM_NODES",
-        "NumTasks": "SLURM_NTASKS",
-        "WorkDir": "SLURM_SUBMIT_DIR",
-        "Command": "DISTLAB_BATCH_SCRIPT",
-    }
-    fields = {field: os.environ[name] for field, name in names.items() if name in os.environ}
-    fields |= {
-        "JobState": "RUNNING",
-        "Restarts": os.environ.get("SLURM_RESTART_COUNT", "0"),
-        "BatchHost": _hosts("")[0],
-    }
-    return "\n   ".join(f"{field}={value}" for field, value in fields.items())

@@ -26,6 +26,7 @@ def install(is_probed: bool = True) -> None:
     others = [each for each in environ.get("PATH", os.defpath).split(":") if each != programs]
     environ["PATH"] = ":".join([programs, *others])
     environ["SLURM_TASK_PID"] = str(os.getpid())
+    _provide_temporary_folder()
     if path := environ.pop(INPUT, None):
         _replace(0, os.open(path, os.O_RDONLY))
     if environ.pop(SPLIT, None):
@@ -33,6 +34,17 @@ def install(is_probed: bool = True) -> None:
         channel.send(Hello(is_probed=is_probed), fds=[read_end])
         os.close(read_end)
         _replace(2, write_end)
+
+
+def _provide_temporary_folder() -> None:
+    folder = os.environ.setdefault("TMPDIR", "/tmp")
+    try:
+        if not os.path.isdir(folder):
+            os.mkdir(folder, 0o700)
+    except FileExistsError:
+        pass  # Another task was quicker.
+    except OSError:
+        os.environ["TMPDIR"] = "/tmp"
 
 
 def _replace(stream: int, fd: int) -> None:

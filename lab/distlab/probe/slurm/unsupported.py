@@ -15,9 +15,12 @@ REFUSAL = "the lab's Slurm does not support"
 
 
 def refuse(what: str, is_vital: bool = False) -> NoReturn:
-    """Ends the program. If it `is_vital`, the run cannot pass even though the script goes on."""
+    """Ends the program. If it `is_vital`, the run cannot pass even though the script goes on.
+
+    `what` may end with advice, after a semicolon.
+    """
     if is_vital:
-        text = f"{REFUSAL} {what}; take it out for this run"
+        text = f"{REFUSAL} {what}" + ("" if "; " in what else "; take it out for this run")
         channel.emit(LabTrouble(reason=text, code="slurm-unsupported"))
     else:
         text = f"{REFUSAL} {what}, which the job ran"
@@ -27,6 +30,4 @@ def refuse(what: str, is_vital: bool = False) -> NoReturn:
 
 
 def main() -> None:
-    if sys.argv[1] == "srun":
-        refuse("`srun` inside the slurm launcher, whose command is what one task runs", is_vital=True)
     refuse(f"`{sys.argv[1]}`")

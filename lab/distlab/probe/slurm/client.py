@@ -1,4 +1,4 @@
-"""`srun`: has the lab start a step, passes signals on to it, and ends the way that it does."""
+"""A Slurm program whose work the lab does: it sends its words, prints the answer, and ends as it is told."""
 
 from __future__ import annotations
 
@@ -21,34 +21,50 @@ _INPUT_PATIENCE_S = 1.0
 
 
 def main() -> None:
+    """The first argument is the program's name."""
+    call(sys.argv[1], sys.argv[2:], _read_input() if sys.argv[1] == "srun" else None)
+
+
+def call(program: str, words: list[str], given: bytes | None = None) -> None:
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-    call = frames.SrunRequest(
-        words=sys.argv[1:],
+    request = frames.Request(
+        program=program,
+        words=words,
         env=dict(os.environ),
         cwd=os.getcwd(),
-        input=_read_input(),
+        input=given,
         streams=[_destination(1), _destination(2)],
         is_merged=os.path.samestat(os.fstat(1), os.fstat(2)),
     )
-    data = marshal.dumps(call.fields(), MARSHAL_VERSION)
+    data = marshal.dumps(request.fields(), MARSHAL_VERSION)
     tunnel = channel.open_tunnel(SrunTunnel(size=len(data)))
     tunnel.sendall(data)
-    for name in _FORWARDED:
+    for name in _FORWARDED if program == "srun" else ():
         _signal.signal(getattr(_signal, name), lambda number, _: tunnel.send(bytes([number])))
     for label, data in frames.receive(tunnel):
         if label == "exit":
             sys.exit(int(data))
         if label == "unsupported":
-            refuse(os.fsdecode(data), is_vital=True)
+            refuse(os.fsdecode(data), is_vital=program in ("srun", "sbatch"))
+        if label == "read":
+            call(program, words, _read_script(os.fsdecode(data)))
         while data:
             data = data[os.write(int(label), data) :]
-    sys.exit("srun: error: the job has ended")
+    sys.exit(f"{program}: error: the job has ended")
+
+
+def _read_script(path: str) -> bytes:
+    try:
+        with open(path or 0, "rb") as file:
+            return file.read(frames.MAX_SCRIPT_BYTES + 1)
+    except OSError:
+        sys.exit(f"sbatch: error: Unable to open file {path}")
 
 
 def _destination(fd: int) -> str:
-    """ "output" or "error" if a stream still leads where the job's own does, or "srun" if it was redirected."""
+    """ "output" or "error" if a stream still leads where the job's own does, or "own" if it was redirected."""
     kinds = {OUTPUT_PIPE_MODE: "output", ERROR_PIPE_MODE: "error"}
-    return kinds.get(pipe_mode(fd) or 0, "srun")
+    return kinds.get(pipe_mode(fd) or 0, "own")
 
 
 def _read_input() -> bytes:

@@ -1,0 +1,2 @@
+#SBATCH -N1
+echo "## ran"

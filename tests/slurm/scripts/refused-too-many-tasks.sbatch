@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH -N2 -n5 --ntasks-per-node=2
+echo "## ran"

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --no-requeue
+scontrol requeue $SLURM_JOB_ID; echo "## $?"

@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH --gpus=2
+. ./tasks.sh
+allocation
+tasks srun

@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH --gres=gpu:2 --ntasks-per-node=2
+. ./tasks.sh
+allocation
+tasks srun

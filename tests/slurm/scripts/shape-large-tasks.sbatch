@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH -N2 -n8 -c16
+. ./tasks.sh
+allocation
+tasks srun

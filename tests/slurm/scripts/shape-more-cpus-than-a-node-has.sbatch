@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH -n3 -c32
+. ./tasks.sh
+allocation
+tasks srun

@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH -w node[0-1]
+. ./tasks.sh
+allocation
+tasks srun

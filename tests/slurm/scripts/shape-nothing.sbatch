@@ -1,0 +1,4 @@
+#!/bin/bash
+. ./tasks.sh
+allocation
+tasks srun

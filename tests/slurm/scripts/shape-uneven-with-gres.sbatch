@@ -1,0 +1,5 @@
+#!/bin/bash
+#SBATCH -N2 -n4 --gres=gpu:2
+. ./tasks.sh
+allocation
+tasks srun
