@@ -12,6 +12,7 @@ from distlab.cluster.tunnel import Tunnel
 from distlab.execution.context import RunContext
 from distlab.execution.ssh import SshCalls, install_ssh
 from distlab.execution.step_gates import StepGates
+from distlab.execution.stranded import has_stranded_ranks
 from distlab.execution.until.stop import UntilStop
 from distlab.history.failed_processes import failed_processes
 from distlab.history.roster import Process
@@ -253,7 +254,7 @@ class JobRun:
 
     def _look_at_ranks(self) -> None:
         history, now = self._recorder.history, self._recorder.now()
-        is_failing = self.launcher.is_failing(self.starts)
+        is_failing = self.launcher.is_failing(self.starts) or has_stranded_ranks(history, self.name, now)
         if not self.is_ready and self.job.ready and self.job.ready.port and not history.run.watched:
             self._look_for_ready_port()
         if self._plan is None and self.launcher.is_finished(self.starts) and not self._will_revive():

@@ -23,6 +23,7 @@ _SETTINGS = {
     "PDSH_RCMD_TYPE": "ssh",
     # The kernel chooses, so that Open MPI's own ports are never taken for the job's fixed ones.
     "OMPI_MCA_btl_tcp_port_min_v4": "0",
+    "OMPI_MCA_btl_tcp_port_min_v6": "0",
     # All nodes share this machine's cores. Each setting is spelled for Open MPI 4, and then for 5.
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",

@@ -7,7 +7,6 @@ import itertools
 import os
 import signal
 import struct
-import sys
 from collections.abc import Callable
 
 from distlab.agent.linux import ptrace
@@ -15,7 +14,7 @@ from distlab.agent.process.table import NodeProcess, ProcessTable, read_argv
 from distlab.agent.process.tracer import Routine, Syscall
 from distlab.protocol.events import Identified
 from distlab.protocol.launched_ranks import as_variables, rank_identity, starts_ranks
-from distlab.protocol.node_paths import LIBRARY, kit_command
+from distlab.protocol.node_paths import BIN, LIBRARY, kit_command
 
 _TERMINATING = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PYTHONPATH = b"PYTHONPATH="
@@ -72,7 +71,7 @@ class ProcessWatch:
         if parent.role != "launcher":
             self._processes.identify(parent, Identified(role="launcher"))
         self._processes.identify(process, Identified(**identity))
-        shim = [os.fsencode(word) for word in kit_command(sys.executable, "distlab.probe.launched_rank")]
+        shim = [os.fsencode(word) for word in kit_command(f"{BIN}/python", "distlab.probe.launched_rank")]
         if placed := _place_table(call, shim, [call.arguments[0], *argv]):
             ptrace.set_argument(call.thread.tid, 0, placed[1])
             ptrace.set_argument(call.thread.tid, 1, placed[0])
