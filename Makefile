@@ -16,11 +16,11 @@ TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-gpu sweeps audit-sweep hunt-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-gpu sweeps audit-sweep hunt-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
-install: $(VENV)/.has-all $(patsubst %,$(VENV)/with/%/.ready,openmpi mpich deepspeed)
+install: $(VENV)/.has-all $(patsubst %,$(VENV)/with/%/.ready,openmpi mpich deepspeed hydra)
 
 programs:
 	tests/install-programs
@@ -82,11 +82,17 @@ test-lowest: | $(BIN)/uv
 	$(call in_own_environment,-e '.[test]' -e '.[torch]' $(LOWEST)) $(CORE_TESTS) tests/workloads/test_ray.py \
 		-m '' -k 'not sweep or (either_version and recv-0)' $(ARGS)
 
+# Needs root. RECORD=1 stores what Slurm does as the answers that `make test` expects of the lab.
+test-slurm: $(VENV)/.has-test
+	tests/slurm/unpack
+	$(PYTEST) -m '' tests/slurm $(ARGS)
+
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
 sweeps: install programs
-	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
+	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore tests/slurm \
+		--ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
 
 audit-sweep: install programs
 	$(PYTEST) -m sweep tests/gallery/test_audit_sweep.py $(ARGS)
@@ -107,13 +113,15 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
-# These add to the environment without being in it: the two MPIs have files of the same names, and Lightning and
-# Transformers act otherwise once they can import mpi4py or DeepSpeed.
+# These add to the environment without being in it: the two MPIs have files of the same names, Lightning and
+# Transformers act otherwise once they can import mpi4py or DeepSpeed, and Hydra needs an older ANTLR than moto.
 SITE := import site; print(site.getsitepackages()[0])
 $(VENV)/with/%/.ready: constraints.txt | $(VENV)/.has-$$(if $$(filter deepspeed,$$*),torch,test)
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" >"$$($(@D)/bin/python -c '$(SITE)')/shared.pth"
-	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet -c constraints.txt $* $(if $(filter deepspeed,$*),,mpi4py numpy)
+	grep -v ^antlr4 constraints.txt >$(@D)/constraints.txt
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet -c $(@D)/constraints.txt \
+		$(if $(filter hydra,$*),hydra-submitit-launcher==1.2.0 hydra-core==1.3.8,$*) $(if $(findstring mpi,$*),mpi4py numpy)
 	@touch $@
 
 # Nodes see the environment read-only, so what is not compiled here is compiled at every start.

@@ -84,6 +84,8 @@ _NEEDS = {
     "openmpi": _layer("openmpi"),
     "mpich": _layer("mpich"),
     "deepspeed": _layer("deepspeed"),
+    "hydra": _layer("hydra"),
+    "submitit": ("submitit", _library("submitit")),
     "torch": ("torch", _library("torch")),
     "jax": ("jax", _library("jax")),
     "aim": ("aim, which stops at Python 3.12", _library("aim")),
