@@ -9,7 +9,6 @@ from distlab.launchers.commands.base import as_flags, as_script
 from distlab.launchers.commands.deepspeed import SHAPE_OPTIONS, DeepSpeedCommand
 from distlab.launchers.commands.reading import read_command, refuse_a_second_launcher
 from distlab.launchers.head import DEEPSPEED_PROBE
-from distlab.protocol.node_paths import RUN
 from distlab.protocol.requests import WriteText
 from distlab.scenario.model.declarations import LauncherTraits
 
@@ -43,7 +42,7 @@ class DeepSpeedLauncher(Launcher):
         return DeepSpeedCommand([self.layout.python, "-m", "deepspeed.launcher.runner"], [*options, *words])
 
     def plain_files(self) -> dict[str, str]:
-        return {f"{RUN}/hosts/{self.layout.name}": self.layout.host_list()}
+        return {f"/tmp/distlab-{self.layout.name}.hostfile": self.layout.host_list()}
 
     def is_finished(self, starts: list[Start]) -> bool:
         return have_all_ended(starts)
