@@ -129,7 +129,8 @@ def test_the_status_of_a_chore_is_the_scripts_to_act_on(project):
 
 def test_a_server_in_the_background_can_be_signalled(project):
     script = """
-        XX
+        export loop='while :; do sleep 0.05; done 2>&-'
+        srun --overlap -n1 -w node1 sh -c 'trap "echo stopped; exit 0" USR1; touch up; eval "$loop"' &
         until [ -e up ]; do sleep 0.05; done
         srun python job.py
         kill -USR1 $!; wait
@@ -184,7 +185,7 @@ def test_gpus_come_from_the_script_and_are_bound_as_it_asks(project):
         nvidia-smi -L | wc -l
         nvidia-smi --query-gpu=index,memory.total --format=csv,noheader,nounits | tail -n 1
         srun -l sh -c 'echo $CUDA_VISIBLE_DEVICES' | sort | xargs
-        srun --gpu-bind=none -n1 sh -c 'echo $CUDA_VISIBLE_DEVICES'
+        srun --gpu-bind=none -N1 sh -c 'echo $CUDA_VISIBLE_DEVICES' | uniq
     """
     run = submit(project, script, header=TWO_BY_TWO + "#SBATCH --gpus-per-task=2\n", gpus="simulated", independent=True)
     assert shared(run.assert_clean()) == "4\n3, 81920\n0: 0,1 1: 2,3 2: 0,1 3: 2,3\n0,1,2,3\n"
@@ -231,13 +232,14 @@ def test_a_line_that_the_script_copies_is_not_rank_zeros(project):
 def test_what_only_todays_slurm_does(project):
     script = """
         echo $SLURM_TRES_PER_TASK "[$SLURM_GPUS_PER_TASK]" $((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME))
+        srun --version
         show='echo $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES'
         srun -N1 -n1 sh -c "$show"
         srun -N1 -n1 --tres-per-task=cpu=1,gres/gpu=2 sh -c "$show"
     """
     header = TWO_BY_TWO + "#SBATCH -c3 --gpus-per-task=1 --time=10\n"
     run = submit(project, script, header=header, gpus="simulated", independent=True).assert_clean()
-    assert shared(run) == "cpu=3,gres/gpu=1 [] 600\n3 0\n1 0,1\n"
+    assert shared(run) == "cpu=3,gres/gpu=1 [] 600\nslurm 26.05.0\n3 0\n1 0,1\n"
 
 
 def test_a_step_that_waits_behind_a_server_gets_a_note(project, monkeypatch):
@@ -250,3 +252,8 @@ def test_a_step_that_waits_behind_a_server_gets_a_note(project, monkeypatch):
 def test_a_step_on_more_nodes_than_the_lab_left_the_job_is_unknown(project):
     run = submit(project, "srun -N4 python job.py", header="#SBATCH -N4\n", nodes=2)
     assert "pass a larger --nodes" in run.unknown()
+
+
+def test_a_task_may_start_a_step_of_its_own(project):
+    script = "srun -N1 -n1 -w node1 bash -c 'srun --overlap -N1 -n1 -w node0 hostname'"
+    assert shared(submit(project, script, independent=True).assert_clean()) == "node0\n"

@@ -48,7 +48,9 @@ def by_hand(project, commands, program="barrier()", **options):
 
 
 def printed(run):
-    return (run.folder.logs / "main.launcher.node0.log").read_text()
+    """By the command. The log also has what the shells of batch scripts print."""
+    lines = (run.folder.logs / "main.launcher.node0.log").read_text().splitlines(keepends=True)
+    return "".join(line for line in lines if not line.startswith(("srun: ", "Terminated")))
 
 
 def test_a_job_outlives_the_command_that_submitted_it(project_on_each_runtime):
@@ -74,6 +76,10 @@ def test_the_failed_element_of_an_array_is_named(project):
     assert "job 1001_5" in by_hand(project, "sbatch -a 4-6 job.sh", program).only("rank-failed", [1]).evidence[0]
 
 
+def test_a_submitter_that_fails_after_its_job_is_a_failure(project):
+    assert "status 4" in by_hand(project, "sbatch --wait job.sh; exit 4").only("rank-failed").message
+
+
 def test_a_submitted_script_that_fails_is_a_failure(project):
     assert "status 3 from the batch script" in by_hand(project, "sbatch --wrap 'exit 3'").only("rank-failed").message
 
@@ -94,7 +100,7 @@ def test_a_cancelled_job_is_no_failure_and_sacct_tells_of_each(project):
         signal.signal(signal.SIGTERM, lambda *_: 1 / 0)
         barrier(); RANK or write('up'); time.sleep(600)
     """
-    assert printed(by_hand(project, commands, program).assert_clean()).splitlines()[:6] == [
+    assert printed(by_hand(project, commands, program).assert_clean()).splitlines() == [
         "1002 RUNNING",
         *["JobID|JobName|State|NodeList", "1001|first|COMPLETED|node0"],
         *["1001.batch|batch|COMPLETED|node0", "1001.0|true|COMPLETED|node0"],
@@ -119,7 +125,7 @@ def test_a_job_that_the_cluster_cannot_hold_is_unknown(project, commands, option
     assert advice in by_hand(project, commands, **options).unknown()
 
 
-@pytest.mark.needs("torch")
+@pytest.mark.needs("torch", "submitit")
 def test_submitit_runs_two_by_two_and_a_second_writer_is_traced(project):
     project.write("submit.py", SUBMIT)
     options = {"rank_zero_only": "model.pt", "warm": True, "timeout": 300}
@@ -127,10 +133,13 @@ def test_submitit_runs_two_by_two_and_a_second_writer_is_traced(project):
     assert "slurm 1001 [(0, 6), (1, 6), (2, 6), (3, 6)]" in printed(run)
     assert all(f"rank {rank} has 6" in run.log(rank) for rank in range(4))
     assert "rank 3 has 6" in (run.folder.files / "shared/logs/1001/1001_3_log.out").read_text()
-    finding = on_head(project, "python submit.py 0 3", **options).only("non-zero-writer", [3])
+    run = on_head(project, "python submit.py 0 3", **options)
+    assert {each.kind: each.ranks for each in run.result.findings} == {"write-conflict": [0, 3], "non-zero-writer": [3]}
+    finding = run.result.findings[-1]
     assert (finding.nodes, finding.source) == (["node1"], project.line_of("torch.save", "submit.py"))
 
 
+@pytest.mark.needs("submitit")
 def test_an_exception_under_submitit_is_its_ranks(project):
     body = """
         import submitit
@@ -145,6 +154,7 @@ def test_an_exception_under_submitit_is_its_ranks(project):
     assert "bad shard" in finding.message and finding.source == project.line_of("assert", "submit.py")
 
 
+@pytest.mark.needs("submitit")
 def test_submitit_checkpoints_and_requeues_while_its_submitter_waits(project):
     body = """
         import submitit, time
@@ -168,7 +178,7 @@ def test_submitit_checkpoints_and_requeues_while_its_submitter_waits(project):
 
 
 def test_hydra_runs_a_multirun_as_an_array(project, monkeypatch):
-    use_python_with("hydra-submitit-launcher", monkeypatch)
+    use_python_with("hydra", monkeypatch)
     body = """
         import hydra, os
         @hydra.main(version_base=None)
@@ -181,4 +191,8 @@ def test_hydra_runs_a_multirun_as_an_array(project, monkeypatch):
     command = "python sweep.py --multirun hydra/launcher=submitit_slurm +rate="
     run = on_head(project, command + "1,2,3", independent=True).assert_clean()
     assert all(f"rate {each + 1} in element {each}" in run.log(0) for each in range(3))
-    assert "job 1001_1" in on_head(project, command + "1,9", independent=True).only("rank-failed").evidence[0]
+    finding = on_head(project, command + "9,1", independent=True).only("rank-failed", [0])
+    assert (finding.source, finding.evidence[0]) == (
+        project.line_of("assert", "sweep.py"),
+        "it was in Slurm's job 1001_0",
+    )

@@ -258,9 +258,7 @@ class JobRun:
         if not self.is_ready and self.job.ready and self.job.ready.port and not history.run.watched:
             self._look_for_ready_port()
         if self._plan is None and self.launcher.is_finished(self.starts) and not self._will_revive():
-            ranks = history.ranks_of(self.name, history.roster.last_attempt(self.name))
-            has_succeeded = bool(ranks) and all(rank.exit and rank.exit.status == 0 for rank in ranks)
-            self.end("failed" if is_failing and not has_succeeded else "finished")
+            self.end("failed" if is_failing and not self.launcher.has_succeeded() else "finished")
         elif is_failing and not self._context.is_paused:
             self._failing_since = self._failing_since or now
             has_cause = any(

@@ -12,6 +12,8 @@ _CANNOT_RUN = 126
 
 
 def is_python(process: Process) -> bool:
+    if any("import distlab.probe.slurm.client " in word for word in process.argv[:4]):
+        return False  # A task that is `bash -c 'srun ...'` becomes that srun.
     name = posixpath.basename(process.argv[0]) if process.argv else ""
     return name.startswith("python") or name.endswith(".py") or name in ("torchrun", "accelerate", "deepspeed")
 

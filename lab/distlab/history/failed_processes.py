@@ -16,6 +16,7 @@ from distlab.history.error_messages import BROKEN_PIPE, CONNECTION_LOST, LOST_PE
 from distlab.history.history import History
 from distlab.history.roster import Actor, Process
 from distlab.protocol.events import (
+    BatchLaunch,
     Caught,
     ConnectionBroke,
     Dialled,
@@ -169,7 +170,7 @@ def failed_processes(history: History, job: str, causes_only: bool = False) -> l
     failed = [each for each in failed if not is_handled(history, each)]
     found = [_examine(history, process, failed) for process in failed]
     found = sorted(found + _hidden(history, job, current, found), key=lambda each: each.time)
-    found = [_in_the_worker(history, each) for each in found] if has_pool else found
+    found = [_in_the_worker(history, each) for each in found] if has_pool or history.of(BatchLaunch) else found
     return [each for each in found if each.cause != "secondary"] if causes_only else found
 
 
@@ -204,12 +205,15 @@ def _by_exception(history: History, raised: Raised) -> FailedProcess:
 
 
 def _in_the_worker(history: History, driver: FailedProcess) -> FailedProcess:
-    """A driver fails with a copy of the exception that one of its tasks or actors raised."""
+    """A driver, or a job's submitter, fails with a copy of the exception that one of its tasks or actors raised."""
     text, originals = "\n".join(driver.errors), []
-    for event in history.of(Raised) if driver.raised else []:
+    for event in history.of(Raised):
         process = history.roster.processes[event.process]
         is_quoted = event.time <= driver.time and event.type in text and event.message[:200] in text
-        if is_quoted and process.job == driver.actor.job and process.is_pooled:
+        is_its = (process.is_pooled and driver.raised) or (
+            not event.fatal and is_started_by(history, process, driver.process)
+        )
+        if is_quoted and process.job == driver.actor.job and is_its:
             originals.append(_by_exception(history, event))
     # Earlier ones were retried or handled.
     return max(originals, key=lambda each: (each.cause == "own", each.time), default=driver)

@@ -196,6 +196,12 @@ class Launcher(ABC):
         ranks += self.layout.history.ranks_of(self.layout.name)
         return all(process is not None and process.exit for process in ranks)
 
+    def has_succeeded(self) -> bool:
+        """Whether a job that has finished did its work, whatever became of the launcher's own processes."""
+        history, name = self.layout.history, self.layout.name
+        ranks = history.ranks_of(name, history.roster.last_attempt(name))
+        return bool(ranks) and all(rank.exit and rank.exit.status == 0 for rank in ranks)
+
     def may_linger(self, process: Process) -> bool:
         """Whether a process that still listens after the job has ended is no leak of the job's."""
         return False

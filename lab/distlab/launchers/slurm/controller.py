@@ -28,6 +28,7 @@ _PROGRAMS: dict[str, Callable[[Queue, Call], None]] = {
     "squeue": listing.squeue,
     "srun": submitting.srun,
 }
+_RELEASE = "26.05.0"
 _NO_NVIDIA_SMI = re.compile(r"nvidia-smi: (command )?not found")
 
 
@@ -60,7 +61,11 @@ class WithSlurm(Launcher):
     def _serve(self, call: Call) -> None:
         if refused := self.lacks.get(call.request.program):
             raise UnsupportedFlag(refused)
-        _PROGRAMS[call.request.program](self.queue, call)
+        if call.request.words[:1] in (["--version"], ["-V"]):
+            call.print(f"slurm {_RELEASE}")
+            call.exit(0)
+        else:
+            _PROGRAMS[call.request.program](self.queue, call)
 
     def on_output(self, process: Process, lines: list[str]) -> None:
         writer = self._services.files.writer
@@ -86,6 +91,10 @@ class WithSlurm(Launcher):
         history = self.layout.history
         processes = [start.process for start in starts if start.process]
         return any(history.has_failed(each) and not is_handled(history, each) for each in processes)
+
+    def has_succeeded(self) -> bool:
+        """A submitter is the user's own program, and may fail after all its jobs' ranks have ended well."""
+        return not any(job.submission.script or job.steps for job in self.queue.jobs) and super().has_succeeded()
 
     @property
     def _exposed(self) -> list[BatchJob]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from dataclasses import dataclass
 
 from distlab.launchers.slurm.call import Call
@@ -13,8 +14,11 @@ from distlab.launchers.slurm.programs.options import matches, read_options
 from distlab.launchers.slurm.queue import Queue
 from distlab.probe.slurm.hostlist import compress
 
-_SQUEUE_OPTIONS = "a:all h:noheader r:array :me j:jobs= n:name= u:user= t:states= p:partition= o:format= O:Format="
+_SQUEUE_OPTIONS = """
+    a:all h:noheader l:long r:array :me j:jobs= n:name= u:user= t:states= p:partition= o:format= O:Format=
+"""
 _SQUEUE_DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+_SQUEUE_LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 # Each has the letter for `--format`, the name for `--Format`, the field and the heading.
 _SQUEUE_TABLE = """
     i:JobArrayID:JobID:JOBID A:JobID:JobIDRaw:JOBID F:ArrayJobID:ArrayJobID:ARRAY_JOB_ID
@@ -63,11 +67,13 @@ def squeue(queue: Queue, call: Call) -> None:
     if "Format" in options:
         before, columns = "", [_named_column(each) for each in options["Format"].split(",")]
     else:
-        before, *parts = options.get("format", _SQUEUE_DEFAULT).split("%")
+        before, *parts = options.get("format", _SQUEUE_LONG if "long" in options else _SQUEUE_DEFAULT).split("%")
         columns = [_lettered_column(each) for each in parts]
     jobs = [job for job in queue.jobs if matches(job, {"states": "PD,R"} | options)]
     rows = [] if "noheader" in options else [[each.heading for each in columns]]
     rows += [[fields[each.field] for each in columns] for fields in map(fields_of, jobs)]
+    if "long" in options and "noheader" not in options:
+        call.print(time.asctime(time.gmtime()))
     call.print(*(before + "".join(map(_Column.cell, columns, row)) for row in rows))
     call.exit(0)
 

@@ -25,7 +25,9 @@ def sbatch(queue: Queue, call: Call) -> None:
         return
     else:
         name = argv[0] if argv else "sbatch"
-        script = parse_script(Path(request.cwd, name), request.input, name, given, argv[1:])
+        script = parse_script(
+            Path(request.cwd, name), request.input, argv[0] if argv else "standard input", given, argv[1:]
+        )
     jobs = _submit(queue, call, script, script.flags)
     job_id = jobs[0].submission.id
     if "parsable" in script.flags:
