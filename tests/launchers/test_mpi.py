@@ -74,7 +74,10 @@ def test_ranks_in_c_have_their_own_logs_and_status(project, mpi):
 
 
 def test_a_script_still_gets_what_the_ranks_print_and_a_crash_is_blamed_on_its_rank(project, mpi):
-    project.write("launch.sh", "set -e\nmpirun -np 4 printenv DISTLAB_NODE | sort | xargs\nmpirun -np 4 python job.py")
+    project.write(
+        "launch.sh",
+        "set -e\nmpirun --hostfile $HOSTFILE -np 4 printenv DISTLAB_NODE | sort | xargs\nmpirun -np 4 python job.py",
+    )
     body = "world.Barrier()\nRANK == 2 and os._exit(5)\nworld.Barrier()"
     run = run_mpi(
         project,
@@ -83,7 +86,7 @@ def test_a_script_still_gets_what_the_ranks_print_and_a_crash_is_blamed_on_its_r
         launcher="head",
         ranks_per_node=2,
     )
-    run.only("rank-failed", [2])
+    assert "exited with status 5" in run.only("rank-failed", [2]).message
     assert "node0 node0 node1 node1\n" in (run.folder.logs / "main.launcher.node0.log").read_text()
 
 
@@ -123,6 +126,10 @@ def test_a_killed_rank_and_a_preemption_find_their_targets(project, openmpi):
     assert "did not survive the fault `kill` on rank 3 (node1)" in run.only("rank-failed").message
     run = run_mpi(project, body, set={"faults": [{"preempt": {"grace": 1}} | when]}, shared=["."]).assert_passed()
     assert run.log(3).count("step 0\n") == 2
+
+
+def test_a_script_that_wants_more_ranks_than_the_lab_was_told_of_is_not_blamed(project, openmpi):
+    assert "raise --ranks-per-node" in project.run(command="sh -c 'mpirun -np 4 true'", launcher="head").unknown()
 
 
 def test_nodes_that_lack_the_launcher_make_the_run_unknown(project):

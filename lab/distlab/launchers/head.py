@@ -13,7 +13,6 @@ from distlab.launchers.commands.mpi import MpiCommand
 from distlab.launchers.commands.reading import launcher_for, read_command, settings_from_commands
 from distlab.launchers.slurm.controller import WithSlurm
 from distlab.protocol import ssh
-from distlab.protocol.node_paths import RUN
 from distlab.protocol.requests import WriteText
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.scenario import Job
@@ -55,7 +54,10 @@ class HeadLauncher(WithSlurm):
 
     def launch(self) -> Iterator[Start | Wait]:
         layout, argv = self.layout, self.command()
-        for path, text in ((self._host_file, layout.host_list()), (f"{self._host_file}.mpich", layout.host_list(":"))):
+        for path, text in (
+            (self._host_file, layout.host_list()),
+            (self._host_file + ssh.FOR_MPICH, layout.host_list(":")),
+        ):
             for node in layout.ranks:
                 layout.connection.tell(node, WriteText(path=path, text=text))
         env = {"HOSTFILE": self._host_file, ssh.FIRST_RANK: ""} | (self.forwarded_variables() or {})
@@ -68,7 +70,7 @@ class HeadLauncher(WithSlurm):
 
     @property
     def _host_file(self) -> str:
-        return f"{RUN}/hosts/{self.layout.name}"
+        return f"{ssh.HOST_FILES}/{self.layout.name}"
 
     def command(self) -> list[str]:
         typed = read_command(self.layout.job.argv)
@@ -79,7 +81,7 @@ class HeadLauncher(WithSlurm):
     def node_variables(self) -> dict[str, str]:
         """An `mpirun` that names no hosts gets the job's nodes, as it does in an allocation."""
         hosts = dict.fromkeys(("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"), self._host_file)
-        hosts["HYDRA_HOST_FILE"] = f"{self._host_file}.mpich"
+        hosts["HYDRA_HOST_FILE"] = self._host_file + ssh.FOR_MPICH
         return _SETTINGS | _AS_ROOT | hosts | ({} if self.layout.history.run.watched else _ATTACHED)
 
     def plain_starts(self) -> Iterator[PlainStart]:

@@ -2,6 +2,8 @@
 
 PROGRAMS = "/.distlab/ssh"
 """The folder of the lab's `ssh`, which comes first on a job's PATH."""
+HOST_FILES, FOR_MPICH = "/.distlab/run/hosts", ".mpich"
+"""The folder of each job's host file, and what is added to that file's name for one in MPICH's format."""
 FIRST_RANK = "DISTLAB_SSH_RANK"
 """In a session: the lowest rank that is planned on its node. The outermost Python program takes it.
 It is empty for the command of `head`, whose Python programs are ranks only if they are given RANK."""

@@ -15,10 +15,12 @@ from distlab.agent.process.tracer import Routine, Syscall
 from distlab.protocol.events import Identified
 from distlab.protocol.launched_ranks import as_variables, rank_identity, starts_ranks
 from distlab.protocol.node_paths import BIN, LIBRARY, kit_command
+from distlab.protocol.ssh import FOR_MPICH, HOST_FILES
 
 _TERMINATING = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PYTHONPATH = b"PYTHONPATH="
 _RED_ZONE = 256
+_PF_EXITING = 4
 _MAX_POINTERS = 1024
 
 
@@ -43,7 +45,9 @@ class ProcessWatch:
             ptrace.fail_call(call.thread.tid, 0)
             return
         for process in targets:
-            process.signalled_by = process.signalled_by or call.process.id
+            # MPICH hears of an exit through a socket, and signals that rank too before the tracer has heard of it.
+            if not _is_exiting(process.pid):
+                process.signalled_by = process.signalled_by or call.process.id
 
     def _cuts_a_grace_short(self, sender: NodeProcess, targets: list[NodeProcess]) -> bool:
         """A launcher that was not warned takes a rank's exit for a failure, and would end the ranks that still save."""
@@ -54,7 +58,7 @@ class ProcessWatch:
 
     def _on_exec(self, call: Syscall) -> None:
         variables = _read_pointers(call.process, call.arguments[2])
-        if variables is not None and not self._meet_rank(call, variables):
+        if variables is not None and not self._meet_rank(call, variables) and not _give_hydra_its_hosts(call):
             self._keep_probe(call, variables)
 
     def _meet_rank(self, call: Syscall, variables: list[int]) -> bool:
@@ -88,6 +92,29 @@ class ProcessWatch:
         text = _PYTHONPATH + LIBRARY.encode() + (b":" + value if value else b"")
         if placed := _place_table(call, [text], [each for each in pointers if each != own]):
             ptrace.set_argument(call.thread.tid, 2, placed[0])
+
+
+def _is_exiting(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)
+    except (OSError, IndexError):
+        return False
+
+
+def _give_hydra_its_hosts(call: Syscall) -> bool:
+    """No host file suits both MPIs. So MPICH's launcher is given the twin of $HOSTFILE that it can read."""
+    process = call.process
+    if not os.path.basename(path := os.fsdecode(process.read_string(call.arguments[0]))).startswith("mpi"):
+        return False
+    folder, name = os.path.split(os.path.realpath(os.path.join(f"/proc/{process.pid}/cwd", path)))
+    if not (name.startswith("mpi") and os.path.exists(f"{folder}/hydra_pmi_proxy")):
+        return False
+    words = [os.fsdecode(process.read_string(each)) for each in _read_pointers(process, call.arguments[1]) or ()]
+    fitted = [word + FOR_MPICH * (HOST_FILES in word and not word.endswith(FOR_MPICH)) for word in words]
+    if placed := fitted != words and _place_table(call, list(map(os.fsencode, fitted)), []):
+        ptrace.set_argument(call.thread.tid, 1, placed[0])
+    return bool(placed)
 
 
 def _read_pointers(process: NodeProcess, address: int) -> list[int] | None:

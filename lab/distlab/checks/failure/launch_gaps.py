@@ -1,4 +1,4 @@
-"""Launches that failed for want of a launcher's program, or of something that the lab's ssh does not do."""
+"""Launches that failed for want of a launcher's program, of slots, or of something that the lab's ssh does not do."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _ABSENT = re.compile(
     r"|^\S+: Error while finding module specification for '(deepspeed|accelerate)\..*No module named"
     r"|^RuntimeError: launcher '(pdsh)' not installed"
 )
+_TOO_FEW_SLOTS = re.compile(r"number of available slots when deciding the number of processes")
 _CURES = {
     "pdsh": "install your system's package pdsh, which --launcher deepspeed does not need",
     "deepspeed": "`pip install 'distlab[deepspeed]'`",
@@ -26,6 +27,8 @@ def launch_gap(history: History, failure: FailedProcess) -> Reason | None:
     for remark in history.of(Remark):
         if remark.code == "ssh-unsupported" and any(remark.message in line for line in failure.last_errors):
             return Reason(remark.code, remark.message)
+    if failure.actor.role == "launcher" and failure.says(_TOO_FEW_SLOTS):
+        return Reason("other", "mpirun was asked for more ranks than the nodes have; raise --ranks-per-node or --nodes")
     absent = next(filter(None, map(_ABSENT.search, failure.last_errors)), None)
     if absent is None or failure.process.parent:
         return None
