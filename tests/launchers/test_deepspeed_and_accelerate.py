@@ -63,7 +63,11 @@ def test_the_launcher_deepspeed_gives_every_rank_the_jobs_variables(project_on_e
 
 @pytest.mark.sweep
 def test_a_deadlock_under_deepspeed_is_a_hang(project, deepspeed):
-    body = "import torch.distributed as d\nd.init_process_group('gloo')\nd.get_rank() and d.barrier()\nd.recv(__import__('torch').ones(1), 1)"
+    body = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.barrier() if dist.get_rank() else dist.recv(torch.ones(1), 1)
+    """
     project.write("job.py", body)
     project.run(command="deepspeed --num_gpus 1 job.py", hang_after=2, timeout=300).only("hang")
 

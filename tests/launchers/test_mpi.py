@@ -132,5 +132,16 @@ def test_a_script_that_wants_more_ranks_than_the_lab_was_told_of_is_not_blamed(p
     assert "raise --ranks-per-node" in project.run(command="sh -c 'mpirun -np 4 true'", launcher="head").unknown()
 
 
+def test_a_script_that_ignores_the_shape_is_not_compared_with_itself(project, monkeypatch):
+    use_python_with("mpich", monkeypatch)
+    body, compared = (
+        "RANK or print('sum', world.size)",
+        {"published": {"output": r"sum (\d+)"}, "equals": "single_process"},
+    )
+    settings = {"set": {"checks.metrics": [compared]}, "launcher": "head"}
+    assert "as one process" in run_mpi(project, body, "sh -c 'mpirun -np 2 python job.py'", **settings).unknown()
+    run_mpi(project, body, "mpirun -np 2 python job.py", **settings).only("metric-mismatch")
+
+
 def test_nodes_that_lack_the_launcher_make_the_run_unknown(project):
     assert "distlab[deepspeed]" in project.run(command="python job.py", launcher="deepspeed").unknown()

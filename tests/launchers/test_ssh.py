@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.images import python_image
 from support.jobs import PEERS, PLAIN
 from support.needs import program
 
@@ -15,7 +16,9 @@ def script(project, text, body=None, **options):
     project.write("launch.sh", text)
     project.write("peers.py", PEERS)
     project.write("job.py", PLAIN + (body or ""))
-    return project.run(**{"command": "bash launch.sh", "launcher": "head", "timeout": 30, "independent": not body, **options})
+    return project.run(
+        **{"command": "bash launch.sh", "launcher": "head", "timeout": 30, "independent": not body, **options}
+    )
 
 
 def printed(run):
@@ -43,6 +46,12 @@ def test_it_carries_streams_and_status_and_starts_at_home_without_the_callers_va
         *("node0 slots=2", "node1 slots=2", "node1", "[]", "A B C   D", "3 out error", "same", "42", "kept"),
         *("node0", "255", " Could not resolve hostname node9", "255", "unknown option -- Z", "255"),
     ]
+
+
+def test_an_image_needs_no_ssh_of_its_own(project):
+    project.runtime = "docker"
+    run = script(project, BOTH, "barrier(); print(NODE)", image=python_image(), command="sh launch.sh").assert_clean()
+    assert run.log(1) == "node1\n"
 
 
 def test_every_launchers_jobs_have_it(project):
@@ -110,7 +119,9 @@ def test_a_session_waits_out_a_partition_and_a_late_node(project):
 
 
 def test_python_programs_behind_it_are_ranks_with_their_own_logs(project):
-    run = script(project, BOTH, "barrier(); print('I am', RANK); open('model.pt', 'w').close()", rank_zero_only=["model.pt"])
+    run = script(
+        project, BOTH, "barrier(); print('I am', RANK); open('model.pt', 'w').close()", rank_zero_only=["model.pt"]
+    )
     assert run.only("non-zero-writer", [1]).source == "job.py:2"
     assert [run.log(rank) for rank in (0, 1)] == ["I am 0\n", "I am 1\n"]
     assert printed(run) == ["I am 1"]

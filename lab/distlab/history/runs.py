@@ -38,7 +38,15 @@ class Run:
     def has_succeeded(self) -> bool:
         """Whether every job finished, or was stopped as planned."""
         endings = [self.history.ending(job) for job in self.scenario.jobs]
-        return all(ending and ending.has_succeeded for ending in endings)
+        has_kept_its_ranks = any(map(self._has_kept_its_ranks, self.scenario.jobs))
+        return all(ending and ending.has_succeeded for ending in endings) and not has_kept_its_ranks
+
+    def _has_kept_its_ranks(self, job: str) -> bool:
+        """A script with `mpirun -np 4` ignores a variant's one rank, and would be compared with itself."""
+        planned = sum(map(len, self.history.planned_ranks(job).values()))
+        if not (self.history.run.variant and self.scenario.jobs[job].independent and planned == 1):
+            return False
+        return any(each.identity and (each.identity.world or 1) > 1 for each in self.history.ranks_of(job))
 
     @cached_property
     def file_lives(self) -> FileLives:
