@@ -77,7 +77,7 @@ def test_hidden_files_are_on_no_node_and_stay_with_the_caller(project):
 def test_only_passed_variables_arrive_and_their_values_are_never_stored(project, monkeypatch, launcher):
     monkeypatch.setenv("MADE_UP_TOKEN", "not-a-real-token")
     monkeypatch.setenv("UNASKED", "1")
-    project.write("job.sh", "#!/bin/sh\nsrun -n2 python job.py")
+    project.write("job.sh", "#!/bin/sh\n#SBATCH -N2\nsrun -n2 python job.py")
     body = """
         import json, os
         token = os.environ["MADE_UP_TOKEN"]

@@ -257,3 +257,15 @@ def test_a_step_on_more_nodes_than_the_lab_left_the_job_is_unknown(project):
 def test_a_task_may_start_a_step_of_its_own(project):
     script = "srun -N1 -n1 -w node1 bash -c 'srun --overlap -N1 -n1 -w node0 hostname'"
     assert shared(submit(project, script, independent=True).assert_clean()) == "node0\n"
+
+
+def test_a_shrunk_job_that_submits_itself_is_shrunk_again(project):
+    script = 'echo $SLURM_JOB_ID $SLURM_NNODES >> jobs\nsrun python job.py\n[ -n "$1" ] || sbatch job.sh again'
+    run = submit(project, script, header="#SBATCH -N16 --ntasks-per-node=8\n", nodes=2, ranks_per_node=2)
+    assert shared(run.assert_clean(), "jobs") == "1001 2\n1002 2\n"
+
+
+def test_an_exclusive_job_is_not_blamed_for_gpus_that_it_did_not_name(project):
+    script, header = "srun --ntasks-per-node=2 --gpus-per-node=4 python job.py", "#SBATCH -N2 --exclusive\n"
+    submit(project, script, header=header, gpus="none").assert_clean()
+    assert "add --gpus-per-node" in submit(project, script, header=header, gpus="simulated").unknown()

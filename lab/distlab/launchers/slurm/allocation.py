@@ -102,7 +102,7 @@ class Allocation:
         if flags.get("export", "ALL").upper() != "ALL":
             variables["SLURM_EXPORT_ENV"] = flags["export"]
         if "open-mode" in flags:
-            variables["SLURM_OPEN_MODE"] = flags["open-mode"]
+            variables["SLURM_OPEN_MODE"] = flags["open-mode"][0].lower()
         if "overcommit" in flags:
             variables["SLURM_OVERCOMMIT"] = 1
         return _as_text(variables) | flag_variables(flags)

@@ -88,6 +88,8 @@ class WithSlurm(Launcher):
             layout.start(self._writer)
 
     def is_failing(self, starts: list[Start]) -> bool:
+        if any(job.is_flushing for job in self.queue.running):
+            return False  # The lab would end the job, and the file would lack the lines that say why it failed.
         history = self.layout.history
         processes = [start.process for start in starts if start.process]
         return any(history.has_failed(each) and not is_handled(history, each) for each in processes)

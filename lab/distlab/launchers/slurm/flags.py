@@ -62,7 +62,7 @@ _FORMS = dict.fromkeys(_COUNTS.split(), (_COUNT, "a count of 1 or more")) | {
     "gpus-per-task": (_TYPED_GPUS, "a count, as in 1 or a100:1"),
     "gres": (r"[\w./-]+([:=][\w.-]+)*(,[\w./-]+([:=][\w.-]+)*)*", "resources such as gpu:4"),
     "signal": (r"([RBrb]{1,2}:)?\w+(@\d{1,5})?", "a signal and its seconds of warning, as in USR1@90 or B:USR1@90"),
-    "open-mode": ("append|truncate", "append or truncate"),
+    "open-mode": (r"(?i:[at]\w*)", "append or truncate"),
     "array": (rf"{_INDEXES}(,{_INDEXES})*(%\d{{1,7}})?", "indexes such as 0-3, 1,5 or 0-8:2%1"),
     "time": (r"(?i:-1|infinite|unlimited)|(\d{1,6}-)?\d{1,9}(:\d{1,9}){0,2}", "a limit such as 30 or 1-12:00:00"),
     "tres-per-task": (r"[\w/:.-]+[=:]\d{1,4}(,[\w/:.-]+[=:]\d{1,4})*", "counts such as cpu=4,gres/gpu=1"),

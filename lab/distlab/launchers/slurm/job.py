@@ -56,6 +56,11 @@ class BatchJob:
         return self.state not in ("PENDING", "RUNNING")
 
     @property
+    def is_flushing(self) -> bool:
+        """Its processes have ended, and their last lines are on the way to its output files."""
+        return self._is_flushed is not None
+
+    @property
     def starts(self) -> list[Start]:
         return [*filter(None, [self.script]), *(start for step in self.steps for start in step.tasks)]
 

@@ -92,7 +92,7 @@ class OutputFiles:
             if flags[flag] == "none" or path == "/dev/null":
                 return discard
             if path not in opened:
-                self._send(flags.get("open-mode", "truncate"), path, b"")
+                self._send("append" if flags.get("open-mode", "t")[0] in "aA" else "truncate", path, b"")
                 opened[path] = lambda data: self._send("append", path, data)
             return opened[path]
 

@@ -9,7 +9,6 @@ from distlab.launchers.slurm.flags import BadFlag, Flags, UnsupportedFlag, count
 
 MAX_TASKS = 1024
 _IMPLY_EXACT = {"exact", "exclusive", "cpus-per-task", "cpus-per-gpu"}
-_NO_SUCH_GPUS = "Invalid generic resource (gres) specification: the step asks for more GPUs than the job has there"
 _NO_SUCH_CPUS = (
     "More processors requested than permitted; ask for more with #SBATCH --ntasks-per-node or --cpus-per-task, "
     "or with --exclusive if your site gives every job whole nodes"
@@ -18,6 +17,11 @@ _NO_SUCH_CPUS = (
 
 class NoRoom(BadFlag):
     """The step is larger than its job."""
+
+
+class TooFewGpus(NoRoom):
+    def __init__(self) -> None:
+        super().__init__("Invalid generic resource (gres) specification: the job has fewer GPUs on the step's nodes")
 
 
 @dataclass(frozen=True)
@@ -96,11 +100,11 @@ def _place(
         shares = _deal_tasks(flags, {host: room[host] for host in hosts}, free_gpus)
     except NoRoom:
         if any(_tasks_with_gpus(flags, len(free_gpus[host]), capacities[host].gpus) <= room[host] for host in hosts):
-            raise NoRoom(_NO_SUCH_GPUS) from None
+            raise TooFewGpus from None
         raise
     gpus = _count_gpus(flags, shares, free_gpus)
     if not is_squeezed and sum(gpus.values()) < (count(flags, "gpus") or 0) and gpus_per_node(flags) != 0:
-        raise NoRoom(_NO_SUCH_GPUS)
+        raise TooFewGpus
     for host, share in shares.items():
         share.gpus = free_gpus[host][: gpus[host]]
         needed = max(len(share.tasks) * cpus_per_task, len(share.gpus) * (count(flags, "cpus-per-gpu") or 0))

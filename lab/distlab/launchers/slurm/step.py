@@ -17,7 +17,7 @@ from distlab.launchers.slurm.allocation import Allocation, flag_variables
 from distlab.launchers.slurm.call import Call
 from distlab.launchers.slurm.flags import BadFlag, Flags, UnsupportedFlag, flags_from_variables, parse_flags
 from distlab.launchers.slurm.output_files import OutputFiles, Sink, Sinks, discard, labelled
-from distlab.launchers.slurm.placement import NoRoom, Share, bound_gpus, place_step, step_flags
+from distlab.launchers.slurm.placement import NoRoom, Share, TooFewGpus, bound_gpus, place_step, step_flags
 from distlab.launchers.slurm.spool import Spool
 from distlab.probe.slurm import task
 from distlab.protocol.codes import Identity
@@ -104,9 +104,16 @@ class Step:
     def place(self, allocation: Allocation, taken: list[dict[str, Share]]) -> dict[str, Share] | None:
         """Its share of each node, or None if it must wait. Raises BadFlag if it never will have one."""
         flags = self._request.flags
+        # An exclusive job has all the GPUs of its nodes, however many the site's have.
+        is_exclusive, has_gpus = "exclusive" in allocation.flags, allocation.layout.history.run.gpus != "none"
+        is_lenient = allocation.is_resized or (is_exclusive and not has_gpus)
         try:
-            shares = place_step(flags, allocation.capacities, taken, allocation.is_resized)
+            shares = place_step(flags, allocation.capacities, taken, is_lenient)
         except NoRoom as error:
+            if is_exclusive and isinstance(error, TooFewGpus):
+                raise UnsupportedFlag(
+                    "a step with more GPUs than its job names; add --gpus-per-node to the job"
+                ) from None
             if allocation.is_resized:
                 raise UnsupportedFlag(
                     f"a step that is larger than its shrunk job ({error}); pass a larger --nodes"

@@ -9,7 +9,7 @@ from distlab.launchers.slurm.flags import BadFlag, Flags, UnsupportedFlag, flags
 from distlab.launchers.slurm.job import BatchJob
 from distlab.launchers.slurm.queue import Queue
 from distlab.launchers.slurm.script import BatchScript, parse_script, wrapped_script
-from distlab.launchers.slurm.shape import asked_shape
+from distlab.launchers.slurm.shape import asked_shape, granted_flags, granted_shape
 from distlab.launchers.slurm.step import Step, StepRequest
 from distlab.launchers.slurm.submission import Submission
 
@@ -42,9 +42,9 @@ def sbatch(queue: Queue, call: Call) -> None:
 
 def srun(queue: Queue, call: Call) -> None:
     request = StepRequest.of(call)
-    job = queue.with_id(request.flags["jobid"]) if "jobid" in request.flags else queue.job_of(call)
-    if job is None and "jobid" in request.flags:
-        raise BadFlag(f"Unable to confirm allocation for job {request.flags['jobid']}: Invalid job id specified")
+    job = queue.with_id(request.own["jobid"]) if "jobid" in request.own else queue.job_of(call)
+    if job is None and "jobid" in request.own:
+        raise BadFlag(f"Unable to confirm allocation for job {request.own['jobid']}: Invalid job id specified")
     step = Step(call, request, queue.services)
     if job is None:
         # Outside a job, srun makes one for its step.
@@ -53,8 +53,12 @@ def srun(queue: Queue, call: Call) -> None:
 
 
 def _submit(queue: Queue, call: Call, script: BatchScript | None, flags: Flags) -> list[BatchJob]:
-    shape, layout = asked_shape(flags), queue.services.layout
+    shape, layout, parent = asked_shape(flags), queue.services.layout, queue.job_of(call)
     submission = Submission(script, flags, shape, shape.ranks, call.request.cwd, call)
+    if script and parent and (like := parent.submission).is_resized and like.script and like.script.text == script.text:
+        # A job that submits itself again is shrunk again.
+        shape = granted_shape(script, like.ranks)
+        submission = Submission(script, granted_flags(script, shape), shape, like.ranks, call.request.cwd, call, True)
     nodes = len(shape.tasks)
     if nodes > len(layout.ranks):
         raise UnsupportedFlag(f"a job of {nodes} nodes on a cluster of {len(layout.ranks)}; pass --nodes {nodes}")
