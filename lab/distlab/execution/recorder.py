@@ -69,7 +69,7 @@ class Recorder:
         self.on_event: list[Callable[[Event], None]] = []
         self.on_output: list[Callable[[Process, list[str]], None]] = []
         self.on_bytes: list[Callable[[Process, bytes, bool], None]] = []
-        """Each gets output as it was written, and whether it is known to be stderr."""
+        """Each gets output once, as it was written, and whether it is known to be stderr."""
         self.on_partial_line: list[Callable[[Process, list[str]], None]] = []
         self.on_waiting: list[Callable[[Waiting], None]] = []
         self.on_stepped: list[Callable[[Stepped], None]] = []
@@ -182,7 +182,7 @@ class Recorder:
             self.add(EvidenceLost(evidence=[Output.TAG], cause="limit", detail=detail))
         else:
             self.logs.write(process, masked, as_printed=data)
-            for copy in self.on_bytes:
+            for copy in [] if output.is_relayed else self.on_bytes:
                 copy(process, data, output.is_error)
         shown = lines if masked is data else masked.decode(errors="replace").splitlines()
         if not all(are_new := self._echoes.are_new(process, lines)):

@@ -34,6 +34,8 @@ class Output(FromProcess):
     """Known to be stderr."""
     is_partial: bool = False
     """A line that has not ended yet, and will be sent again when it has."""
+    is_relayed: bool = False
+    """A launcher or `ssh` got it too, and prints it as its own."""
 
 
 FOR_COORDINATOR = "coordinator:"
