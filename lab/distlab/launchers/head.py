@@ -11,6 +11,7 @@ from distlab.launchers.base import PlainStart, Start, Wait, have_all_ended
 from distlab.launchers.commands.deepspeed import DeepSpeedCommand
 from distlab.launchers.commands.mpi import MpiCommand
 from distlab.launchers.commands.reading import launcher_for, read_command, settings_from_commands
+from distlab.launchers.mpi_settings import mpi_settings
 from distlab.launchers.slurm.controller import WithSlurm
 from distlab.protocol import ssh
 from distlab.protocol.requests import WriteText
@@ -18,19 +19,6 @@ from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.scenario import Job
 
 DEEPSPEED_PROBE = "distlab.probe.deepspeed_on_cpu"
-_SETTINGS = {
-    "PDSH_RCMD_TYPE": "ssh",
-    # The kernel chooses, so that Open MPI's own ports are never taken for the job's fixed ones.
-    "OMPI_MCA_btl_tcp_port_min_v4": "0",
-    "OMPI_MCA_btl_tcp_port_min_v6": "0",
-    # All nodes share this machine's cores. Each setting is spelled for Open MPI 4, and then for 5.
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-}
-_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-# With nothing traced, a daemon that leaves its parent takes its ranks out of the lab's sight.
-_ATTACHED = {"OMPI_MCA_orte_leave_session_attached": "1", "PRTE_MCA_prte_leave_session_attached": "1"}
 
 
 def _traits_for(job: Job) -> LauncherTraits:
@@ -82,7 +70,7 @@ class HeadLauncher(WithSlurm):
         """An `mpirun` that names no hosts gets the job's nodes, as it does in an allocation."""
         hosts = dict.fromkeys(("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"), self._host_file)
         hosts["HYDRA_HOST_FILE"] = self._host_file + ssh.FOR_MPICH
-        return _SETTINGS | _AS_ROOT | hosts | ({} if self.layout.history.run.watched else _ATTACHED)
+        return {"PDSH_RCMD_TYPE": "ssh"} | hosts | mpi_settings(self.layout.history.run.watched)
 
     def plain_starts(self) -> Iterator[PlainStart]:
         raise ScenarioError(

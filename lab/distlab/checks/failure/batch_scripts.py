@@ -21,6 +21,12 @@ def slurm_gap(history: History, failure: FailedProcess) -> Reason | None:
     return Reason("slurm-unsupported", refusal) if refusal else None
 
 
+def stuck_on_slurm_gap(history: History, first: FailedProcess | None) -> Reason | None:
+    """A job in which nothing failed may be waiting for the step or the job that the lab refused to start."""
+    refusals = (each.reason for each in history.of(LabTrouble) if each.code == "slurm-unsupported")
+    return next((Reason("slurm-unsupported", each) for each in refusals if first is None), None)
+
+
 def abandoned_steps(history: History, job: str) -> list[Note]:
     """Steps whose ranks were still at work when their script ended."""
     ending, principals, steps = history.ending(job), history.roster.since_restart(job), set()

@@ -6,7 +6,7 @@ import ipaddress
 import re
 import shlex
 
-from distlab.checks.failure.batch_scripts import slurm_gap
+from distlab.checks.failure.batch_scripts import slurm_gap, stuck_on_slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.launch_gaps import launch_gap
 from distlab.checks.failure.missing_gpu import gpu_gap
@@ -55,6 +55,7 @@ def lab_limit(failed: FailedJob) -> Reason | None:
         _broken_simulation(failed)
         or _never_stopped(failed)
         or of_first
+        or stuck_on_slurm_gap(failed.history, failed.first)
         or pod_gap(failed)
         or _no_internet(failed)
         or _out_of_disk(failed)

@@ -29,17 +29,18 @@ _SWITCHES = """
 """
 _UNSUPPORTED = """
     bb bbf bcast container container-id container-image container-mounts epilog export-file gid gpus-per-socket
-    het-group hold input multi-prog no-allocate nodefile ntasks-per-socket prolog pty task-epilog task-prolog
+    het-group hold multi-prog no-allocate nodefile ntasks-per-socket prolog pty task-epilog task-prolog
     test-only tres-bind uid x11
 """
+_ONLY_FOR_STEPS = "relative input accel-bind cpu-bind jobid mpi msg-timeout threads wait"
 _TAKE_VALUES = {
     "sbatch": f"{_IMITATED} {_WITHOUT_EFFECT} array batch kill-on-invalid-dep wait-all-nodes wrap".split(),
-    "srun": f"{_IMITATED} {_WITHOUT_EFFECT} relative accel-bind cpu-bind jobid mpi msg-timeout threads wait".split(),
+    "srun": f"{_IMITATED} {_WITHOUT_EFFECT} {_ONLY_FOR_STEPS}".split(),
 }
 _TAKE_NONE = {
     "sbatch": f"{_SWITCHES} get-user-env ignore-pbs no-requeue parsable requeue wait".split(),
     "srun": f"""{_SWITCHES} label kill-on-bad-exit disable-status exact immediate overlap preserve-env
-        quit-on-interrupt resv-ports unbuffered whole""".split(),
+        external-launcher quit-on-interrupt resv-ports unbuffered whole""".split(),
 }
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": "chdir", "cluster": "clusters"}
 _SHORT_FORMS = """
@@ -75,7 +76,7 @@ _SRUN_VARIABLES = """
     GPUS_PER_NODE:gpus-per-node GPUS_PER_TASK:gpus-per-task GPU_BIND:gpu-bind DISTRIBUTION:distribution
     EXPORT_ENV:export KILL_BAD_EXIT:kill-on-bad-exit LABELIO:label OPEN_MODE:open-mode OVERCOMMIT:overcommit
     OVERLAP:overlap EXACT:exact EXCLUSIVE:exclusive DISABLE_STATUS:disable-status STDOUTMODE:output
-    STDERRMODE:error REMOTE_CWD:chdir WORKING_DIR:chdir JOB_ID:jobid
+    EXTERNAL_LAUNCHER:external-launcher STDERRMODE:error REMOTE_CWD:chdir WORKING_DIR:chdir
 """
 _SBATCH_VARIABLES = """
     ACCOUNT:account ARRAY_INX:array CPUS_PER_GPU:cpus-per-gpu DISTRIBUTION:distribution ERROR:error EXPORT:export
@@ -174,6 +175,8 @@ def _long_name(program: str, typed: str, shown: str) -> str:
 def _require_form(program: str, name: str, value: str) -> None:
     if name in _FORMS and not re.fullmatch(_FORMS[name][0], value, re.ASCII):
         raise BadFlag(f"--{name} needs {_FORMS[name][1]}, not {brief(value)}")
+    if name == "input" and value not in ("all", "none", "/dev/null"):
+        raise UnsupportedFlag(f"`{program} --input={brief(value)[1:-1]}`")
     if name == "distribution" and re.split("[:,]", value)[0] not in ("block", "cyclic", "*"):
         raise UnsupportedFlag(f"`{program} --distribution={brief(value)[1:-1]}`")
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+from distlab.history.batch_scripts import launch_of
 from distlab.launchers.base import Start
 from distlab.launchers.slurm.allocation import Allocation
 from distlab.launchers.slurm.call import assigned_variables
@@ -164,7 +165,9 @@ class BatchJob:
         if planned is None:
             step.end(1)
             return
-        step.number, step.launch = number, self._record_launch(number, step.call.caller.id)
+        caller, history = step.call.caller, self._services.layout.history
+        step.number = number
+        step.launch = launch_of(history, caller) if step.is_launchers else self._record_launch(number, caller.id)
         for start, sinks in planned:
             start.identity["step"] = step.launch
             step.tasks.append(start)

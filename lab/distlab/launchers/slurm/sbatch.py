@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from distlab.base.errors import ScenarioError
 from distlab.launchers.base import Layout, PlainStart, Start, Wait, have_all_ended
+from distlab.launchers.mpi_settings import mpi_settings
 from distlab.launchers.slurm.controller import WithSlurm
 from distlab.launchers.slurm.flags import BadFlag
 from distlab.launchers.slurm.shape import (
@@ -53,6 +54,9 @@ class SbatchLauncher(WithSlurm):
         for job in jobs:
             job.restarts = self.layout.restarts
         yield Wait("the allocation", lambda: jobs[0].state != "PENDING")
+
+    def node_variables(self) -> dict[str, str]:
+        return mpi_settings(self.layout.history.run.watched)
 
     def plain_starts(self) -> Iterator[PlainStart]:
         raise ScenarioError(

@@ -28,6 +28,7 @@ KILL_WAIT_S = 30.0
 _NOTED_WAIT_S = 10.0
 _SECOND_INTERRUPT_S = 1.0
 _FORCE_TERMINATION = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_MPI_DAEMONS = ("prted", "orted", "hydra_pmi_proxy")
 _KEPT_BY_PRESERVE_ENV = ("SLURM_NNODES", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE")
 
 
@@ -67,6 +68,10 @@ class StepRequest:
         if ":" in argv:
             raise UnsupportedFlag("heterogeneous jobs (`srun ... :`)")
         flags, warning = step_flags(own, flags_from_variables("srun", call.request.env))
+        if "external-launcher" in flags or posixpath.basename(argv[0]) in _MPI_DAEMONS:
+            # The daemons that mpirun starts may use all that the job has, and are in no other step's way.
+            flags = {name: value for name, value in flags.items() if "gpu" not in name and "-per-task" not in name}
+            flags |= {"external-launcher": "", "overlap": ""}
         if warning:
             call.complain(f"warning: {warning}")
         return cls(own, flags, argv)
@@ -92,6 +97,11 @@ class Step:
     @property
     def name(self) -> str:
         return self._request.own.get("job-name", posixpath.basename(self._request.argv[0]))
+
+    @property
+    def is_launchers(self) -> bool:
+        """Its tasks are another launcher's daemons. Their ranks belong with those that its caller starts."""
+        return "external-launcher" in self._request.flags
 
     @property
     def is_over(self) -> bool:
@@ -161,10 +171,12 @@ class Step:
             kept = {name: env[name] for name in _KEPT_BY_PRESERVE_ENV if name in env and "preserve-env" in flags}
             env |= flag_variables(flags) | own | kept
             sinks = services.files.sinks(flags, job | env, cwd, default, opened)
-            if text := call.request.input:
+            if (text := call.request.input) and flags.get("input", "all") == "all":
                 name = f"input.{allocation.job_id}.{number}.{each}"
                 env[task.INPUT] = services.spool.write(node, name, os.fsdecode(text))
-            identity = _identity(allocation, ranks, shares, node, each)
+            identity: Identity = (
+                {"role": "launcher"} if self.is_launchers else _identity(allocation, ranks, shares, node, each)
+            )
             start = services.spool.start_of(node, self._request.argv, identity, env)
             start.cwd, start.is_whole_env = cwd, True
             planned.append((start, labelled(sinks, each) if "label" in flags else sinks))
