@@ -82,6 +82,11 @@ def test_the_slurm_launcher_requeues_too(project):
     assert submit(project, "", then=REQUEUE, **options).assert_clean().facts(1)["count"] == "1"
 
 
+def test_a_script_is_preempted_with_the_watcher_off(project):
+    run = submit(project, "--signal=USR1@90", watched=False)
+    assert not run.result.findings and run.facts(3) == {"count": "1", "world": 4, "got": "SIGUSR1"}
+
+
 def test_no_requeue_is_the_end(project):
     run = submit(project, "--requeue --no-requeue", then=f"{REQUEUE}; sys.exit()").assert_clean()
     assert "status 1" in run.log(0) and run.facts(0) == {}

@@ -11,16 +11,23 @@ from distlab.protocol.events import BatchLaunch, BatchLaunchesStopped
 _CANNOT_RUN = 126
 
 
+def _command(process: Process) -> list[str]:
+    """With the watcher off, the lab does not see its own first program in a task give way to the job's."""
+    return process.argv[4:] if "import distlab.probe.slurm.task " in "".join(process.argv[3:4]) else process.argv
+
+
 def is_python(process: Process) -> bool:
-    if any("import distlab.probe.slurm.client " in word for word in process.argv[:4]):
-        return False  # A task that is `bash -c 'srun ...'` becomes that srun.
-    name = posixpath.basename(process.argv[0]) if process.argv else ""
+    """A task that is `bash -c 'srun ...'` becomes that srun, which is no Python of the job's."""
+    argv = _command(process)
+    if "import distlab.probe.slurm.client " in "".join(argv[3:4]):
+        return False
+    name = posixpath.basename(argv[0]) if argv else ""
     return name.startswith("python") or name.endswith(".py") or name in ("torchrun", "accelerate", "deepspeed")
 
 
 def is_slurms(process: Process) -> bool:
     """Whether it is one of the lab's own Slurm or ssh programs."""
-    return any(f"import distlab.probe.{each}." in word for word in process.argv[:4] for each in ("slurm", "ssh"))
+    return any(f"import distlab.probe.{each}." in word for word in _command(process)[:4] for each in ("slurm", "ssh"))
 
 
 def is_script(process: Process) -> bool:
