@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from distlab.history.history import History
-from distlab.protocol.events import DataStored, Joining, Rendezvous
+from distlab.protocol.events import DataStored, Joined, Joining, Rendezvous
 from distlab.protocol.training import DATA_NAME
 
 _NO_TORCH = "no rank joined a torch.distributed group or took a step of a torch.optim optimizer"
 
 
 def uses_torch_distributed(history: History) -> bool:
-    return bool(history.of(Joining) or history.of(Rendezvous))
+    by_jax = {each.process for each in history.of(Joined) if each.backend == "jax"}
+    return bool(history.of(Rendezvous)) or any(each.process not in by_jax for each in history.of(Joining))
 
 
 def common_reason(history: History) -> str | None:
