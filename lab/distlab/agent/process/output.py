@@ -107,5 +107,12 @@ class OutputPipes:
 
     def _send(self, pipe: _Pipe, size: int) -> None:
         if size:
-            self._loop.send(Output(process=pipe.process.id, payload=pipe.partial[:size], is_error=pipe.is_error))
+            self._loop.send(
+                Output(
+                    process=pipe.process.id,
+                    payload=pipe.partial[:size],
+                    is_error=pipe.is_error,
+                    is_relayed=pipe.copy is not None,
+                )
+            )
             pipe.partial = pipe.partial[size:]
