@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 from support.jobs import PEERS, PLAIN
+from support.needs import use_python_with
 
 TWO_BY_TWO = "#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=2\n"
 FROM_SLURM = """
@@ -269,3 +270,24 @@ def test_an_exclusive_job_is_not_blamed_for_gpus_that_it_did_not_name(project):
     script, header = "srun --ntasks-per-node=2 --gpus-per-node=4 python job.py", "#SBATCH -N2 --exclusive\n"
     submit(project, script, header=header, gpus="none").assert_clean()
     assert "add --gpus-per-node" in submit(project, script, header=header, gpus="simulated").unknown()
+
+
+def test_a_job_that_waits_for_a_step_that_the_lab_refused_is_unknown(project):
+    assert "`srun --pty`" in submit(project, "srun --pty python job.py &\nsleep 600", timeout=2).unknown()
+
+
+@pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
+def test_mpirun_starts_its_daemons_with_srun(project, monkeypatch, mpi):
+    use_python_with(mpi, monkeypatch)
+    body = """
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        print(f"rank {world.rank} of {world.allreduce(1)}")
+        if world.rank in (0, 3):
+            open(f"model{world.rank}.pt", "w").write("weights")
+    """
+    project.write("with_mpi.py", body)
+    run = submit(project, "mpirun python with_mpi.py", rank_zero_only="model*.pt")
+    assert run.only("non-zero-writer", [3]).nodes == ["node1"]
+    assert [run.log(rank).count(f"rank {rank} of 4") for rank in range(4)] == [1] * 4
+    assert shared(run).count("of 4") == 4
