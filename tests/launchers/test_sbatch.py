@@ -290,4 +290,10 @@ def test_mpirun_starts_its_daemons_with_srun(project, monkeypatch, mpi):
     run = submit(project, "mpirun python with_mpi.py", rank_zero_only="model*.pt")
     assert run.only("non-zero-writer", [3]).nodes == ["node1"]
     assert [run.log(rank).count(f"rank {rank} of 4") for rank in range(4)] == [1] * 4
-    assert shared(run).count("of 4") == 4
+    assert shared(run).count("of 4") == 4 and not run.result.notes
+
+
+def test_mpi_under_a_bare_srun_is_named_as_the_labs_gap(project, monkeypatch):
+    use_python_with("mpich", monkeypatch)
+    run = submit(project, "srun --mpi=pmi2 python -c 'from mpi4py import MPI; MPI.COMM_WORLD.barrier()'")
+    assert run.unknown() and ["use mpirun" in each.message for each in run.result.notes] == [True]

@@ -11,7 +11,7 @@ from distlab.protocol.codes import Identity
 from distlab.protocol.node_paths import RUN, kit_command
 from distlab.protocol.requests import WriteText
 
-PROBES = tuple(f"distlab.probe.slurm.{name}" for name in ("task", "pickled_code", "hydra_tasks"))
+PROBES = tuple(f"distlab.probe.slurm.{name}" for name in ("task", "pickled_code", "hydra_tasks", "lone_mpi"))
 _FIRST_JOB_ID = 1001
 _ANSWERED_BY_THE_LAB = ("sacct", "sbatch", "scancel", "squeue", "srun")
 _UNSUPPORTED = ("salloc", "sbcast", "sinfo", "sstat")
