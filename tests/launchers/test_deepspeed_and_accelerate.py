@@ -61,6 +61,27 @@ def test_the_launcher_deepspeed_gives_every_rank_the_jobs_variables(project_on_e
     assert all(f"rank {rank} of 4 2\n" in run.log(rank) for rank in range(4))
 
 
+@pytest.mark.parametrize("stage", [2, pytest.param(3, marks=pytest.mark.sweep)])
+def test_zero_takes_one_step_for_all_groups_of_parameters(project, deepspeed, stage):
+    body = f"""
+        import deepspeed, torch
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 2)
+        optimizer = torch.optim.AdamW([{{"params": [model.weight]}}, {{"params": [model.bias], "weight_decay": 0}}])
+        config = {{"train_micro_batch_size_per_gpu": 2, "zero_optimization": {{"stage": {stage}}}}}
+        engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        torch.manual_seed(1 + torch.distributed.get_rank())
+        for step in range(1, 100):
+            print("step", step, flush=True)
+            engine.backward(engine(torch.randn(2, 4).to(engine.device)).square().sum())
+            engine.step()
+    """
+    project.write("job.py", body)
+    run = project.run(command="python job.py", launcher="env", gpus="simulated", until_step=4, timeout=300)
+    run.assert_clean()
+    assert all("step 4\n" in run.log(rank) and "step 5" not in run.log(rank) for rank in range(2))
+
+
 @pytest.mark.sweep
 def test_a_deadlock_under_deepspeed_is_a_hang(project, deepspeed):
     body = """

@@ -26,7 +26,7 @@ _constants: dict[tuple[str, tuple[int, ...]], Any] = {}
 def undo_steps() -> None:
     """For the parameters that belong to no module that is called."""
     steps.before_step.append(shielded(_save))
-    steps.after_step.insert(0, shielded(_restore))
+    steps.after_update.append(shielded(_restore))
 
 
 def _save(optimizer: Any) -> None:

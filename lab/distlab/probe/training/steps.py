@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from distlab.probe.patching import before_call, when_imported
 from distlab.probe.training import journal, tensors
 from distlab.probe.training.hooking import OWNER, Attached, around, shielded
 from distlab.protocol.training import Step
@@ -21,10 +22,19 @@ from distlab.protocol.training import Step
 _STEPS_SENT_AT_ONCE = 200
 # Gradient norms may take this long at first, and then this share of the job's time.
 _NORMS_ALLOWANCE_S, _NORMS_SHARE = 0.05, 0.005
+# DeepSpeed's ZeRO calls the optimizer once for each group of parameters: its modules, classes and lists of groups.
+_STEPPING_IN_PARTS = (
+    ("deepspeed.runtime.zero.stage_1_and_2", "DeepSpeedZeroOptimizer", "bit16_groups"),
+    ("deepspeed.runtime.zero.stage3", "DeepSpeedZeroOptimizer_Stage3", "fp16_groups"),
+)
 
 before_step: list[Callable[[Any], object]] = []
+after_update: list[Callable[[Any], object]] = []
 after_step: list[Callable[[Any], object]] = []
-"""Each gets the optimizer. A listener guards itself, so that its failure is its own probe's."""
+"""Each gets the optimizer. A listener guards itself, so that its failure is its own probe's.
+
+A step that is taken in parts calls the first two for each part, and `after_step` once.
+"""
 optimizers = Attached[int]()
 """The living ones, with their numbers."""
 _numbers = counter()
@@ -35,6 +45,9 @@ class _Progress:
     last: Step | None = None
     began_at = math.inf
     spent_on_norms_s = 0.0
+    has_parts_left = False
+    norm: float | None = 0.0
+    """Of the gradients in the parts of this step so far."""
 
 
 def count() -> int:
@@ -49,6 +62,15 @@ def last() -> Step | None:
 def install() -> None:
     OWNER.run(journal.install)
     OWNER.run(around, torch.optim.Optimizer, "add_param_group", lambda args, _: _meet(args[0]))
+    for module, name, groups in _STEPPING_IN_PARTS:
+        OWNER.run(when_imported, module, functools.partial(_watch_parts, name, groups))
+
+
+def _watch_parts(name: str, groups: str, module: Any) -> None:
+    def note(zero: Any, part: int, *_: object, **__: object) -> None:
+        _Progress.has_parts_left = part + 1 < len(getattr(zero, groups))
+
+    before_call(getattr(module, name), "_optimizer_step", note)
 
 
 def parameters_of(optimizer: Any) -> Iterator[Any]:
@@ -96,6 +118,13 @@ def _before(optimizer: Any) -> None:
 def _after(optimizer: Any) -> None:
     if not tensors.is_eager() or _is_nested():
         return
+    for listener in after_update:
+        listener(optimizer)
+    norm = _gradient_norm(optimizer)
+    norm = None if norm is None or _Progress.norm is None else math.hypot(norm, _Progress.norm)
+    _Progress.norm = norm if _Progress.has_parts_left else 0.0
+    if _Progress.has_parts_left:
+        return
     _Progress.steps += 1
     rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
     _Progress.last = Step(
@@ -104,7 +133,7 @@ def _after(optimizer: Any) -> None:
         site=journal.site(),
         optimizer=optimizers.get(optimizer) or 0,
         learning_rate=float(rate) if isinstance(rate, int | float) else None,
-        gradient_norm=_gradient_norm(optimizer),
+        gradient_norm=norm,
     )
     journal.write(_Progress.last)
     for listener in after_step:
