@@ -297,3 +297,17 @@ def test_mpi_under_a_bare_srun_is_named_as_the_labs_gap(project, monkeypatch):
     use_python_with("mpich", monkeypatch)
     run = submit(project, "srun --mpi=pmi2 python -c 'from mpi4py import MPI; MPI.COMM_WORLD.barrier()'")
     assert run.unknown() and ["use mpirun" in each.message for each in run.result.notes] == [True]
+
+
+def test_a_script_that_gets_one_node_is_told_so(project):
+    run = submit(project, "srun python job.py", header="#SBATCH -n2\n").assert_passed()
+    assert ["nothing between nodes was tested" in each.message for each in run.result.notes] == [True]
+
+
+def test_a_long_array_is_only_begun_unless_the_command_names_it(project):
+    script, header = "echo $SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT >> ran", "#SBATCH -N1 --array=0-199\n"
+    run = submit(project, script, header=header).assert_passed()
+    assert shared(run, "ran").split() == ["0/200", "1/200", "2/200"]
+    assert "first 3 of the array's 200" in run.result.notes[0].message
+    run = submit(project, script, header=header, command="sbatch --array=5-8 job.sh").assert_clean()
+    assert shared(run, "ran").split() == ["5/4", "6/4", "7/4", "8/4"]

@@ -196,3 +196,20 @@ def test_file_names_follow_slurms_pattern():
     }
     assert file_name("%x-%4j-%s-%N-%t-100%%", variables) == "a-0007-batch-n-3-100%"
     assert file_name("%J", variables | {"SLURM_STEP_ID": "0"}) == "7.0"
+
+
+@pytest.mark.parametrize(
+    ("part", "nodes"),
+    [
+        ({}, 1),
+        ({"faults": [{"kill": {"rank": 0}, "when": {"after": 1}}]}, 1),
+        ({"faults": [{"kill": {"rank": 1}, "when": {"after": 1}}]}, 2),
+        ({"faults": [{"kill": {"node": "node1"}, "when": {"after": 1}}]}, 2),
+        ({"faults": [{"partition": [["node0"], ["node2"]], "when": {"after": 1}}]}, 3),
+        ({"jobs": {"main": {"command": "sbatch job.sh"}, "other": {"command": "python a.py"}}}, 2),
+    ],
+)
+def test_a_script_with_no_nodes_gets_those_that_the_scenario_names(tmp_path, part, nodes):
+    (tmp_path / "job.sh").write_text("#!/bin/sh\nsrun python a.py\n")
+    scenario = load_scenario({"jobs": {"main": {"command": "sbatch job.sh"}}} | part, base=tmp_path)
+    assert len(scenario.ranks_by_node("main")) == scenario.cluster.nodes == nodes

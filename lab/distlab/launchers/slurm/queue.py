@@ -45,11 +45,11 @@ class Queue:
                 return job
         return self.with_id(call.request.env.get("SLURM_JOB_ID", ""))
 
-    def submit(self, submission: Submission) -> list[BatchJob]:
+    def submit(self, submission: Submission, most_elements: int | None = None) -> list[BatchJob]:
         submission.id = next(self._ids)
         parent = self.job_of(submission.call) if submission.call else None
         indexes: list[int | None] = [*submission.array.indexes] if submission.array else [None]
-        jobs = [BatchJob(submission, index, parent, self.services) for index in indexes]
+        jobs = [BatchJob(submission, index, parent, self.services) for index in indexes[:most_elements]]
         self.jobs += jobs
         return jobs
 

@@ -19,8 +19,12 @@ from distlab.launchers.slurm.shape import (
     settings_from_scripts,
 )
 from distlab.launchers.slurm.submission import Submission
+from distlab.protocol.events import Remark
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.preempted import preemptions_of
+
+# They run one after another, so a whole sweep would outlast the timeout.
+_ELEMENTS_TO_TRY = 3
 
 
 class SbatchLauncher(WithSlurm):
@@ -41,6 +45,7 @@ class SbatchLauncher(WithSlurm):
         flags, resized = granted_flags(script, shape), is_resized(script, shape)
         if not any(shape.gpus):
             shape = Shape(shape.tasks, [layout.gpus.get(node, 0) for node in layout.ranks], are_gpus_lent=True)
+        self._most_elements = None if "array" in script.given else _ELEMENTS_TO_TRY
         try:
             self._submission = Submission(script, flags, shape, ranks, layout.scenario.project, is_resized=resized)
             if preemptions_of(layout.scenario, layout.name):
@@ -50,10 +55,22 @@ class SbatchLauncher(WithSlurm):
 
     def launch(self) -> Iterator[Start | Wait]:
         self.spool.install()
-        jobs = self.queue.submit(self._submission)
+        jobs = self.queue.submit(self._submission, self._most_elements)
+        for message in [] if self.layout.restarts else self._what_is_left_out():
+            self.layout.record(Remark(kind="launcher", message=message, job=self.layout.name))
         for job in jobs:
             job.restarts = self.layout.restarts
         yield Wait("the allocation", lambda: jobs[0].state != "PENDING")
+
+    def _what_is_left_out(self) -> Iterator[str]:
+        submission, most = self._submission, self._most_elements
+        if "nodes" not in submission.flags and len(self.layout.ranks) == 1:
+            yield "the script has no --nodes and ran on one node, so nothing between nodes was tested; pass --nodes 2"
+        if submission.array and most and len(indexes := submission.array.indexes) > most:
+            yield (
+                f"only the first {most} of the array's {len(indexes)} elements ran; name those that you want in the "
+                f"command, as in `sbatch --array={indexes[most]},{indexes[-1]} SCRIPT`"
+            )
 
     def node_variables(self) -> dict[str, str]:
         return mpi_settings(self.layout.history.run.watched)

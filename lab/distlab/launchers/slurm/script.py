@@ -29,6 +29,8 @@ class BatchScript:
     text: str
     flags: Flags
     arguments: list[str]
+    given: Flags
+    """Those of its flags that come from the command, and not from its own lines."""
 
     @property
     def interpreter(self) -> list[str]:
@@ -65,7 +67,7 @@ def read_script(argv: list[str], project: Path, options: dict[str, Any], home: s
 def wrapped_script(given: Flags, arguments: list[str]) -> BatchScript:
     if arguments:
         raise BadFlag("Script arguments not permitted with --wrap option")
-    return BatchScript(Path("wrap"), f"#!/bin/sh\n{given['wrap']}\n", given, [])
+    return BatchScript(Path("wrap"), f"#!/bin/sh\n{given['wrap']}\n", given, [], given)
 
 
 def parse_script(path: Path, data: bytes, shown: str, given: Flags, arguments: list[str]) -> BatchScript:
@@ -75,7 +77,7 @@ def parse_script(path: Path, data: bytes, shown: str, given: Flags, arguments: l
     if flaw := _flaw(data):
         raise BadFlag(f"{shown}: sbatch refuses a script that {flaw}")
     text = data.decode(errors="surrogateescape")
-    return BatchScript(path, text, _directives(text, shown) | given, arguments)
+    return BatchScript(path, text, _directives(text, shown) | given, arguments, given)
 
 
 def _flaw(data: bytes) -> str | None:

@@ -156,6 +156,9 @@ def settings_from_scripts(document: Document, project: Path, home: str) -> Overr
     settings, wanted = Overrides(), {}
     is_open = nodes is None and "cluster.nodes" not in matrix
     default = nodes if isinstance(nodes, int) and 0 < nodes <= limits.NODES else Cluster().nodes
+    least_nodes, least_ranks = _named_in(document)
+    if len(jobs) < len(document["jobs"]):
+        least_nodes = max(least_nodes, default)  # The other jobs expect the usual cluster.
 
     def derive(path: str, value: Any, script: BatchScript) -> None:
         settings.replace[path], settings.labels[path] = value, f"the #SBATCH lines of {script.path.name}"
@@ -165,6 +168,8 @@ def settings_from_scripts(document: Document, project: Path, home: str) -> Overr
         own_nodes = given.get("nodes")
         open_nodes = len(own_nodes) if isinstance(own_nodes, list) and own_nodes else None if is_open else default
         ranks = _shape_of(script, open_nodes).ranks
+        if open_nodes is None and (len(ranks) < least_nodes or sum(ranks) < least_ranks):
+            ranks = _shape_of(script, max(default, least_nodes)).ranks
         if given.get("launcher") is None and not _is_axis(matrix, name, "launcher"):
             derive(f"jobs.{name}.launcher", "sbatch", script)
         if is_open and given.get("nodes") is None:
@@ -182,6 +187,21 @@ def settings_from_scripts(document: Document, project: Path, home: str) -> Overr
     if "." not in (shared if isinstance(shared, list) else [shared]):
         settings.extend["cluster.shared"] = ["."]
     return settings
+
+
+def _named_in(value: Any, key: object = None) -> tuple[int, int]:
+    """How many nodes and ranks a part of a scenario takes for granted, as a fault on node1 does."""
+    if key in ("command", "env", "options"):
+        return 0, 0
+    if isinstance(value, dict | list):
+        parts = value.items() if isinstance(value, dict) else ((key, each) for each in value)
+        counts = [_named_in(each, name) for name, each in parts]
+        return max((each[0] for each in counts), default=0), max((each[1] for each in counts), default=0)
+    if isinstance(value, str) and (match := re.fullmatch(r"node(\d{1,3})", value)):
+        return int(match[1]) + 1, 0
+    if isinstance(value, int) and 0 <= value <= limits.NODES and key == "nodes":
+        return value, 0
+    return 0, value + 1 if isinstance(value, int) and key == "rank" else 0
 
 
 def _map(value: Any) -> Document:
