@@ -145,3 +145,8 @@ def test_a_script_that_ignores_the_shape_is_not_compared_with_itself(project, mo
 
 def test_nodes_that_lack_the_launcher_make_the_run_unknown(project):
     assert "distlab[deepspeed]" in project.run(command="python job.py", launcher="deepspeed").unknown()
+
+
+def test_an_interface_of_the_jobs_own_cluster_is_the_labs_gap(project, openmpi):
+    run = run_mpi(project, "world.Barrier()", "mpirun -np 2 -mca btl_tcp_if_include ens5 python job.py")
+    assert "the interface ens5" in run.unknown()

@@ -140,6 +140,39 @@ def test_a_question_about_a_node_may_be_answered_with_no(project):
     script(project, questions + BOTH, "barrier()").assert_clean()
 
 
+def test_a_rank_that_starts_after_the_others_have_ended_is_awaited(project):
+    text = f"""for rank in 0 1; do
+        ssh -n node$rank "cd $PWD; (sleep $rank; RANK=$rank {WORLD} python job.py) >log 2>&1 &"
+    done"""
+    script(project, text, "1 / (1 - int(os.environ['RANK']))", independent=True).only("rank-failed", [1])
+
+
+@pytest.mark.parametrize("call", ["ssh node1 'cd absent && python job.py'", "ssh node2 python job.py"])
+def test_a_script_that_takes_no_notice_of_a_failed_start_is_no_pass(project, call):
+    reason = script(project, f"{call} &\nRANK=0 python -m this\nwait").unknown()
+    assert "1 of the 2 ranks" in reason and f"`{call}` had exited" in reason
+
+
+def test_other_python_programs_on_the_ranks_nodes_are_no_ranks(project):
+    project.write("has_cache.py", "raise SystemExit(1)")
+    text = f"""ssh node1 python $PWD/has_cache.py || echo cold
+        {BOTH}
+        ssh node1 'nohup python -m http.server 6006 >/dev/null 2>&1 &'
+        sleep 0.5"""
+    script(project, text, "barrier()", set={"checks.ports": False}).assert_passed()
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("ssh gpu01 true", "calls ssh for gpu01"),
+        ("ssh node1 'source /opt/absent/etc/profile.d/conda.sh && python job.py'", "activates an environment"),
+    ],
+)
+def test_what_only_the_jobs_own_cluster_has_is_the_labs_gap(project, text, reason):
+    assert reason in script(project, text).unknown()
+
+
 def test_forwarding_is_the_labs_gap(project):
     assert "forwarding with -L" in script(project, "ssh -L 80:localhost:80 node1 true").unknown()
 

@@ -111,6 +111,9 @@ def test_a_host_file_that_cannot_be_read_is_refused_with_its_line(load, program,
 def test_a_host_file_that_is_not_there(load):
     with pytest.raises(ScenarioError, match=r"/job/absent: there is no such host file; \$HOSTFILE"):
         load("deepspeed --hostfile /job/absent a.py")
+    with pytest.raises(ScenarioError, match="there is no such host file"):
+        load(f"mpirun --hostfile {'h' * 300} a")
+    assert shape(load("deepspeed --hostfile /job/absent a.py", nodes=2, ranks_per_node=2)) == [2, 2]
 
 
 @pytest.mark.parametrize(

@@ -146,11 +146,17 @@ def test_a_wrong_name_of_a_peer_is_the_jobs_fault(project, master, selector, cau
         ("os.environ['RATE']", {"envFrom": [{"configMapRef": {"name": "absent"}}]}, "absent is not in the manifest"),
         ("write('/usr/share/model/weights')", {}, "mount a volume there"),
         ("import only_in_the_image", {"image": "distlab-test-base:python"}, "ran in your environment"),
+        ("open('/opt/ml/config.json')", {"image": "distlab-test-base:python"}, "ran in your environment"),
         ("", {"command": ["python", "/app/other.py"]}, "/app/other.py is not in the project"),
     ],
 )
 def test_what_the_lab_left_out_is_not_the_jobs_fault(project, body, container, reason):
     assert reason in run(project, body, service(), job(peer(**container), ON_CLAIM)).unknown()
+
+
+def test_a_file_that_is_missing_from_the_project_is_not_put_down_to_the_image(project):
+    container = peer(image="distlab-test-base:python")
+    run(project, "open(os.path.abspath('config.json'))", service(), job(container)).only("rank-failed")
 
 
 def test_a_job_that_needs_its_sidecar_is_unknown(project):

@@ -30,7 +30,7 @@ exec "${{program:?is not installed}}" -S {folder}/ssh "$@"
 
 
 def install_ssh(context: RunContext) -> None:
-    client = shlex.join(kit_command(context.cluster.plan.system.python, "distlab.probe.ssh.client"))
+    client = shlex.join(kit_command(context.cluster.plan.system.python, ssh.CLIENT))
     programs = {"ssh": f'#!/bin/sh\nexec {client} "$@"\n'}
     programs |= dict.fromkeys(("scp", "sftp"), _WITH_THE_LABS_SSH.format(folder=ssh.PROGRAMS))
     for node in context.cluster.plan.nodes:

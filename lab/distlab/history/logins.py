@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+import shlex
+
 from distlab.history.history import History
 from distlab.history.roster import Process
+from distlab.protocol import ssh
 from distlab.protocol.events import LoggedIn
+from distlab.protocol.launched_ranks import program_of
+
+
+def failed_ssh_calls(history: History, job: str) -> list[tuple[str, int]]:
+    """Each as a command, with its exit status."""
+    calls = []
+    for process in history.roster.processes.values():
+        start = next((at + 1 for at, word in enumerate(process.argv[:4]) if ssh.CLIENT in word), None)
+        start = start or int(program_of(process.argv) == "ssh")
+        if start and process.job == job and process.exit and (status := process.exit.status):
+            calls.append((shlex.join(["ssh", *process.argv[start:]]), status))
+    return calls
 
 
 def login_behind(history: History, process: Process, variable: str) -> LoggedIn | None:

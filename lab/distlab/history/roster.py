@@ -74,6 +74,10 @@ class Process:
         """Whether a pool of workers such as Ray's looks after it."""
         return any(each.role == "worker" for each in self.lineage())
 
+    @property
+    def is_guessed_rank(self) -> bool:
+        return bool(self.identity and self.identity.is_guess and not self.joining)
+
     def lineage(self) -> list[Process]:
         """This process, then its ancestors."""
         line = [self]
@@ -224,13 +228,26 @@ def _is_alone(process: Process) -> bool:
     return process.role != "rank" and process.joining is not None and process.joining.world == 1
 
 
+def _script_of(process: Process) -> str:
+    return next((word.rpartition("/")[2] for word in process.argv[1:] if not word.startswith("-")), "")
+
+
+def _is_beside_the_ranks(process: Process, principals: list[Process]) -> bool:
+    """A program that was taken for a rank, on a node whose ranks turn out to run another, as TensorBoard is."""
+    if not process.is_guessed_rank:
+        return False
+    ranks = [x for x in principals if x.node == process.node and (x.joining or x.role in ("rank", "starter"))]
+    ranks = [each for each in ranks if not each.is_guessed_rank]
+    return bool(ranks) and not any(process in x.lineage() or _script_of(x) == _script_of(process) for x in ranks)
+
+
 def _assign_actors(principals: list[Process]) -> dict[str, Actor]:
     actors = _number_ranks(principals)
     for process in principals:
         if process.id in actors or process.identity is None:
             continue
         job, node, launch = process.job, process.node, _launch_of(process)
-        if process.role == "starter":
+        if process.role == "starter" and not _is_beside_the_ranks(process, principals):
             below = [
                 actors[other.id]
                 for other in principals

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from distlab.launchers.commands.reading import launcher_for, read_command, setti
 from distlab.launchers.mpi_settings import mpi_settings
 from distlab.launchers.slurm.controller import WithSlurm
 from distlab.protocol import ssh
+from distlab.protocol.events import Listened
 from distlab.protocol.requests import WriteText
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.scenario import Job
@@ -80,18 +82,17 @@ class HeadLauncher(WithSlurm):
 
     def is_finished(self, starts: list[Start]) -> bool:
         """A command may end as soon as it has started its ranks, as with `ssh node1 'nohup python train.py &'`."""
-        history, name = self.layout.history, self.layout.name
         if not have_all_ended(starts) or not self.queue.is_idle:
             return False
-        ranks = history.ranks_of(name)
         if self.is_failing(starts):
             return True
-        if proven := list(filter(_is_surely_a_rank, ranks)):
-            return all(each.exit for each in proven)
-        awaited = ranks or [each for each in history.roster.processes.values() if each.job == name]
-        return all(each.exit for each in awaited)
+        ranks = self.layout.history.ranks_of(self.layout.name)
+        return all(each.exit for each in (*ranks, *self._possible_starters(ranks)))
 
-
-def _is_surely_a_rank(process: Process) -> bool:
-    """Any other Python program behind `ssh` may be a server that the job leaves running."""
-    return process.role == "rank" or process.joining is not None
+    def _possible_starters(self, ranks: list[Process]) -> list[Process]:
+        """What may yet start the ranks that a node lacks. Once some have run, a server is taken to be left behind."""
+        history, found = self.layout.history, Counter(each.node for each in ranks)
+        short = {node for node, planned in self.layout.ranks.items() if found[node] < len(planned)}
+        processes = history.roster.processes
+        servers = {x for each in history.of(Listened) for x in processes[each.process].lineage()} if ranks else set()
+        return [x for x in processes.values() if x.job == self.layout.name and x.node in short and x not in servers]

@@ -49,7 +49,8 @@ def install() -> None:
     ranks = [environ.get("RANK", ""), environ[ssh.FIRST_RANK]] if ssh.FIRST_RANK in environ else []
     if (rank := next(filter(str.isdecimal, ranks), None)) and not _is_a_chore(argv):
         del environ[ssh.FIRST_RANK]
-        channel.emit(Identified(role="launcher") if starts_ranks(argv) else Identified(role="starter", rank=int(rank)))
+        starter = Identified(role="starter", rank=int(rank), is_guess=rank != environ.get("RANK"))
+        channel.emit(Identified(role="launcher") if starts_ranks(argv) else starter)
     _take_streams([fd for fd in (1, 2) if is_session_pipe(fd)])
 
 

@@ -289,6 +289,8 @@ class Identified(ProcessEvent):
     """It is a batch script. What its shell prints, which may be every rank's lines, is the launcher's output."""
     replaces: str | None = None
     """The process that its launcher started it in the place of, as when a pod is restarted."""
+    is_guess: bool = False
+    """It is a Python program behind `ssh` that was told no rank, and so is taken for its node's first."""
 
 
 class LoggedIn(ProcessEvent):

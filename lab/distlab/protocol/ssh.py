@@ -16,3 +16,5 @@ FAILURE_STATUS = 255
 OPENED, USE_REAL_SSH, NO_ANSWER, EXITED = "opened", "use-real-ssh", "no-answer", "exited"
 INPUT, OUTPUT, ERRORS = "0", "1", "2"
 """An empty frame of input is its end."""
+CLIENT = "distlab.probe.ssh.client"
+"""The module that runs as `ssh`."""

@@ -12,6 +12,7 @@ from distlab.checks.failure.earlier_errors import earlier_errors, survived_error
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.forwarding import UNFORWARDED, forwarding_notes, unforwarded_variable
 from distlab.checks.failure.lab_limits import lab_limit, outside_contacts
+from distlab.checks.failure.launch_gaps import incomplete_launch
 from distlab.checks.failure.misses import miss_notes, with_misses
 from distlab.checks.failure.missing_files import missing_on_node
 from distlab.checks.failure.missing_gpu import gpu_hint, idle_for_want_of_gpu
@@ -22,7 +23,8 @@ from distlab.checks.failure.network import (
     says_it_gave_up,
     unreachable,
 )
-from distlab.checks.failure.pods import SHARED_MEMORY_FULL, pod_failure, pod_notes
+from distlab.checks.failure.pod_notes import pod_notes
+from distlab.checks.failure.pods import SHARED_MEMORY_FULL, pod_failure
 from distlab.checks.failure.preempted import add_preemption, preemptions, restarted_too_soon
 from distlab.checks.failure.ranks import left_early, rank_failed
 from distlab.checks.failure.stack_notes import map_location_notes, version_notes
@@ -187,6 +189,8 @@ def _why_untested(scenario: Scenario, history: History, job: str) -> list[Reason
     if settings.background or any(not each.ranks for each in preemptions(history, job)):
         return []
     if history.run.gpus == "none" and (reason := idle_for_want_of_gpu(history, job, independent=settings.independent)):
+        return [reason]
+    if reason := incomplete_launch(history, job):
         return [reason]
     used = {each.node for each in history.ranks_of(job)}
     is_undisturbed = not history.of(FaultFired) and not settings.independent

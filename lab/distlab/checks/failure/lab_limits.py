@@ -11,7 +11,7 @@ from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.launch_gaps import launch_gap
 from distlab.checks.failure.missing_gpu import gpu_gap
 from distlab.checks.failure.network import is_inside, is_to_blame
-from distlab.checks.failure.pods import pod_gap
+from distlab.checks.failure.pod_gaps import pod_gap
 from distlab.checks.failure.until import uncounted_steps
 from distlab.checks.naming_ranks import at
 from distlab.history.coverage import losses

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from distlab.base.paths import is_within
 from distlab.base.words import name_ranks
-from distlab.checks.failure.pods import is_on_no_volume
+from distlab.checks.failure.pod_notes import is_on_no_volume
 from distlab.checks.files.private_disks import sharing_fix
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.checks.resume.restarts import Restart

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -20,8 +21,9 @@ _OTHER_KEYS = ("max_slots", "max-slots", "slots_max", "port", "username", "user"
 
 def read_host_file(path: Path, shown: str) -> Slots:
     """Raises ScenarioError with the line that cannot be read."""
-    if not path.is_file():
-        raise ScenarioError(f"{shown}: there is no such host file; $HOSTFILE names one that lists the lab's nodes")
+    if not os.path.isfile(path):
+        cure = "$HOSTFILE names one that lists the lab's nodes, and with --nodes and --ranks-per-node none is needed"
+        raise ScenarioError(f"{shown}: there is no such host file; {cure}")
     slots: Slots = {}
     for number, line in enumerate(read_text(path, limits.FILE_BYTES).split("\n"), 1):
         try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +54,10 @@ def refuse_a_second_launcher(job: Job) -> None:
 def settings_from_commands(document: Document, project: Path, home: str) -> Overrides | None:
     """The shape that each typed command asks for, where the scenario leaves it open."""
 
-    def read_hosts(name: str) -> Slots:
-        return {} if "$" in name else read_host_file(project / expand_home(name, home), name)
+    def read_hosts(is_needed: bool, name: str) -> Slots:
+        """The file may be on the job's own cluster only."""
+        path = project / expand_home(name, home)
+        return read_host_file(path, name) if "$" not in name and (is_needed or os.path.exists(path)) else {}
 
     settings, matrix, jobs = Overrides(), _map(document.get("matrix")), _map(document.get("jobs"))
     nodes = _map(document.get("cluster")).get("nodes")
@@ -62,12 +66,13 @@ def settings_from_commands(document: Document, project: Path, home: str) -> Over
     for name, given in jobs.items():
         if (command := _typed_command(_map(given))) is None:
             continue
-        asked, own = command.asked_shape(read_hosts), given.get("nodes")
+        own = given.get("nodes")
+        is_open = given.get("ranks_per_node") is None and not any(axis.endswith(".ranks_per_node") for axis in matrix)
+        asked = command.asked_shape(partial(read_hosts, is_open or (may_size and own is None)))
         count = len(own) if isinstance(own, list) and own else nodes if type(nodes) is int else Cluster().nodes
         derived: dict[str, Any] = {}
         if may_size and own is None and (wanted := _nodes_wanted(asked)):
             count = derived["cluster.nodes"] = wanted
-        is_open = given.get("ranks_per_node") is None and not any(axis.endswith(".ranks_per_node") for axis in matrix)
         if is_open and 0 < count <= limits.NODES and (ranks := _ranks_wanted(asked, count)):
             is_uneven = len(set(ranks)) > 1 and "cluster.nodes" not in matrix
             derived[f"jobs.{name}.ranks_per_node"] = ranks if is_uneven else ranks[0]

@@ -85,6 +85,8 @@ class Gap(Part):
     """A failure whose error holds one of these words is put down to the gap."""
     is_a_server: bool = False
     """So is one that found nothing listening on its own pod's loopback."""
+    is_the_image: bool = False
+    """So is one that missed a file which only the image can have held."""
 
 
 class Pods(Part):

@@ -85,9 +85,9 @@ class Manifest:
     def find(self, kind: str, name: str) -> Entry | None:
         return next((each for each in self.of_kind(kind)[::-1] if each["metadata"]["name"].text() == name), None)
 
-    def note_gap(self, entry: Entry, message: str, *signs: str, is_a_server: bool = False) -> None:
+    def note_gap(self, entry: Entry, message: str, *signs: str, **traits: bool) -> None:
         """Each pod, and each template, may come upon the same one."""
-        earlier = self.gaps.get(message) or Gap(message=f"{entry.place}: {message}", is_a_server=is_a_server)
+        earlier = self.gaps.get(message) or Gap.model_validate({"message": f"{entry.place}: {message}", **traits})
         self.gaps[message] = earlier.model_copy(update={"signs": list(dict.fromkeys([*earlier.signs, *signs]))})
 
     def note_other_fields(self, entry: Entry, known: str) -> None:

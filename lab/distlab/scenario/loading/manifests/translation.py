@@ -140,7 +140,8 @@ class Translation:
             manifest.job["metadata"]["name"].refuse(f"makes the hostname {pod.hostname}, of more than 63 characters")
         if template.main.image and not self._choices.has_image:
             message = f"the pods ran in your environment, and not in {template.main.image.text()}; --image names one"
-            manifest.note_gap(template.main.image, message, "No module named", "command not found", ": not found")
+            signs = ("No module named", "command not found", ": not found")
+            manifest.note_gap(template.main.image, message, *signs, is_the_image=True)
         if memory := template.main.resources["limits"]["memory"]:
             manifest.note_gap(memory, "the limit of memory is not enforced")
         main, text = self._located(main, template.main, is_main=True)
