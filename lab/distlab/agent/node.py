@@ -26,8 +26,9 @@ from distlab.agent.watch.dials import DialWatch
 from distlab.agent.watch.files import FileWatch
 from distlab.agent.watch.locks import LockWatch
 from distlab.agent.watch.ports import PortWatch
-from distlab.agent.watch.processes import ProcessWatch
+from distlab.agent.watch.programs import ProgramWatch
 from distlab.agent.watch.reads import HeldReads
+from distlab.agent.watch.signals import SignalWatch
 from distlab.protocol import requests
 from distlab.protocol.events import Snapshot, Stack
 from distlab.protocol.probe_channel import LAST_WORDS, StartRank
@@ -147,7 +148,8 @@ class Node:
         self._files = FileWatch(self._loop, request.checked_paths, request.settings, locks, self._tracer)
         self._ports = PortWatch(self._loop, self._processes, request.settings)
         self._dials = DialWatch(self._loop, self._ports, self._names)
-        watches = (self._files, locks, self._ports, self._dials, ProcessWatch(self._processes))
+        of_processes = (SignalWatch(self._processes), ProgramWatch(self._processes))
+        watches = (self._files, locks, self._ports, self._dials, *of_processes)
         self._tracer.watchers = {name: each for watch in watches for name, each in watch.watchers().items()}
         self._tracer.on_broken_pipe = self._dials.on_broken_pipe
         self._spawner.filter = syscalls.build_filter(list(self._tracer.watchers)) if request.watched else None

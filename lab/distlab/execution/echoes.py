@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from distlab.history.roster import Process
+from distlab.protocol import ssh
 from distlab.protocol.launched_ranks import starts_ranks
 
 _MOST_KEPT = 20_000
@@ -36,4 +37,4 @@ class Echoes:
 
 
 def _relays(process: Process) -> bool:
-    return starts_ranks(process.argv) or any("distlab.probe.ssh.session" in word for word in process.argv[:4])
+    return starts_ranks(process.argv) or any(ssh.SESSION in word for word in process.argv[:4])

@@ -125,7 +125,7 @@ class SshCalls:
         env |= {"SSH_CONNECTION": f"{addresses[call.client.node]} {32768 + ticket} {addresses[call.node]} 22"}
         env |= {ssh.LEFT_BEHIND: " ".join(left_behind)}
         mode = "subsystem" if request.is_subsystem else "terminal" if request.hangs_up else "command"
-        session = kit_command(context.cluster.plan.system.python, "distlab.probe.ssh.session")
+        session = kit_command(context.cluster.plan.system.python, ssh.SESSION)
         argv = [*session, str(ticket), str(request.port), mode, request.command]
 
         def on_started(reply: Started) -> None:

@@ -16,5 +16,5 @@ FAILURE_STATUS = 255
 OPENED, USE_REAL_SSH, NO_ANSWER, EXITED = "opened", "use-real-ssh", "no-answer", "exited"
 INPUT, OUTPUT, ERRORS = "0", "1", "2"
 """An empty frame of input is its end."""
-CLIENT = "distlab.probe.ssh.client"
-"""The module that runs as `ssh`."""
+CLIENT, SESSION = "distlab.probe.ssh.client", "distlab.probe.ssh.session"
+"""The modules that run as `ssh`, and at its far end."""

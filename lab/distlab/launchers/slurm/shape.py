@@ -114,7 +114,9 @@ def granted_shape(script: BatchScript, ranks: list[int]) -> Shape:
         return asked
     tasks, gpus = asked.tasks[0], asked.gpus[0]
     starts_ranks = tasks == 1 and (gpus > 1 or _STARTS_RANKS.search(script.text))
-    return Shape([1] * len(ranks) if starts_ranks else ranks, [-(-gpus * each // asked.ranks[0]) for each in ranks])
+    return Shape(
+        [1] * len(ranks) if starts_ranks else ranks, [_divide_up(gpus * each, asked.ranks[0]) for each in ranks]
+    )
 
 
 def is_resized(script: BatchScript, shape: Shape) -> bool:

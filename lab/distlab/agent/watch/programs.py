@@ -1,11 +1,9 @@
-"""Watches how processes treat each other: who signals whom, which child is a rank, and whether it keeps the probe."""
+"""Watches which programs start: which of them is a rank, and whether a child keeps the probe."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
-import signal
 import struct
 from collections.abc import Callable
 
@@ -17,44 +15,17 @@ from distlab.protocol.launched_ranks import as_variables, rank_identity, starts_
 from distlab.protocol.node_paths import BIN, LIBRARY, kit_command
 from distlab.protocol.ssh import FOR_MPICH, HOST_FILES
 
-_TERMINATING = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PYTHONPATH = b"PYTHONPATH="
 _RED_ZONE = 256
-_PF_EXITING = 4
 _MAX_POINTERS = 1024
 
 
-class ProcessWatch:
+class ProgramWatch:
     def __init__(self, processes: ProcessTable) -> None:
         self._processes = processes
 
     def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
-        return {"kill": self._on_kill, "execve": self._on_exec}
-
-    def _on_kill(self, call: Syscall) -> None:
-        target = call.integer(0)
-        if call.integer(1) not in _TERMINATING:
-            return
-        targets = []
-        for process in self._processes.select():
-            with contextlib.suppress(ProcessLookupError):
-                group = -target or os.getpgid(call.process.pid)
-                if process.pid == target or (target <= 0 and os.getpgid(process.pid) == group):
-                    targets.append(process)
-        if self._cuts_a_grace_short(call.process, targets):
-            ptrace.fail_call(call.thread.tid, 0)
-            return
-        for process in targets:
-            # MPICH hears of an exit through a socket, and signals that rank too before the tracer has heard of it.
-            if not _is_exiting(process.pid):
-                process.signalled_by = process.signalled_by or call.process.id
-
-    def _cuts_a_grace_short(self, sender: NodeProcess, targets: list[NodeProcess]) -> bool:
-        """A launcher that was not warned takes a rank's exit for a failure, and would end the ranks that still save."""
-        if sender.is_warned or sender in targets:
-            return False
-        lines = (list(each.lineage()) for each in self._processes.select() if each.is_warned)
-        return any(sender in line and any(each in line for each in targets) for line in lines)
+        return {"execve": self._on_exec}
 
     def _on_exec(self, call: Syscall) -> None:
         variables = _read_pointers(call.process, call.arguments[2])
@@ -92,14 +63,6 @@ class ProcessWatch:
         text = _PYTHONPATH + LIBRARY.encode() + (b":" + value if value else b"")
         if placed := _place_table(call, [text], [each for each in pointers if each != own]):
             ptrace.set_argument(call.thread.tid, 2, placed[0])
-
-
-def _is_exiting(pid: int) -> bool:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)
-    except (OSError, IndexError):
-        return False
 
 
 def _give_hydra_its_hosts(call: Syscall) -> bool:
