@@ -12,6 +12,7 @@ from distlab.history.training import counting
 from distlab.history.training.reading import read_trainees
 from distlab.history.training.rows import Input, Inputs, Look, Looks, Loss, Losses, Steps
 from distlab.lab.stored import StoredRun
+from distlab.protocol.events import DataStored, Joined
 from distlab.protocol.training import Step
 from support.training import training_job
 
@@ -80,3 +81,12 @@ def test_a_record_that_is_cut_short_is_read_and_one_that_is_damaged_is_not(proje
     file.write_bytes(whole + b'{"record":"step","number":-1,"time":0,"site":0,"optimizer":0}\n')
     with pytest.raises(MissingEvidence, match="cannot read"):
         read_trainees(opened_again(finished))
+
+
+def test_the_times_of_steps_do_not_depend_on_when_the_lab_heard_of_them(project):
+    finished = training_job(project, "fit(DDP(net()), split_loader(rows()))").assert_passed()
+    prompt, late = opened_again(finished), opened_again(finished)
+    for stored in late.history.of(DataStored):
+        stored.time += 5
+    times, late_times = ([step.time for step in read_trainees(run)[0].steps] for run in (prompt, late))
+    assert times == late_times and prompt.history.of(Joined)[0].time < times[0] < prompt.history.ending("main").time

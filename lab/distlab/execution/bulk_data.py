@@ -22,7 +22,7 @@ class BulkStore:
         self._files: dict[tuple[str, str], Path] = {}
         self._bytes = 0
 
-    def add(self, piece: BulkData) -> None:
+    def add(self, piece: BulkData, clock_lead: float) -> None:
         self._bytes += len(piece.payload)
         if self._bytes > MAX_DATA_BYTES:
             detail = f"probes sent more data than the limit of {MAX_DATA_BYTES >> 30} GB; shorten the run with --until"
@@ -32,7 +32,8 @@ class BulkStore:
             self._folder.data.mkdir(exist_ok=True)
             name = re.sub(r"[^\w-]+", "-", self._secrets.mask(piece.name), flags=re.ASCII)[:60]
             self._files[key] = self._folder.data / f"{len(self._files) + 1}-{name}.bin"
-            self._record(DataStored(process=piece.process, name=piece.name, file=f"data/{self._files[key].name}"))
+            path = f"data/{self._files[key].name}"
+            self._record(DataStored(process=piece.process, name=piece.name, file=path, clock_lead=clock_lead))
         with self._files[key].open("r+b" if self._files[key].exists() else "w+b") as file:
             # A secret can straddle two pieces.
             start = file.seek(max(0, file.seek(0, 2) - self._secrets.longest))

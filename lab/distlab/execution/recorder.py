@@ -153,7 +153,7 @@ class Recorder:
             case BulkData() if message.name.startswith(UNSTORED):
                 unstored.hold(self.history, message)
             case BulkData():
-                self._data.add(message)
+                self._data.add(message, self._clock_offset + self._began)
             case TunnelOpened():
                 tunnel = self._tunnels[node, message.tunnel] = Tunnel(self._connection, node, message)
                 if not any(take(tunnel) for take in self.on_tunnel):

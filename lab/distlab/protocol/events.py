@@ -757,6 +757,8 @@ class DataStored(ProcessEvent):
 
     name: str
     file: str
+    clock_lead: float | None = None
+    """How far the nodes' monotonic clock, by which the bytes may give times, is ahead of the run's."""
 
 
 KINDS = {

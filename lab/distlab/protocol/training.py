@@ -39,7 +39,7 @@ class Began(Record):
     group: str = ""
     """The same on all its ranks. It tells apart the groups that a job has at once or in turn."""
     time: float = 0.0
-    """On the node's clock, as a step's is. The record is sent at once, which ties that clock to the run's."""
+    """On the node's clock, as a step's is. The record is sent at once, which roughly ties that clock to the run's."""
 
 
 class Left(Record):

@@ -60,7 +60,7 @@ class _Reader:
     def __init__(self, history: History, stored: DataStored) -> None:
         self._actor, self._stored = history.actor(stored), stored
         self._sites: dict[int | None, Stack] = {None: []}
-        self._clock_lead: float | None = None
+        self._clock_lead = stored.clock_lead
         self._step = 0
         self._passes: dict[int, Pass] = {}
         self._models: dict[int, Model] = {}
@@ -71,7 +71,8 @@ class _Reader:
             if isinstance(record, training.Site):
                 self._sites[record.number] = record.stack
             elif isinstance(record, training.Began):
-                self._clock_lead = record.time - self._stored.time if self._clock_lead is None else self._clock_lead
+                if self._clock_lead is None:  # An older release did not store it.
+                    self._clock_lead = record.time - self._stored.time
                 trainee = Trainee(self._actor, self._stored.process, record.rank, record.group)
                 lives.append((trainee, Uses(trainee)))
             else:
