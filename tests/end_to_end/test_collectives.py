@@ -255,3 +255,31 @@ def test_a_rank_that_is_killed_as_it_reports_is_not_taken_to_have_made_no_calls(
     """
     finding = run_ranks(project, body, nodes=1, ranks_per_node=2).only("rank-failed", [1])
     assert "never got there" not in " ".join(finding.evidence)
+
+
+@pytest.mark.parametrize("moment", ["new_entries", "unread", "events"])
+def test_what_a_signal_handler_raises_while_the_recorder_is_read_reaches_the_job(project, moment):
+    body = f"""
+    import signal, sys
+
+    def on_alarm(*_):
+        raise TimeoutError
+
+    def interrupt(frame, event, _):
+        if event == "call" and frame.f_back.f_code.co_name == "{moment}":
+            signal.raise_signal(signal.SIGALRM)
+
+    signal.signal(signal.SIGALRM, on_alarm)
+    sys.setprofile(interrupt if RANK == 1 else None)
+    interruptions = 0
+    for _ in range(20_000):
+        try:
+            dist.all_reduce(stop := torch.tensor([interruptions]))
+        except TimeoutError:
+            interruptions += 1
+        if stop:
+            break
+    assert stop
+    """
+    said = summary(run_ranks(project, body))
+    assert said.endswith("more came too fast to be read") == (moment == "events")

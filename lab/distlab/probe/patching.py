@@ -46,8 +46,7 @@ class Owner:
         try:
             return action(*args, **kwargs)
         except Exception as error:
-            if is_from_a_signal_handler(error):
-                raise
+            raise_if_the_jobs(error)
             self._report(error)
             return None
         finally:
@@ -73,16 +72,15 @@ class _Running(_thread._local):
 _running = _Running()
 
 
-def is_from_a_signal_handler(error: Exception) -> bool:
-    """The job's handlers run wherever the main thread happens to be, and what they raise is the job's."""
+def raise_if_the_jobs(error: Exception) -> None:
+    """The job's signal handlers run wherever the main thread happens to be, and what they raise is the job's."""
     handlers = [_signal.getsignal(number) for number in range(1, _signal.NSIG)]
     codes = [getattr(getattr(each, "func", each), "__code__", None) for each in handlers]
     traceback = error.__traceback__
     while traceback is not None:
         if traceback.tb_frame.f_code in codes or _has_a_handlers_arguments(traceback.tb_frame):
-            return True
+            raise error
         traceback = traceback.tb_next
-    return False
 
 
 def _has_a_handlers_arguments(frame: FrameType) -> bool:

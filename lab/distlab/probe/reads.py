@@ -11,7 +11,7 @@ import sys
 import time
 
 from distlab.probe import channel, exceptions
-from distlab.probe.patching import before_call, is_from_a_signal_handler, when_imported
+from distlab.probe.patching import before_call, raise_if_the_jobs, when_imported
 from distlab.protocol.node_paths import is_on_disk
 from distlab.protocol.probe_channel import Looked
 from distlab.protocol.stacks import trim_stack
@@ -61,8 +61,7 @@ def _report_tests(owner: Any, name: str) -> None:
             is_missed = not (is_there or (os.access(path, os.F_OK) and not test(path, *args, **kwargs)))
             report_look(path, "test", sys._getframe(1), is_missed)
         except Exception as error:
-            if is_from_a_signal_handler(error):
-                raise
+            raise_if_the_jobs(error)
         return is_there
 
     for attribute in ("__name__", "__qualname__", "__doc__"):
@@ -89,8 +88,7 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         elif "importlib._bootstrap" not in (caller := sys._getframe(1)).f_code.co_filename:
             report_look("." if arguments[0] is None else arguments[0], "list", caller)
     except Exception as error:
-        if is_from_a_signal_handler(error):
-            raise
+        raise_if_the_jobs(error)
 
 
 def report_look(name: Any, how: Look, caller: FrameType, is_missed: bool = False) -> None:

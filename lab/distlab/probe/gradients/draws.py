@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from distlab.probe.patching import raise_if_the_jobs
 from distlab.probe.training import tensors
 
 Key = tuple[Any, ...]
@@ -55,7 +56,8 @@ def pack(value: Any) -> bytes | None:
     file = io.BytesIO()
     try:
         _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-    except Exception:
+    except Exception as error:
+        raise_if_the_jobs(error)
         return None
     return file.getvalue()
 

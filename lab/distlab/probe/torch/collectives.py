@@ -22,6 +22,8 @@ _TIME_SHARE = 0.003
 _READ_WHEN_FULL_TO = 0.8
 # Calls that come from Python are counted. Those from C++ are noticed by a look this often.
 _LOOK_EVERY_S, _LOOKS_PER_FILL = 0.03, 10
+# A reading leaves about 8 MB in its thread's part of the heap, so the side thread reads only while the job does not.
+_JOB_IS_AWAY_AFTER_S = 0.25
 # Some jobs give each step a tag of its own.
 _TAGS_TOLD_APART = 64
 
@@ -49,9 +51,10 @@ class Collectives:
         self._calls_since_look = 0
         self._losses: set[LossCause] = set()
         self._next_due = time.monotonic() + 5
-        self._next_look = 0.0
+        self._job_looked_at = 0.0
         self._has_called = False
         self._is_exiting = False
+        self._is_reading = False
         self.unfinished: str | None = None
         """The oldest operation that had not completed at the last reading."""
 
@@ -123,28 +126,39 @@ class Collectives:
         """Is called wherever the job may have made calls, so it is quick unless a reading is due."""
         if self._is_exiting:
             self.exit()
-        elif self._calls_since_look * _LOOKS_PER_FILL >= self._capacity or time.monotonic() >= self._next_look:
-            with self._lock:
-                self._calls_since_look, self._next_look = 0, time.monotonic() + _LOOK_EVERY_S
-                in_use = [self._others, self._nccl] if _has_real_nccl() else [self._others]
-                if max(each.unread() for each in in_use) >= self._capacity * _READ_WHEN_FULL_TO:
-                    self.report()
+        elif self._calls_since_look * _LOOKS_PER_FILL >= self._capacity or self._job_away_s() >= _LOOK_EVERY_S:
+            self._report_if_due()
+            self._job_looked_at = time.monotonic()
+
+    def stand_in(self) -> None:
+        """The side thread keeps up for a job that waits, or whose calls all come from C++."""
+        if self._is_exiting:
+            self.exit()
+        elif self._job_away_s() >= _JOB_IS_AWAY_AFTER_S:
+            self._report_if_due()
+
+    def _job_away_s(self) -> float:
+        return time.monotonic() - self._job_looked_at
+
+    def _report_if_due(self) -> None:
+        with self._lock:
+            self._calls_since_look = 0
+            in_use = [self._others, self._nccl] if _has_real_nccl() else [self._others]
+            is_nearly_full = max(each.unread() for each in in_use) >= self._capacity * _READ_WHEN_FULL_TO
+            if is_nearly_full or time.monotonic() >= self._next_due:
+                self.report()
 
     def under_way_on_the_gpu(self) -> tuple[int, str] | None:
         """The number and the operation of the oldest call that real NCCL has not completed."""
         with self._lock:
             return self._nccl.oldest_under_way() if _has_real_nccl() else None
 
-    def report_if_due(self) -> None:
-        if time.monotonic() >= self._next_due:
-            self.report()
-        else:
-            self.keep_up()
-
     def report(self) -> None:
         """Sends the calls made since the last report."""
         with self._lock:
             began, has_called = time.thread_time(), self._has_called
+            # A handler of the job's signals may have raised in the middle of the last reading.
+            was_cut_short, self._is_reading = self._is_reading, True
             options = [self._options.popleft() for _ in range(len(self._options))]
             recorders = (self._others, self._nccl)
             dumps = [recorder.new_entries() for recorder in recorders]
@@ -153,13 +167,14 @@ class Collectives:
                 self._lose("unavailable", "this torch's flight recorder could not be read")
             elif has_called and not any(recorder.has_entries for recorder in recorders):
                 self._lose("unavailable", "torch's flight recorder was off; set TORCH_FR_BUFFER_SIZE=2000")
-            if any(recorder.has_forgotten for recorder in recorders):
+            if was_cut_short or any(recorder.has_forgotten for recorder in recorders):
                 self._lose("overflow", "torch's flight recorder forgot some collectives before they were read")
                 for held in self._memberships.values():
                     held.is_whole, held.has_news = False, True
             for recorder, entries in zip(recorders, dumps, strict=True):
                 if entries:
                     channel.emit(*self._folder.events(self._complete(entries, options, recorder is self._nccl)))
+            self._is_reading = False
             self._next_due = time.monotonic() + max(5, (time.thread_time() - began) / _TIME_SHARE)
 
     def _complete(self, entries: list[Entry], options: list[tuple[int, int, int, str]], is_nccl: bool) -> list[Made]:

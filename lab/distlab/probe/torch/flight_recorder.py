@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from distlab.probe.patching import raise_if_the_jobs
 from distlab.protocol.versions import numbers
 
 Entry = dict[str, Any]
@@ -41,7 +42,8 @@ class FlightRecorder:
             entries = dump.get("entries", [])
             self.unfinished = next((operation_of(each) for each in entries if not each.get("retired", True)), None)
             fresh = [each for each in entries if each["record_id"] > self._last_read]
-        except Exception:
+        except Exception as error:
+            raise_if_the_jobs(error)
             return None
         self._made_when_read = _calls_made(dump)
         if fresh:
@@ -54,7 +56,8 @@ class FlightRecorder:
         """How many calls were made since the last reading. Asking costs a thousandth of one."""
         try:
             return _calls_made(self._dump(False, False)) - self._made_when_read
-        except Exception:
+        except Exception as error:
+            raise_if_the_jobs(error)
             return 0
 
     def oldest_under_way(self) -> tuple[int, str] | None:
@@ -62,7 +65,8 @@ class FlightRecorder:
         try:
             entries = self._dump(True, False, True).get("entries", [])
             return next(((each["record_id"], operation_of(each)) for each in entries if not each["retired"]), None)
-        except Exception:
+        except Exception as error:
+            raise_if_the_jobs(error)
             return None
 
     def _dump(self, *options: bool) -> dict[str, Any]:

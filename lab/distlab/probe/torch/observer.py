@@ -139,7 +139,7 @@ class Observer:
     def _report_wait(self) -> None:
         channel.send(Waiting(token=self._token()))
         if self._has_joined:
-            self.collectives.report_if_due()
+            self.collectives.stand_in()
 
     def _token(self) -> str | None:
         frames = sys._current_frames()
