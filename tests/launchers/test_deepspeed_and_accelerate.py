@@ -104,7 +104,7 @@ def test_a_deadlock_under_deepspeed_is_a_hang(project, deepspeed):
             id="simulated",
         ),
         pytest.param(
-            {"command": "accelerate launch --config_file c.yaml job.py", "ranks_per_node": 2},
+            {"command": "accelerate launch --config_file c.yaml job.py", "nodes": 2, "ranks_per_node": 2},
             marks=pytest.mark.sweep,
             id="configured",
         ),
@@ -126,3 +126,17 @@ def test_a_typed_torchrun_runs_on_the_labs_nodes(project):
     command = "torchrun --nnodes=2 --nproc_per_node 2 --node_rank 0 --master_addr head.invalid job.py --nnodes 5"
     run = project.run(command=command, warm=True).assert_clean()
     assert run.facts(3) == {"world": 4, "node": "node1", "words": ["--nnodes", "5"]}
+
+
+@pytest.mark.needs("torch")
+def test_torchruns_forerunner_passes_the_local_rank_and_the_variables_in_front_of_it(project):
+    project.write("peers.py", PEERS)
+    project.write("job.py", PLAIN + "barrier(); tell(rate=os.environ['RATE'], words=sys.argv[1:])")
+    command = "RATE=2 python -u -m torch.distributed.launch --nproc_per_node 2 job.py --fast"
+    run = project.run(command=command, warm=True).assert_clean()
+    assert run.facts(3) == {"rate": "2", "words": ["--local-rank=1", "--fast"]}
+
+
+def test_deepspeed_compiles_nothing_under_a_launcher_that_is_not_its_own(project, deepspeed):
+    project.write("job.py", "from deepspeed.comm.torch import build_shm_op; assert build_shm_op() is None")
+    project.run(command="python job.py", launcher="slurm", nodes=1, timeout=60).assert_passed()

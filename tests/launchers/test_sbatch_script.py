@@ -68,6 +68,7 @@ def test_a_wrapped_command_is_a_script(tmp_path):
     ("saved", "message"),
     [
         (CLEAN.replace("\n", "\r\n").encode(), "DOS line ends"),
+        (CLEAN.replace("\n", "\r").encode(), "no line ends but"),
         (CLEAN.encode("utf-8-sig"), "byte-order mark"),
         (CLEAN.encode("utf-16"), "byte-order mark"),
         ("\n\n" + CLEAN, "does not start with #!"),

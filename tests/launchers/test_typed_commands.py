@@ -3,6 +3,7 @@
 import pytest
 from distlab.base.errors import ScenarioError
 from distlab.compose.processes import plan_processes
+from distlab.launchers.commands.own_hosts import with_lab_hosts
 from distlab.launchers.commands.reading import read_command
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.loading.loader import load_scenario
@@ -50,6 +51,13 @@ def shape(scenario):
         ("torchrun --standalone --nproc_per_node 4 a.py", "torchrun", [4]),
         ("python3.11 -m torch.distributed.run --nnodes 3 --nproc-per-node gpu -m a", "torchrun", [1, 1, 1]),
         ("accelerate test", "env", [1, 1]),
+        ("python -u -m torch.distributed.launch --nproc_per_node 3 --use_env a.py", "torchrun", [3, 3]),
+        ("A=1 B=2 uv run torchrun --nproc_per_node 3 a.py", "torchrun", [3, 3]),
+        ("nohup /usr/bin/env A=1 mpirun -np 4 a", "head", [2, 2]),
+        ("A=1 python a.py", "env", [1, 1]),
+        ("uv run", "env", [1, 1]),
+        ("mpirun -np 3 -N 1 torchrun --nproc-per-node 2 a.py", "head", [2, 2, 2]),
+        ("A=1 srun -p gpu -N3 --ntasks-per-node=2 -u python a.py", "sbatch", [2, 2, 2]),
     ],
 )
 def test_a_command_chooses_its_launcher_and_its_shape(load, command, launcher, ranks):
@@ -72,6 +80,7 @@ def test_a_reshaped_scenario_keeps_its_shape_in_a_file(load, tmp_path):
 
 def test_only_hosts_counts_and_binding_are_taken_out_of_a_command():
     typed = "mpirun -np 64 --hostfile h -x A=1 --bind-to core --mca pml ob1 -wdir ./out python a.py -np 2 --hostfile x"
+    typed = typed.replace("core", "core --rank-by core")
     fitted = "mpirun -n 4 -x A=1 --mca pml ob1 -wdir ./out python a.py -np 2 --hostfile x"
     assert read_command(typed.split()).fitted(4) == fitted.split()
 
@@ -136,3 +145,62 @@ def test_compose_exports_what_needs_no_ssh(load):
     for launcher in ("head", "mpirun"):
         with pytest.raises(ScenarioError, match="through ssh"):
             plan_processes(load("python a.py", launcher=launcher), 0, "/root")
+
+
+@pytest.mark.parametrize(
+    ("typed", "fitted"),
+    [
+        ("-x MASTER_ADDR=10.1.2.3 a", "-x MASTER_ADDR=node0 a"),
+        ("-genv MASTER_ADDR head a", "-genv MASTER_ADDR node0 a"),
+        ("a --url tcp://gpu:12 --log-host=worker", "a --url tcp://node0:12 --log-host=node1"),
+        ("a --rdzv_endpoint gpu:29500", "a --rdzv_endpoint node0:29500"),
+        ("-x MASTER_ADDR python a", None),
+        ("-x MASTER_ADDR=localhost -x MASTER_ADDR=$HEAD -x MASTER_ADDR=node1 a", None),
+        ("a --role worker --device gpu --url http://example.org", None),
+    ],
+)
+def test_the_hosts_that_a_command_names_again_become_the_labs(typed, fitted):
+    assert with_lab_hosts(typed.split(), ["gpu", "worker"], ["node0", "node1"]) == (fitted or typed).split()
+
+
+@pytest.mark.parametrize(
+    ("text", "launcher"),
+    [
+        ("\n# mine\n#SBATCH -N 2\nsrun python a.py", "sbatch"),
+        ("#SBATCH -N 2\nA=1 torchrun \\\n a.py", "sbatch"),
+        ("set -e\n/opt/mpi/bin/mpirun -np 2 a", "head"),
+        ("deepspeed \\\n --hostfile $HOSTFILE a.py", "head"),
+        ("cat >job <<END\n#SBATCH -N 2\nsrun a\nEND\nsbatch job", "head"),
+        ("#SBATCH -N 2\npython a.py", "torchrun"),
+        ("#SBATCH -N 2\nif false; then\n  srun a\nfi\n# mpirun a\necho mpirun a", "torchrun"),
+    ],
+)
+@pytest.mark.parametrize("command", ["bash go.sh", "./go.sh 1"])
+def test_a_script_that_launches_the_job_chooses_its_launcher(load, tmp_path, command, text, launcher):
+    (tmp_path / "go.sh").write_text(f"#!/bin/bash\n{text}\n")
+    assert load(command).jobs["main"].launcher == launcher
+    assert load(command, launcher="per-node").jobs["main"].launcher == "per-node"
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "ranks"),
+    [
+        ("num_machines: 3\nnum_processes: 6 # all\n", "", [2, 2, 2]),
+        ('{"num_machines": 3, "num_processes": 7}', "", [2, 2, 2]),
+        ("num_machines: 1\nnum_processes: 2\nnum_processes: 8\n", "", [4, 4]),
+        ("num_machines: 1\nnum_processes: 2\n", "--num_machines 3", [2, 2, 2]),
+        ("num_machines: 2\nnum_processes: 16\n", "--num_processes 4", [2, 2]),
+        ("num_machines: 8\nnum_processes: 64\n", "--num_processes 4", [2, 2]),
+        ("num_machines: 1\nnum_processes: -1\n", "", [1, 1]),
+    ],
+)
+def test_accelerates_config_file_sizes_the_cluster(load, tmp_path, config, flags, ranks):
+    (tmp_path / "c.yaml").write_text(config)
+    assert shape(load(f"accelerate launch --config_file c.yaml {flags} a.py")) == ranks
+
+
+@pytest.mark.parametrize(("config", "message"), [("a: 1\n  b: 2\n", ":2: not valid YAML"), ("", ":1: expected")])
+def test_a_config_file_that_cannot_be_read_is_refused_with_its_line(load, tmp_path, config, message):
+    (tmp_path / "c.yaml").write_text(config)
+    with pytest.raises(ScenarioError, match=f"c.yaml{message}"):
+        load("accelerate launch --config_file c.yaml a.py")

@@ -67,7 +67,11 @@ REFUSED = [
     ("jobs:\n  a:\n    command: torchrun a.py\n    launcher: mpirun", 3, "--launcher torchrun"),
     ("jobs:\n  a:\n    command: accelerate launch a.py\n    launcher: torchrun", 3, "--launcher accelerate"),
     ("jobs:\n  a:\n    command: [/opt/deepspeed, a.py]\n    launcher: torchrun", 3, "--launcher head"),
-    ("jobs:\n  a:\n    command: python3 -m torch.distributed.launch a.py", 3, "--launcher per-node"),
+    (
+        "jobs:\n  a:\n    command: python3 -m torch.distributed.launch a.py\n    launcher: mpirun",
+        3,
+        "starts ranks itself",
+    ),
     ("jobs:\n  a:\n    command: mpirun --oversubscribe\n    launcher: mpirun", 3, "nothing to run"),
     ("jobs:\n  a:\n    command: \u201cpython a.py\u201d", 3, "curly quote"),
     ("jobs:\n  a:\n    command: python a.py \u2013epochs 2", 3, "typographic dash"),

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from distlab.launchers.base import Launcher, Start, have_all_ended
 from distlab.launchers.commands.accelerate import SHAPE_OPTIONS, AccelerateCommand
 from distlab.launchers.commands.base import as_flags, as_script
+from distlab.launchers.commands.files import NamedFiles
+from distlab.launchers.commands.prefix import variables_on
 from distlab.launchers.commands.reading import read_command, refuse_a_second_launcher
-from distlab.launchers.head import DEEPSPEED_PROBE
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.problems import Problem
 from distlab.scenario.model.scenario import Job
 
 # Each of these starts several ranks by itself, and `--multi_gpu` would switch it off.
 _STRATEGIES = {"use-deepspeed": "DEEPSPEED", "use-fsdp": "FSDP", "use-megatron-lm": "MEGATRON_LM"}
-_CONFIGURED = re.compile(r"""^\W*distributed_type\W+(\w+)""", re.MULTILINE)
 
 
 def _check_job(job: Job) -> None:
@@ -34,7 +33,6 @@ class AccelerateLauncher(Launcher):
         processes_per_node=1,
         check_job=_check_job,
     )
-    probes = (DEEPSPEED_PROBE,)
 
     def launch(self) -> Iterator[Start]:
         layout, command = self.layout, self._command()
@@ -51,6 +49,7 @@ class AccelerateLauncher(Launcher):
         for node_rank, node in enumerate(layout.ranks):
             argv = [*command.program, *as_flags(flags | {"machine_rank": node_rank}), *own, *command.rest]
             env = {name: value for name, value in layout.shape_variables(node).items() if name in str(argv)}
+            env |= variables_on(node, command.variables, layout)
             env |= {"ACCELERATE_USE_CPU": "true"} if is_on_cpu else {}
             # With one rank in all, it starts no torchrun, and stands for that rank itself.
             yield Start(node, argv, {"role": "launcher"} if layout.world > 1 else {"role": "starter", "rank": 0}, env)
@@ -61,15 +60,15 @@ class AccelerateLauncher(Launcher):
     def _command(self) -> AccelerateCommand:
         job = self.layout.job
         typed = read_command(job.argv)
-        words = job.argv[len(typed.program) :] if typed else as_script(job.argv)
+        words = typed.words if typed else as_script(job.argv)
         program = [self.layout.python, "-m", "accelerate.commands.launch"]
-        return AccelerateCommand(program, [*as_flags(job.options, lambda name: name.replace("-", "_")), *words])
+        options = as_flags(job.options, lambda name: name.replace("-", "_"))
+        return AccelerateCommand(program, [*options, *words], typed.variables if typed else None)
 
     def _strategy_flags(self, command: AccelerateCommand) -> dict[str, object]:
         strategy = next((name for flag, name in _STRATEGIES.items() if command.has(flag)), None)
-        file = Path(self.layout.history.absolute(command.value("config-file") or "."))
-        if strategy is None and file.is_file() and (found := _CONFIGURED.search(file.read_text(errors="replace"))):
-            strategy = found[1]
+        files = NamedFiles(Path(self.layout.scenario.project), self.layout.history.run.home)
+        strategy = strategy or command.config(files).strategy
         if strategy == "DEEPSPEED":
             return {"deepspeed_multinode_launcher": "standard"}
         return {"multi_gpu": strategy not in _STRATEGIES.values() and self.layout.world > 1}

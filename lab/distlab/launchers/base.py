@@ -118,9 +118,9 @@ class Layout:
         numbers["NPROC_PER_NODE"] = len(self.ranks[node])
         return {name: str(number) for name, number in numbers.items()} | self.master
 
-    def host_list(self, before_count: str = " slots=") -> str:
-        """The text of a host file."""
-        return "".join(f"{self.hosts[node]}{before_count}{len(ranks)}\n" for node, ranks in self.ranks.items())
+    def host_list(self, before_count: str = " slots=", slots: int | None = None) -> str:
+        """The text of a host file. By default a node has a slot for each rank."""
+        return "".join(f"{self.hosts[node]}{before_count}{slots or len(own)}\n" for node, own in self.ranks.items())
 
     def each_rank(self) -> Iterator[tuple[int, str, int, int]]:
         """Every rank's node number, node, local rank and rank."""

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from distlab.base.errors import ScenarioError
 from distlab.history.roster import Process
 from distlab.launchers.base import PlainStart, Start, Wait, have_all_ended
 from distlab.launchers.commands.deepspeed import DeepSpeedCommand
+from distlab.launchers.commands.files import NamedFiles
 from distlab.launchers.commands.mpi import MpiCommand
+from distlab.launchers.commands.own_hosts import with_lab_hosts
+from distlab.launchers.commands.prefix import variables_on
 from distlab.launchers.commands.reading import launcher_for, read_command, settings_from_commands
 from distlab.launchers.mpi_settings import mpi_settings
 from distlab.launchers.slurm.controller import WithSlurm
@@ -19,8 +24,6 @@ from distlab.protocol.events import Listened
 from distlab.protocol.requests import WriteText
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.scenario import Job
-
-DEEPSPEED_PROBE = "distlab.probe.deepspeed_on_cpu"
 
 
 def _traits_for(job: Job) -> LauncherTraits:
@@ -40,20 +43,23 @@ class HeadLauncher(WithSlurm):
         launcher_for=launcher_for,
         derive_settings=settings_from_commands,
     )
-    probes = (DEEPSPEED_PROBE, *WithSlurm.probes)
 
     def launch(self) -> Iterator[Start | Wait]:
         layout, argv = self.layout, self.command()
+        typed = read_command(layout.job.argv)
+        slots = 1 if isinstance(typed, MpiCommand) and typed.torchrun else None
         for path, text in (
-            (self._host_file, layout.host_list()),
-            (self._host_file + ssh.FOR_MPICH, layout.host_list(":")),
+            (self._host_file, layout.host_list(slots=slots)),
+            (self._host_file + ssh.FOR_MPICH, layout.host_list(":", slots)),
         ):
             for node in layout.ranks:
                 layout.connection.tell(node, WriteText(path=path, text=text))
         env = {"HOSTFILE": self._host_file, ssh.FIRST_RANK: ""} | (self.forwarded_variables() or {})
         # Others would reach the first node alone, and could set its ranks apart where a real cluster would not.
         env |= {name: value for name, value in layout.shape_variables(layout.first_node).items() if name in str(argv)}
-        if argv == layout.job.argv and not read_command(argv):
+        if isinstance(typed, MpiCommand | DeepSpeedCommand):
+            env |= variables_on(layout.first_node, typed.variables, layout)
+        elif argv == layout.job.argv and not typed:
             self.spool.install()
             env |= self.login_variables(layout.first_node)
         yield Start(layout.first_node, argv, {"role": "launcher"}, env)
@@ -64,9 +70,18 @@ class HeadLauncher(WithSlurm):
 
     def command(self) -> list[str]:
         typed = read_command(self.layout.job.argv)
+        return self._fitted(typed) if isinstance(typed, MpiCommand | DeepSpeedCommand) else self.layout.job.argv
+
+    def _fitted(self, typed: MpiCommand | DeepSpeedCommand) -> list[str]:
+        layout, own = self.layout, []
+        # A variant may run after the host file has changed.
+        with suppress(ScenarioError):
+            own = list(typed.asked_shape(NamedFiles(Path(layout.scenario.project), layout.history.run.home)).hosts)
         if isinstance(typed, MpiCommand):
-            return typed.fitted(self.layout.world)
-        return typed.fitted(self._host_file) if isinstance(typed, DeepSpeedCommand) else self.layout.job.argv
+            argv = typed.fitted(layout.world, len(layout.ranks))
+        else:
+            argv = typed.fitted(self._host_file)
+        return with_lab_hosts(argv, own, [layout.hosts[node] for node in layout.ranks])
 
     def node_variables(self) -> dict[str, str]:
         """An `mpirun` that names no hosts gets the job's nodes, as it does in an allocation."""

@@ -17,7 +17,7 @@ class MpirunLauncher(HeadLauncher):
     def command(self) -> list[str]:
         job = self.layout.job
         if typed := read_command(job.argv):
-            return MpiCommand(typed.program, [*as_flags(job.options), *job.argv[1:]]).fitted(self.layout.world)
+            return self._fitted(MpiCommand(typed.program, [*as_flags(job.options), *typed.words]))
         argv = ["python", *job.argv] if job.argv[0].endswith(".py") else job.argv
         return ["mpirun", "-n", str(self.layout.world), *as_flags(job.options), *argv]
 

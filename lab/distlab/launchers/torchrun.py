@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from distlab.launchers.base import Launcher, Layout, PlainStart, Start, have_all_ended
+from distlab.launchers.commands.prefix import variables_on
 from distlab.launchers.commands.reading import read_command, refuse_a_second_launcher
 from distlab.launchers.commands.torchrun import TorchrunCommand
 from distlab.protocol.node_paths import kit_command
@@ -33,8 +34,12 @@ class TorchrunLauncher(Launcher):
         super().__init__(layout)
         self._options = {option_name(name): value for name, value in layout.job.options.items() if value is not None}
         argv = layout.job.argv
+        self._variables: dict[str, str] = {}
         if isinstance(typed := read_command(argv), TorchrunCommand):
             argv, self._options = typed.rest, typed.fitted_options(len(layout.ranks)) | self._options
+            self._variables = typed.variables
+            if typed.passes_local_rank:
+                argv = [argv[0], "--local-rank=$LOCAL_RANK", *argv[1:]]
         # The lab's shim is what torchrun starts, so it is for the lab to honour the flags about the command.
         modes = {name for name in _COMMAND_FLAGS if _is_on(self._options.pop(name, None))}
         self._command = _rank_command(argv, modes)
@@ -64,7 +69,8 @@ class TorchrunLauncher(Launcher):
         for node_rank, node in enumerate(self.layout.ranks):
             variables = self.layout.shape_variables(node) | self.layout.job.env
             flags = [expand_variables(flag, variables) for flag in _as_flags(self._flags(node_rank, node))]
-            yield PlainStart(node, [self.layout.python, "-m", module, *flags, "--no-python", *command], env)
+            typed = variables_on(node, self._variables, self.layout)
+            yield PlainStart(node, [self.layout.python, "-m", module, *flags, "--no-python", *command], typed | env)
 
     def _flags(self, node_rank: int, node: str) -> dict[str, Any]:
         defaults = self._defaults(node_rank, node)

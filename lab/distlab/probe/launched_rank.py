@@ -45,6 +45,9 @@ def install() -> None:
         channel.emit(Identified(**identity))
         _take_streams(_launchers_streams())
         return
+    if environ.get("DISTLAB_TORCHRUN_PID") == environ.get(_IS_SET_UP) == str(os.getppid()):
+        # Open MPI gave their torchrun a terminal, which unlike the lab's pipes no child exchanges for its own.
+        _take_streams([fd for fd in (1, 2) if os.isatty(fd)])
     argv = read_words(os.getpid(), "cmdline")
     ranks = [environ.get("RANK", ""), environ[ssh.FIRST_RANK]] if ssh.FIRST_RANK in environ else []
     if (rank := next(filter(str.isdecimal, ranks), None)) and not _is_a_chore(argv):

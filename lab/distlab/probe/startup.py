@@ -6,7 +6,18 @@ import faulthandler
 import os
 import sys
 
-from distlab.probe import caught, channel, exceptions, exchanges, jax_processes, lookups, mappings, reads, versions
+from distlab.probe import (
+    caught,
+    channel,
+    deepspeed_on_cpu,
+    exceptions,
+    exchanges,
+    jax_processes,
+    lookups,
+    mappings,
+    reads,
+    versions,
+)
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group
 from distlab.protocol import events
@@ -44,6 +55,7 @@ def install() -> None:
         Owner("exchanges", events.Exchanged): exchanges.install,
         Owner("process-group", *process_group.EVIDENCE): process_group.install,
         Owner("jax", events.Joining, events.Joined): jax_processes.install,
+        Owner("deepspeed"): deepspeed_on_cpu.install,
         Owner("versions"): versions.install,
         Owner("debugger"): _route_breakpoints,
         Owner("torchrun", events.Identified): _follow_torchrun,

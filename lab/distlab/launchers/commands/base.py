@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from distlab.launchers.commands.files import NamedFiles
 from distlab.launchers.commands.host_files import Slots
 from distlab.scenario.model.declarations import option_name
 
 _IS_A_PROGRAM = re.compile(r"(.*/)?(python[\d.]*|bash|sh|env)|.*\.py")
+_IS_PYTHONS_SWITCH = re.compile(r"-[uBOs]+")
 
 
 class Option(NamedTuple):
@@ -27,8 +29,11 @@ class AskedShape:
     nodes: int | None = None
     ranks_per_node: int | None = None
     ranks: int | None = None
-    slots: list[int | None] = field(default_factory=list)
-    """One for each host that it lists."""
+    hosts: Slots = field(default_factory=dict)
+
+    @property
+    def slots(self) -> list[int | None]:
+        return list(self.hosts.values())
 
 
 class LaunchCommand:
@@ -40,8 +45,9 @@ class LaunchCommand:
     pairs: ClassVar[Collection[str]] = ()
     """Its options with no value, and with two. Any other takes the next word, unless that is clearly the program."""
 
-    def __init__(self, program: list[str], words: list[str]) -> None:
-        self.program = program
+    def __init__(self, program: list[str], words: list[str], variables: Mapping[str, str] | None = None) -> None:
+        """`variables` are those that were set in front of the program."""
+        self.program, self.words, self.variables = program, words, dict(variables or {})
         self.options: list[Option] = []
         rest = list(words)
         while rest and rest[0].startswith("-") and rest[0] != "--":
@@ -56,7 +62,11 @@ class LaunchCommand:
     def length_of_program(cls, argv: list[str]) -> int:
         """How many of a command's first words name this launcher, or 0."""
         words = [re.sub(r"^python[\d.]*$", "python", posixpath.basename(argv[0])), *argv[1:]]
-        return next((len(each) for each in map(str.split, cls.names) if words[: len(each)] == each), 0)
+        skipped = 0
+        while words[0] == "python" and words[1:] and _IS_PYTHONS_SWITCH.fullmatch(words[1]):
+            del words[1]
+            skipped += 1
+        return next((len(each) + skipped for each in map(str.split, cls.names) if words[: len(each)] == each), 0)
 
     @property
     def launcher(self) -> str | None:
@@ -76,7 +86,7 @@ class LaunchCommand:
     def words_without(self, names: Collection[str]) -> list[str]:
         return [word for each in self.options if each.name not in names for word in each.words]
 
-    def asked_shape(self, read_hosts: Callable[[str], Slots]) -> AskedShape:
+    def asked_shape(self, files: NamedFiles) -> AskedShape:
         raise NotImplementedError
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from distlab.launchers.commands.base import AskedShape, LaunchCommand
-from distlab.launchers.commands.host_files import Slots
+from distlab.launchers.commands.files import NamedFiles
 
 _HOST_FILE = ("hostfile", "H")
 _PER_NODE = ("num-gpus", "num-accelerators")
@@ -25,14 +23,14 @@ class DeepSpeedCommand(LaunchCommand):
     def launcher(self) -> str:
         return "deepspeed" if self.has("no-ssh") else "head"
 
-    def asked_shape(self, read_hosts: Callable[[str], Slots]) -> AskedShape:
-        slots = read_hosts(file) if (file := self.value(*_HOST_FILE)) else {}
+    def asked_shape(self, files: NamedFiles) -> AskedShape:
+        slots = files.hosts(self.value(*_HOST_FILE))
         if included := _filter(self.value(*_INCLUDE)):
             slots = {host: count or slots.get(host) for host, count in included.items()}
         for host, count in _filter(self.value(*_EXCLUDE)).items():
             if left := max(0, (slots.pop(host, None) or 0) - count) * bool(count):
                 slots[host] = left
-        return AskedShape(self.count("num-nodes"), self.count(*_PER_NODE), slots=list(slots.values()))
+        return AskedShape(self.count("num-nodes"), self.count(*_PER_NODE), hosts=slots)
 
     def fitted(self, host_file: str, *more: str) -> list[str]:
         own = self.words_without((*SHAPE_OPTIONS, "no-ssh", "bind-cores-to-rank", "bind-core-list"))

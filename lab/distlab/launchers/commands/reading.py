@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import posixpath
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from distlab.base.caller import expand_home
 from distlab.launchers.commands.accelerate import AccelerateCommand
 from distlab.launchers.commands.base import AskedShape, LaunchCommand
 from distlab.launchers.commands.deepspeed import DeepSpeedCommand
-from distlab.launchers.commands.host_files import Slots, read_host_file
+from distlab.launchers.commands.files import NamedFiles
 from distlab.launchers.commands.mpi import MpiCommand
+from distlab.launchers.commands.prefix import split_prefix
+from distlab.launchers.commands.scripts import launcher_of_script
 from distlab.launchers.commands.torchrun import TorchrunCommand
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model import limits
@@ -26,15 +25,16 @@ from distlab.scenario.model.scenario import Cluster, Job
 
 def read_command(argv: list[str]) -> LaunchCommand | None:
     """None if it starts with no launcher that the lab knows."""
+    variables, argv = split_prefix(argv)
     for kind in (MpiCommand, DeepSpeedCommand, AccelerateCommand, TorchrunCommand):
         if length := kind.length_of_program(argv):
-            return kind(argv[:length], argv[length:])
+            return kind(argv[:length], argv[length:], variables)
     return None
 
 
 def launcher_for(argv: list[str]) -> str | None:
-    command = read_command(argv)
-    return command.launcher if command else "head" if posixpath.basename(argv[0]) == "pdsh" else None
+    command, program = read_command(argv), posixpath.basename(split_prefix(argv)[1][0])
+    return command.launcher if command else "head" if program == "pdsh" else None
 
 
 def refuse_a_second_launcher(job: Job) -> None:
@@ -42,33 +42,33 @@ def refuse_a_second_launcher(job: Job) -> None:
     if command and job.launcher in command.launchers:
         if not command.rest:
             raise Problem(f"{' '.join(command.program)} is given nothing to run", "command")
-    elif command or job.argv[1:3] == ["-m", "torch.distributed.launch"]:
+    elif command:
         raise Problem(
-            f"{' '.join(command.program) if command else job.argv[2]} starts ranks itself, and the lab would run it "
+            f"{' '.join(command.program)} starts ranks itself, and the lab would run it "
             f"under {job.launcher} once for each rank; give the script alone, as in `python train.py`, or keep the "
-            f"command and use --launcher {command.launcher if command else 'per-node'}",
+            f"command and use --launcher {command.launcher}",
             "command",
         )
 
 
 def settings_from_commands(document: Document, project: Path, home: str) -> Overrides | None:
     """The shape that each typed command asks for, where the scenario leaves it open."""
-
-    def read_hosts(is_needed: bool, name: str) -> Slots:
-        """The file may be on the job's own cluster only."""
-        path = project / expand_home(name, home)
-        return read_host_file(path, name) if "$" not in name and (is_needed or os.path.exists(path)) else {}
-
     settings, matrix, jobs = Overrides(), _map(document.get("matrix")), _map(document.get("jobs"))
     nodes = _map(document.get("cluster")).get("nodes")
     # With other jobs beside it, one command does not size the cluster.
     may_size = nodes is None and "cluster.nodes" not in matrix and len(jobs) == 1
     for name, given in jobs.items():
-        if (command := _typed_command(_map(given))) is None:
+        if (job := _job_of(_map(given))) is None:
+            continue
+        command, launcher = read_command(job.argv), given.get("launcher")
+        is_free = not (launcher or job.background)
+        if is_free and launcher_of_script(job.argv, NamedFiles(project, home)) == "head":
+            settings.replace[f"jobs.{name}.launcher"] = "head"
+        if command is None or not (is_free or launcher in command.launchers):
             continue
         own = given.get("nodes")
         is_open = given.get("ranks_per_node") is None and not any(axis.endswith(".ranks_per_node") for axis in matrix)
-        asked = command.asked_shape(partial(read_hosts, is_open or (may_size and own is None)))
+        asked = command.asked_shape(NamedFiles(project, home, needs_hosts=is_open or (may_size and own is None)))
         count = len(own) if isinstance(own, list) and own else nodes if type(nodes) is int else Cluster().nodes
         derived: dict[str, Any] = {}
         if may_size and own is None and (wanted := _nodes_wanted(asked)):
@@ -112,14 +112,12 @@ def _filled(asked: AskedShape) -> list[int]:
     return [count for at, each in enumerate(slots) if (count := min(each, left - sum(slots[:at]))) > 0]
 
 
-def _typed_command(given: Document) -> LaunchCommand | None:
+def _job_of(given: Document) -> Job | None:
     """A job that is wrong in itself is left for the scenario's own validation to explain."""
     try:
-        job = Job.model_validate({key: given[key] for key in ("command", "background") if given.get(key) is not None})
+        return Job.model_validate({key: given[key] for key in ("command", "background") if given.get(key) is not None})
     except ValidationError:
         return None
-    command, launcher = read_command(job.argv), given.get("launcher")
-    return command if command and (launcher in command.launchers or not (launcher or job.background)) else None
 
 
 def _map(value: Any) -> Document:

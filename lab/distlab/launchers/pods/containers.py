@@ -33,7 +33,9 @@ class Containers:
 
     def main(self, node: str) -> Start:
         container = self._by_node[node].container
-        argv = words_of(container, self._layout.job.argv, self._pods.members[0].container.words)
+        job, usual = self._layout.job, self._pods.members[0].container.words
+        # The kubelet takes `NAME=value` for a program.
+        argv = words_of(container, usual if job.command == usual else job.argv, usual)
         return self._start(node, container, argv, {"role": "starter", "rank": self._layout.ranks[node][0]})
 
     def preparing(self, node: str, container: Container) -> Start:

@@ -20,6 +20,7 @@ from distlab.launchers.slurm.submission import Submission
 from distlab.protocol.codes import Identity
 from distlab.protocol.events import BatchLaunch, BatchLaunchesStopped
 from distlab.protocol.requests import Signal, Warn
+from distlab.protocol.variables import expand_variables
 
 State = Literal["PENDING", "RUNNING", "COMPLETED", "FAILED", "CANCELLED", "PREEMPTED"]
 
@@ -109,6 +110,7 @@ class BatchJob:
         services, call, flags, node = self._services, self.submission.call, allocation.flags, allocation.nodes[0]
         export = flags.get("export", "ALL")
         env = call.exported(export, services.layout, node) if call else assigned_variables(export)
+        env |= {name: expand_variables(x, services.layout.environment(node)) for name, x in script.variables.items()}
         env |= self.variables() | allocation.script_variables() | {"DISTLAB_BATCH_SCRIPT": str(script.path)}
         files = {"output": "slurm-%j.out" if self.index is None else "slurm-%A_%a.out"} | flags
         # The submitter's step is in the variables, and is no part of the file's name.

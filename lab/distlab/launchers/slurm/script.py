@@ -9,17 +9,24 @@ import shlex
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from distlab.base.caller import expand_home
 from distlab.base.errors import ScenarioError
+from distlab.launchers.commands.prefix import split_prefix
+from distlab.launchers.commands.scripts import SHELLS
 from distlab.launchers.slurm.flags import BadFlag, Flags, UnsupportedFlag, parse_flags
 from distlab.probe.slurm.frames import MAX_SCRIPT_BYTES
 from distlab.scenario.model.problems import brief
 
-_SHELLS = ("bash", "sh", "zsh")
+# What a lone `srun` asks of Slurm for its allocation. Its step then has them from the job's variables.
+_OF_THE_ALLOCATION = (
+    *("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu", "exclusive"),
+    *("gres", "gpus", "gpus-per-node", "gpus-per-task", "tres-per-task", "nodelist", "exclude", "job-name", "time"),
+    *("partition", "signal", "dependency"),
+)
 _TYPOGRAPHY = re.compile("[\u2013\u2014\u2018\u2019\u201c\u201d\u00a0]")
 
 
@@ -31,6 +38,8 @@ class BatchScript:
     arguments: list[str]
     given: Flags
     """Those of its flags that come from the command, and not from its own lines."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that the command sets in front of it."""
 
     @property
     def interpreter(self) -> list[str]:
@@ -42,12 +51,19 @@ class BatchScript:
 
 def read_script(argv: list[str], project: Path, options: dict[str, Any], home: str) -> BatchScript:
     """As with sbatch, flags in the command win over the script's. The job's `options` win over both."""
+    variables, argv = split_prefix(argv)
+    return replace(_script_in(argv, project, options, home), variables=variables)
+
+
+def _script_in(argv: list[str], project: Path, options: dict[str, Any], home: str) -> BatchScript:
     given: Flags = {}
     program = os.path.basename(argv[0])
     with _explained("the command"):
         if program == "sbatch":
             given, argv = parse_flags("sbatch", argv[1:])
-        elif program in _SHELLS:
+        elif program == "srun":
+            given, argv = _as_a_batch_job(*parse_flags("srun", argv[1:])), []
+        elif program in SHELLS:
             argv = argv[1:]
     if not argv and "wrap" not in given:
         raise ScenarioError("the command names no batch script; give one, as in `sbatch job.sbatch`")
@@ -62,6 +78,17 @@ def read_script(argv: list[str], project: Path, options: dict[str, Any], home: s
     path = project / expand_home(argv[0], home)
     with _explained(""):
         return parse_script(path, _read(path, argv[0]), argv[0], given, argv[1:])
+
+
+def _as_a_batch_job(flags: Flags, command: list[str]) -> Flags:
+    """`srun` outside a job gets an allocation, and runs one step in it."""
+    if not command:
+        raise BadFlag("srun is given nothing to run")
+    own = [
+        f"--{name}={each}" if each else f"--{name}" for name, each in flags.items() if name not in _OF_THE_ALLOCATION
+    ]
+    allocation = {name: each for name, each in flags.items() if name in _OF_THE_ALLOCATION}
+    return allocation | {"wrap": shlex.join(["srun", *own, *command])}
 
 
 def wrapped_script(given: Flags, arguments: list[str]) -> BatchScript:
@@ -89,6 +116,8 @@ def _flaw(data: bytes) -> str | None:
         return "is not text"
     if not data.startswith(b"#!"):
         return "does not start with #!; make #!/bin/bash its first line"
+    if b"\r" in data and b"\n" not in data:
+        return "has no line ends but \\r; convert it with mac2unix"
     return "has DOS line ends (\\r\\n); convert it with dos2unix" if b"\r\n" in data else None
 
 

@@ -11,6 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from distlab.base.errors import ScenarioError
+from distlab.launchers.commands.files import NamedFiles
+from distlab.launchers.commands.prefix import split_prefix
+from distlab.launchers.commands.scripts import launcher_of_script
 from distlab.launchers.slurm.flags import BadFlag, Flags, count, gpus_per_node, named_hosts
 from distlab.launchers.slurm.script import BatchScript, read_script
 from distlab.scenario.loading.overrides import Overrides
@@ -151,7 +154,8 @@ def gpus_by_node(scenario: Scenario, name: str, home: str) -> dict[str, int]:
 def settings_from_scripts(document: Document, project: Path, home: str) -> Overrides | None:
     """Fills in what the scenario and the user's options leave open."""
     cluster, matrix = _map(document.get("cluster")), _map(document.get("matrix"))
-    jobs = {name: job for name, given in _map(document.get("jobs")).items() if (job := _batch_job(given))}
+    files = NamedFiles(project, home)
+    jobs = {name: job for name, given in _map(document.get("jobs")).items() if (job := _batch_job(given, files))}
     nodes = cluster.get("nodes")
     if not jobs:
         return None
@@ -214,7 +218,7 @@ def _is_axis(matrix: Document, name: str, key: str) -> bool:
     return any(f"jobs.{job}.{key}" in matrix for job in (name, "main", "*"))
 
 
-def _batch_job(given: Any) -> Job | None:
+def _batch_job(given: Any, files: NamedFiles) -> Job | None:
     """A job that is wrong in itself is left for the scenario's own validation to explain."""
     given = _map(given)
     if given.get("launcher") not in (None, "sbatch"):
@@ -223,5 +227,7 @@ def _batch_job(given: Any) -> Job | None:
         job = Job.model_validate({key: given[key] for key in ("command", "options") if given.get(key) is not None})
     except ValidationError:
         return None
-    program = os.path.basename(job.argv[0])
-    return job if given.get("launcher") or program == "sbatch" or program.endswith((".sbatch", ".slurm")) else None
+    program = os.path.basename(split_prefix(job.argv)[1][0])
+    if given.get("launcher") or program in ("sbatch", "srun") or program.endswith((".sbatch", ".slurm")):
+        return job
+    return job if not given.get("background") and launcher_of_script(job.argv, files) == "sbatch" else None

@@ -14,6 +14,10 @@ _SHELL_OPERATORS = ("&&", "||", "|", ">", ">>", "2>&1")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*" """, re.DOTALL | re.VERBOSE)
 
 
+def is_assignment(word: str) -> bool:
+    return bool(re.match(r"[A-Za-z_]\w*=", word, re.ASCII))
+
+
 def _as_text(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()

@@ -22,7 +22,7 @@ from pydantic import (
 
 from distlab.scenario.model import limits
 from distlab.scenario.model.check_settings import dump_choices, read_choices
-from distlab.scenario.model.commands import Command, VariableName, Variables
+from distlab.scenario.model.commands import Command, VariableName, Variables, is_assignment
 from distlab.scenario.model.conditions import AnyCondition, Condition
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.faults import Fault, Trigger, Until
@@ -126,7 +126,9 @@ class Job(Part):
 
     @property
     def argv(self) -> list[str]:
-        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+        words = shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+        # No shell runs it, and people write `NAME=value program` as they would for one.
+        return ["env", *words] if is_assignment(words[0]) else words
 
 
 class Accept(Part):
