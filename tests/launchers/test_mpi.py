@@ -150,3 +150,38 @@ def test_nodes_that_lack_the_launcher_make_the_run_unknown(project):
 def test_an_interface_of_the_jobs_own_cluster_is_the_labs_gap(project, openmpi):
     run = run_mpi(project, "world.Barrier()", "mpirun -np 2 -mca btl_tcp_if_include ens5 python job.py")
     assert "the interface ens5" in run.unknown()
+
+
+def test_variables_in_front_of_the_command_and_its_own_master_reach_the_ranks(project, mpi):
+    forwarded = "-H a:1,b:1 -x RATE -x MASTER_ADDR=a" if mpi == "openmpi" else "-hosts a,b -genv MASTER_ADDR a"
+    body = "print(os.environ['RATE'], os.environ['MASTER_ADDR']); world.Barrier()"
+    run = run_mpi(project, body, f"RATE=2 mpirun {forwarded} python job.py").assert_clean()
+    assert run.log(1) == "2 node0\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("mpirun -H gpu01,gpu02 true", "gpu0"),
+        # No node has this address of the lab's own network.
+        ("mpirun -H ${DISTLAB_NODE_ADDRESS%.*}.99 --mca plm_ssh_args -oConnectTimeout=1 true", "$HOSTFILE lists them"),
+        ("mpirun -np 2 -bind-to none true", "spells -bind-to as --bind-to"),
+    ],
+)
+def test_a_script_for_another_cluster_or_another_open_mpi_is_not_blamed(project, openmpi, line, reason):
+    project.write("launch.sh", line)
+    assert reason in project.run(command="bash launch.sh", timeout=40).unknown()
+
+
+def test_an_mpirun_in_a_folder_of_the_jobs_own_cluster_is_named(project):
+    assert "/opt/absent/mpirun, which the nodes lack" in project.run(command="/opt/absent/mpirun true").unknown()
+
+
+@pytest.mark.needs("torch")
+def test_an_mpirun_that_starts_torchrun_starts_one_on_each_node(project, openmpi):
+    project.write("job.py", "import os; print(os.environ['DISTLAB_NODE'], os.environ['WORLD_SIZE'])")
+    torchrun = (
+        "python -m torch.distributed.run --nnodes 2 --nproc-per-node 8 --rdzv-backend c10d --rdzv-endpoint a:2950"
+    )
+    run = project.run(command=f"mpirun -H a,b {torchrun} job.py", ranks_per_node=2, independent=True).assert_passed()
+    assert sorted(run.log(rank) for rank in range(4)) == ["node0 4\n"] * 2 + ["node1 4\n"] * 2

@@ -311,3 +311,42 @@ def test_a_long_array_is_only_begun_unless_the_command_names_it(project):
     assert "first 3 of the array's 200" in run.result.notes[0].message
     run = submit(project, script, header=header, command="sbatch --array=5-8 job.sh").assert_clean()
     assert shared(run, "ran").split() == ["5/4", "6/4", "7/4", "8/4"]
+
+
+def test_a_typed_srun_gets_an_allocation_and_the_variables_in_front_of_it(project):
+    program = "barrier(); tell(node=NODE, world=WORLD, rate=os.environ['RATE'])"
+    run = submit(project, "", program, command="RATE=2 srun -p gpu -N4 --ntasks-per-node=2 -K1 python job.py", nodes=2)
+    assert run.assert_clean().facts(3) == {"node": "node1", "world": 4, "rate": "2"}
+
+
+def test_an_environment_of_the_jobs_own_cluster_is_blamed_only_if_the_script_ends_there(project):
+    line = "source /opt/absent/etc/profile.d/conda.sh"
+    assert "activates an environment" in submit(project, f"set -e; {line}").unknown()
+    submit(project, f"{line}; srun python job.py", "barrier(); 1 / RANK").only("rank-failed", [0])
+    submit(project, f"{line}; ls absent").only("rank-failed")
+
+
+def test_srun_under_another_launcher_is_the_labs_gap(project):
+    assert "--launcher sbatch" in project.run(command="sh -c 'srun true'", launcher="env").unknown()
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize(
+    ("launch", "mistake"),
+    [
+        ("torchrun --nnodes 2", "none was started on node1"),
+        pytest.param("srun torchrun --nnodes 4", "wait for 4 nodes, and the job has 2", marks=pytest.mark.sweep),
+    ],
+)
+def test_torchruns_that_never_meet_are_explained(project, launch, mistake):
+    script = f"{launch} --rdzv-backend c10d --rdzv-endpoint node0:29500 job.py"
+    finding = submit(project, script, header="#SBATCH --nodes=2\n", hang_after=2).only("hang")
+    assert mistake in finding.evidence[0]
+
+
+@pytest.mark.sweep
+@pytest.mark.needs("torch")
+def test_a_node_rank_that_the_batch_script_works_out_is_the_same_on_every_node(project):
+    script = "srun torchrun --nnodes 2 --node_rank $SLURM_NODEID --master_addr node0 job.py"
+    (finding,) = submit(project, script, header="#SBATCH --nodes=2\n", timeout=25).result.findings
+    assert "both have the node rank 0" in finding.evidence[0]

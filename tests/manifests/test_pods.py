@@ -128,6 +128,7 @@ def test_a_second_writer_on_a_claim_is_traced_to_its_rank(project):
     ("master", "selector", "cause"),
     [
         ("train-0", None, "bare name resolves only inside that pod"),
+        ("train-0-0.peers", None, "its Service has no pod of that name"),
         ("train-0.workers", None, "not its Service"),
         ("train-0.peers", {"app": "other"}, "no Service selects that pod"),
     ],

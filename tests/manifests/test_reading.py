@@ -201,6 +201,15 @@ def test_the_project_is_found_above_the_manifest_and_stands_for_the_images_code(
     assert (scenario.project, scenario.cluster.pods.links, gaps_of(scenario)) == (str(tmp_path), links, "")
 
 
+@pytest.mark.parametrize("command", ["python -m src.train", "torchrun -m --nnodes=2 src.train"])
+def test_the_project_is_also_found_by_a_module(tmp_path, monkeypatch, command):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/train.py").touch()
+    save(tmp_path / "deploy/job.yaml", service(), job({"command": command.split()}))
+    monkeypatch.chdir(tmp_path)
+    assert load_scenario("deploy/job.yaml", caller=Caller.now()).project == str(tmp_path)
+
+
 def test_a_command_after_the_dashes_stands_for_the_entry_point(load):
     manifest = job({"command": None, "args": ["--epochs", "1"]})
     with pytest.raises(ScenarioError, match=r"job.yaml:\d+: the container main has no `command`.*after --"):

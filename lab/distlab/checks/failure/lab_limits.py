@@ -8,7 +8,7 @@ import shlex
 
 from distlab.checks.failure.batch_scripts import slurm_gap, stuck_on_slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.checks.failure.launch_gaps import launch_gap
+from distlab.checks.failure.launch_gaps import launch_gap, own_host
 from distlab.checks.failure.missing_gpu import gpu_gap
 from distlab.checks.failure.network import is_inside, is_to_blame
 from distlab.checks.failure.pod_gaps import pod_gap
@@ -57,6 +57,7 @@ def lab_limit(failed: FailedJob) -> Reason | None:
         or of_first
         or stuck_on_slurm_gap(failed.history, failed.first)
         or pod_gap(failed)
+        or own_host(failed)
         or _no_internet(failed)
         or _out_of_disk(failed)
     )

@@ -71,6 +71,10 @@ def _unknown_peer(failed: FailedJob, by_node: dict[str, Pod]) -> Finding | None:
     for lookup in lookups:
         host, _, domain = lookup.name.partition(".")
         meant = next((pod for pod in by_node.values() if host in (pod.hostname, pod.name)), None)
+        askers = [history.actor(each) for each in lookups if each.name == lookup.name]
+        if meant is None and (names := _names_beside(failed, lookup.name)):
+            message = f"{askers[0]} could not resolve {lookup.name}: its Service has no pod of that name"
+            return failed.finding("unreachable", message, askers, fix=f"its pods are {', '.join(names[:4])}")
         if meant is None:
             continue
         own = [name for name in meant.names if name.partition(".")[0] == meant.hostname]
@@ -82,9 +86,18 @@ def _unknown_peer(failed: FailedJob, by_node: dict[str, Pod]) -> Finding | None:
         else:
             why = "that is not its Service" if domain else "a pod's bare name resolves only inside that pod"
             fix = f"call it {min(own, key=len)}"
-        askers = [history.actor(each) for each in lookups if each.name == lookup.name]
         return failed.finding("unreachable", f"{askers[0]} could not resolve {lookup.name}: {why}", askers, fix=fix)
     return None
+
+
+def _names_beside(failed: FailedJob, name: str) -> list[str]:
+    """The pods' names in the Service that `name` is in. There are none if it is a pod that the lab left out."""
+    pods, (host, _, domain) = pods_of(failed.scenario, failed.job), name.partition(".")
+    if not pods or not domain or any(host == pod.hostname for pod in pods.members):
+        return []
+    # `x.NAMESPACE` is another Service.
+    members = [pod for pod in pods.members if f"{pod.domain}.".startswith(f"{domain}.")]
+    return [f"{pod.hostname}.{domain}" for pod in members if domain not in str(pod.domain).split(".")[1:2]]
 
 
 def _too_few_ranks(failed: FailedJob, pods: Pods) -> Finding | None:

@@ -14,6 +14,7 @@ from distlab.scenario.model.pods import Container, expand_references
 _TORCHRUN = re.compile(r"\b(torchrun|torch\.distributed\.(run|launch)|tune run)\b")
 _WORD = r"""(?<![^\s;&|("'=])"""
 _SCRIPT = re.compile(rf"""{_WORD}(?<!=)([\w./-]+\.(?:py|sh))(?![^\s;&|)"'])""")
+_MODULE = re.compile(r"\s(?:-m|--module)\s+(?:-\S+\s+)*([A-Za-z_][\w.]*)")
 _FOLDER = re.compile(r"""\b(?:cd|pushd)\s+["']?(/[\w./-]*)""")
 _WRITTEN = re.compile(r"""(?:>|\btee|\s-[oO])\s*["']?([\w./-]+)""")
 _ASSIGNED = re.compile(rf"""{_WORD}(\w+)=["']?([^\s;"']+)""")
@@ -47,6 +48,12 @@ class CommandText:
         """Less those that the command writes itself."""
         written = _WRITTEN.findall(self.text)
         return [each for each in dict.fromkeys(_SCRIPT.findall(self.text)) if each not in written]
+
+    @property
+    def module_files(self) -> list[str]:
+        """Where each module that it runs with `-m` would be, if that is the job's own."""
+        paths = [name.replace(".", "/") for name in _MODULE.findall(self.text)]
+        return [file for path in paths for file in (f"{path}.py", f"{path}/__main__.py")]
 
     @property
     def folders(self) -> list[str]:

@@ -99,7 +99,7 @@ class Translation:
         """Those of the first pod, under each path that they may have there."""
         text = self._text_of(self._mains[0], is_main=True)
         folders = ["", self._mains[0].folder or "", *text.folders]
-        return [posixpath.join(folder, script) for folder in folders for script in text.scripts]
+        return [posixpath.join(folder, script) for folder in folders for script in (*text.scripts, *text.module_files)]
 
     def finish(self, project: str, home: str, files: list[Path]) -> tuple[Pods, list[str], list[str]]:
         """The pods, the shared folders and the private ones."""
