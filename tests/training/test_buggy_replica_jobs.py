@@ -1,7 +1,7 @@
 """Jobs that finish without an error, with models that differ between ranks or are not finite."""
 
 import pytest
-from support.training import fails
+from support.training import fails, training_job
 
 
 def drifts(project, body, **options):
@@ -16,6 +16,30 @@ def test_the_model_is_never_wrapped(project, seed):
         torch.manual_seed({seed})
         model = net()
         fit(model, batches(split_loader(rows())))
+    """
+    drifts(project, body)
+
+
+@pytest.mark.parametrize("loader", ["split_loader(rows())", "[(torch.randn(8, 8), torch.arange(8) % 2)] * 4"])
+def test_one_model_after_another_is_never_wrapped(project, loader):
+    body = f"""
+        torch.manual_seed(RANK)
+        for _ in range(3):
+            fit(net(), {loader})
+    """
+    assert "replica-drift" in {each.kind for each in training_job(project, body).result.findings}
+
+
+def test_a_bare_tensor_gets_a_new_optimizer_each_epoch_and_is_never_averaged(project):
+    body = """
+        weights, loader = torch.zeros(8, requires_grad=True), split_loader(rows())
+        for epoch in range(3):
+            loader.sampler.set_epoch(epoch)
+            optimizer = torch.optim.SGD([weights], lr=0.1)
+            for x, y in loader:
+                optimizer.zero_grad()
+                (x @ weights - y).square().mean().backward()
+                optimizer.step()
     """
     drifts(project, body)
 

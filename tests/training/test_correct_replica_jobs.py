@@ -1,5 +1,7 @@
 """Correct training loops, many of which look like drifting replicas or weights that are not finite."""
 
+import textwrap
+
 import pytest
 from support.training import REPLICAS, passes
 
@@ -359,11 +361,36 @@ def test_half_precision_weights_with_a_master_copy(project):
     passes(project, body, judged=REPLICAS)
 
 
-def test_an_optimizer_of_each_ranks_own_for_adversarial_inputs(project):
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        "for x in torch.randn(4, 3, 2, 8)[RANK]:\n    descend([z := x.clone().requires_grad_()], lambda: frozen(z))",
+        "for x, _ in split_loader(rows()):\n    own = net()\n    descend(own.parameters(), lambda: own(x))",
+    ],
+    ids=["an-input", "a-model"],
+)
+def test_ranks_share_out_samples_and_fit_something_new_to_each(project, fitted):
     body = """
+        torch.manual_seed(0)
+        frozen = net().requires_grad_(False)
+
+        def descend(tensors, output):
+            optimizer = torch.optim.Adam(tensors)
+            for _ in range(3):
+                optimizer.zero_grad()
+                output().square().mean().backward()
+                optimizer.step()
+    """
+    run = passes(project, textwrap.dedent(body) + fitted, judged=())
+    assert any("each rank trained a model of its own" in each.reason for each in run.result.not_checked)
+
+
+@pytest.mark.parametrize("batch", [8, 7], ids=["even-batches", "a-short-last-batch"])
+def test_an_optimizer_of_each_ranks_own_for_adversarial_inputs(project, batch):
+    body = f"""
         model = DDP(net())
         optimizer = sgd(model)
-        for x, y in batches(split_loader(rows())):
+        for x, y in batches(split_loader(rows(), {batch}), epochs=1):
             shift = nn.Parameter(torch.zeros_like(x))
             attack = torch.optim.SGD([shift], lr=0.1, maximize=True)
             F.cross_entropy(model.module(x + shift), y).backward(inputs=[shift])

@@ -147,6 +147,8 @@ class Model(Record):
     """A digest of their names and shapes."""
     tensors: list[list[Any]]
     """Each is `[name, TensorRole, Keeper, ranks]`. The ranks are those with a copy, if its keeper says."""
+    is_loose: bool = False
+    """They are an optimizer's, and in no module."""
 
 
 class Weights(Record):

@@ -10,6 +10,7 @@ from itertools import product
 from typing import TypeVar
 
 from distlab.checks import naming_ranks
+from distlab.checks.training import scratch
 from distlab.history.collectives import call_logs
 from distlab.history.result import Finding
 from distlab.history.runs import Run
@@ -82,8 +83,9 @@ class Training:
             return {}
         alike: dict[str, list[Trainee]] = defaultdict(list)
         for each in self.trainees:
-            if each.models and not each.shared and all(t.keeper == "none" for m in each.models for t in m.tensors):
-                alike[each.models[0].signature].append(each)
+            models = [model for model in each.models if model not in self._scratch_copies]
+            if models and not each.shared and all(t.keeper == "none" for m in models for t in m.tensors):
+                alike[models[0].signature].append(each)
         return {
             each: {other.rank for other in team}
             for team in alike.values()
@@ -158,17 +160,8 @@ class Training:
 
     @cached_property
     def _scratch_copies(self) -> set[Model]:
-        """Beside the real model: made again and again for an inner loop, or once to try learning rates."""
-        copies: set[Model] = set()
-        for trainee in (each for each in self._averaging if len({model.signature for model in each.models}) > 1):
-            alike: dict[object, list[Model]] = defaultdict(list)
-            for model in (each for each in trainee.models if each.looks):
-                alike[model.architecture].append(model)
-            for models in alike.values():
-                last_start = max(each.looks[0].step for each in models)
-                replaced = {each.signature for each in models if each.last_step <= last_start}
-                copies.update(each for each in models if each.signature in replaced)
-        return copies
+        copies = map(scratch.copies_beside_the_model, self._averaging)
+        return set().union(*copies, *map(scratch.fitted_to_samples, self.trainees))
 
 
 def _are_folds(team: list[Trainee]) -> bool:

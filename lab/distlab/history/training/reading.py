@@ -121,7 +121,7 @@ class _Reader:
     def _add_weights(self, record: Record, trainee: Trainee) -> None:
         if isinstance(record, training.Model):
             tensors = [Tensor(name, role, by, ranks and tuple(ranks)) for name, role, by, ranks, *_ in record.tensors]
-            self._models[record.number] = Model(record.signature, tensors)
+            self._models[record.number] = Model(record.signature, tensors, record.is_loose)
             trainee.models.append(self._models[record.number])
         elif isinstance(record, training.Weights):
             looks = self._models[record.model].looks

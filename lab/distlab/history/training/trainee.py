@@ -73,6 +73,7 @@ def pick(digests: str, places: Sequence[int]) -> str:
 class Model:
     signature: str
     tensors: list[Tensor]
+    is_loose: bool = False
     looks: Looks = field(default_factory=Looks)
     is_closed: bool = False
     """The process was done with it, and the record is whole."""

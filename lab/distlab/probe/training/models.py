@@ -252,7 +252,8 @@ def _add_loose_tensors(optimizer: Any, followed: Container[int]) -> bool:
 def _add(model: Model) -> None:
     described = [[slot.name, slot.role, slot.keeper, slot.ranks] for slot in model.slots]
     shapes = [(slot.name, slot.keeper, tensors.shape_of(slot.find())) for slot in model.slots]
-    journal.write(ModelRecord(number=model.number, signature=tensors.digest(repr(shapes).encode()), tensors=described))
+    signature = tensors.digest(repr(shapes).encode())
+    journal.write(ModelRecord(number=model.number, signature=signature, tensors=described, is_loose=not model.parts))
     living.append(model)
     for listener in on_found:
         listener(model)
