@@ -36,6 +36,12 @@ def test_attention_kernels_give_what_plain_attention_does(tmp_path_factory, name
     assert_ran_cleanly(run_cases("simulated_attention.py", tmp_path_factory)[name])
 
 
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("name", case_names("simulated_offloading.py"))
+def test_what_fsdp_moves_to_the_cpu_is_intact(tmp_path_factory, name):
+    assert_ran_cleanly(run_cases("simulated_offloading.py", tmp_path_factory)[name])
+
+
 @pytest.mark.parametrize("name", ["duplicate_in_ddp", "duplicate_in_collective"])
 def test_two_ranks_on_one_gpu_fail_under_nccl(cases, name):
     errors = [rank.error for rank in cases[name]]

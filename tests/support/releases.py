@@ -22,6 +22,8 @@ _ONLY_ON = {
     # From 2.16 it passes over a call that goes straight to a backend, and only those can outrun the lab.
     "the_recorder_forgot": "<2.16",
     r"\[split_group": ">=2.6",
+    "random_dtensors": ">=2.6",
+    "staged_checkpoints": ">=2.9",
     # TorchScript.
     r"scripted|\[transformed|each_form_of_dropout": "<2.16",
 }

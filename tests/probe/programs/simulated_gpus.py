@@ -304,6 +304,83 @@ def case_fsdp1(rank):
 
 
 @ranks(2)
+def case_fsdp1_hybrid_shards_within_a_node(rank):
+    def shard(model):
+        strategy, policy = fsdp.ShardingStrategy.HYBRID_SHARD, fsdp.wrap.ModuleWrapPolicy({nn.Linear})
+        model = fsdp.FullyShardedDataParallel(model, None, strategy, auto_wrap_policy=policy, device_id=rank)
+        assert model.process_group.size() == 2
+        return model
+
+    train_sharded(rank, shard)
+
+
+@ranks(2)
+def case_a_subgroup_for_each_node(rank):
+    join(rank)
+    own, every = dist.new_subgroups()
+    assert own.size() == 2 and len(every) == 1
+    dist.barrier()
+
+
+def case_staged_checkpoints(rank):
+    from torch.distributed._state_dict_utils import _create_cpu_state_dict
+    from torch.distributed.checkpoint.staging import DefaultStager
+
+    state, stager = {"weight": torch.ones(4, device="cuda")}, DefaultStager()
+    staged = stager.stage(state).result()
+    state["weight"].zero_()
+    assert staged["weight"].tolist() == [1] * 4
+    stager.close()
+    assert _create_cpu_state_dict(state, pin_memory=True, share_memory=True)["weight"].shape == (4,)
+
+
+def is_the_same_on_both(tensor):
+    both = [None, None]
+    dist.all_gather_object(both, tensor.tolist())
+    return both[0] == both[1]
+
+
+@ranks(2)
+def case_random_dtensors_agree_where_they_are_copies(rank):
+    from torch.distributed import tensor as dtensor
+
+    join(rank)
+    mesh = dist.init_device_mesh("cuda", (2,))
+    shards, copies = [dtensor.Shard(0)], [dtensor.Replicate()]
+
+    def filled(rows, placements, **options):
+        return nn.init.uniform_(dtensor.empty(rows, device_mesh=mesh, placements=placements), **options).to_local()
+
+    # Rank 0's generator is everybody's, and the CPU's is left alone.
+    before = torch.manual_seed(rank).get_state()
+    assert is_the_same_on_both(first := filled(4, copies)) and not torch.equal(first, filled(4, copies))
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.manual_seed(0)
+    assert not is_the_same_on_both(filled(4, shards))
+    filled(3, shards)
+    assert is_the_same_on_both(filled(4, copies))
+    assert is_the_same_on_both(dtensor.randn(4, device_mesh=mesh, placements=copies).to_local())
+    torch.manual_seed(0)
+    assert torch.equal(filled(4, copies), first)
+    # From now on a seed for each rank is the job's own mistake.
+    torch.manual_seed(rank)
+    assert not is_the_same_on_both(filled(4, copies))
+
+
+@ranks(2)
+def case_random_dtensors_get_the_same_dropout_when_recomputed(rank):
+    from torch.distributed import tensor as dtensor
+    from torch.utils.checkpoint import checkpoint
+
+    join(rank)
+    mesh = dist.init_device_mesh("cuda", (2,))
+    ones = dtensor.randn(64, device_mesh=mesh, placements=[dtensor.Shard(0)]).fill_(1).requires_grad_()
+    dropped = checkpoint(nn.Dropout(), ones, use_reentrant=False).to_local()
+    dropped.sum().backward()
+    assert torch.equal(ones.grad.to_local(), dropped)
+
+
+@ranks(2)
 def case_duplicate_in_ddp(rank):
     dist.init_process_group("nccl")
     DistributedDataParallel(nn.Linear(1, 1).cuda(), device_ids=[rank])

@@ -46,6 +46,27 @@ def _patch_fsdp(module: Any) -> None:
         return init
 
 
+def _patch_hybrid_sharding(module: Any) -> None:
+    """It shards over a node's devices. With the one CPU it would not shard, and then average no gradients either."""
+
+    @wrap(module, "_init_intra_and_inter_node_groups")
+    def _(original: Function) -> Function:
+        return lambda group, devices_per_node: original(group, len(node.visible()) or devices_per_node)
+
+
+def _patch_offloading(module: Any) -> None:
+    """`to_cpu` frees the parameter that it has moved, so the move must be a copy."""
+
+    @wrap(module.FlatParamHandle, "flat_param_to")
+    def _(original: Function) -> Function:
+        def flat_param_to(self: Any, *args: Any, **kwargs: Any) -> None:
+            if sys._getframe(1).f_code.co_name == "to_cpu":
+                kwargs["copy"] = True
+            original(self, *args, **kwargs)
+
+        return flat_param_to
+
+
 class _SumOverRanks(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, tensor: Any, group: Any) -> Any:
@@ -122,4 +143,6 @@ def install() -> None:
     torch.nn.SyncBatchNorm.forward = _sync_batch_norm
     wrap(torch, "compile")(_compile)
     when_imported("torch.distributed.fsdp.fully_sharded_data_parallel", _patch_fsdp)
+    when_imported("torch.distributed.fsdp._init_utils", _patch_hybrid_sharding)
+    when_imported("torch.distributed.fsdp._flat_param", _patch_offloading)
     when_imported("accelerate.utils.operations", _patch_accelerate)

@@ -12,7 +12,17 @@ import torch
 Function = Callable[..., Any]
 
 # These decide something for the job, so they must see the GPUs that it sees.
-_ON_THE_JOBS_BEHALF = frozenset({"torch.cuda.amp.common", "torch.distributed.run", "torch.random"})
+_ON_THE_JOBS_BEHALF = frozenset(
+    {
+        "torch.cuda.amp.common",
+        "torch.distributed.checkpoint._experimental.staging",
+        "torch.distributed.checkpoint._state_dict_stager",
+        "torch.distributed.checkpoint.staging",
+        "torch.distributed.run",
+        "torch.random",
+    }
+)
+_FUNCTIONS_ON_THE_JOBS_BEHALF = frozenset({"init_process_group", "new_subgroups", "num_devices_per_host"})
 
 
 def job_is_asking() -> bool:
@@ -21,7 +31,7 @@ def job_is_asking() -> bool:
     module = frame.f_globals.get("__name__") or ""
     if module.partition(".")[0] not in ("torch", "triton"):
         return True
-    return module in _ON_THE_JOBS_BEHALF or frame.f_code.co_name == "init_process_group"
+    return module in _ON_THE_JOBS_BEHALF or frame.f_code.co_name in _FUNCTIONS_ON_THE_JOBS_BEHALF
 
 
 def wrap(owner: Any, name: str) -> Callable[[Callable[[Function], Function]], None]:

@@ -100,7 +100,9 @@ def install() -> None:
 
 
 def _complete_the_cpus() -> None:
-    """FSDP2 takes these for a model that is on the CPU, and up to torch 2.6 they lack what it calls."""
+    """FSDP takes these for a model that is on the CPU, and they lack some of what it calls."""
+    if not hasattr(torch.cpu.Stream, "synchronize"):
+        torch.cpu.Stream.synchronize = returning()
     for name in ("record_event", "wait_event"):
         if not hasattr(torch.cpu.Stream, name):
             setattr(torch.cpu.Stream, name, lambda self, event=None: event or Event())

@@ -15,8 +15,9 @@ import torch.utils._device
 
 from distlab.probe.gpus import residence
 from distlab.probe.gpus.devices import CPU, node
-from distlab.probe.gpus.patching import Function, job_is_asking, wrap
+from distlab.probe.gpus.patching import Function, job_is_asking, returning, wrap
 from distlab.probe.gpus.rng import generators
+from distlab.probe.patching import when_imported
 
 _RANDOM_FACTORIES = ("rand", "randn", "randint", "randperm", "normal")
 _FACTORIES = """
@@ -137,6 +138,10 @@ def _is_cuda(self: Any) -> bool:
     return bool(node.used) and self.is_cpu and "-packages/" not in file
 
 
+def _pin_nothing(module: Any) -> None:
+    module.pin_memory = module.unpin_memory = returning()
+
+
 def _install_factories() -> None:
     # `with torch.device("meta")` knows the factories by identity, and is handed the originals.
     torch.utils._device._device_constructors()
@@ -185,6 +190,7 @@ def install() -> None:
     torch.Tensor.is_cuda = property(_is_cuda)
     torch.Tensor.pin_memory = lambda self, device=None: self
     torch.UntypedStorage.cuda = torch.TypedStorage.cuda = _storage_cuda
+    when_imported("torch.cuda._pin_memory_utils", _pin_nothing)
     warnings.filterwarnings("ignore", message="'pin_memory' argument is set as true")
 
     @wrap(torch._C._nn, "_parse_to")
