@@ -87,6 +87,7 @@ _NEEDS = {
     "hydra": _layer("hydra"),
     "submitit": ("submitit", _library("submitit")),
     "torch": ("torch", _library("torch")),
+    "pyarrow": ("pyarrow", _library("pyarrow")),
     "jax": ("jax", _library("jax")),
     "aim": ("aim, which stops at Python 3.12", _library("aim")),
     "hivemind": ("hivemind, which stops at Python 3.12", _library("hivemind")),

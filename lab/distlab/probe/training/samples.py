@@ -107,8 +107,22 @@ def holds_samples(dataset: Any, count: int, depth: int = 4) -> bool:
         return bool(dataset.ndim > 1 and dataset.shape[0] == count)
     if type(dataset) in (list, tuple) and len(dataset) == count > 0 and type(dataset[0]) not in _SCALARS:
         return True
+    if tables := _arrow_tables(dataset):
+        is_only_ids = all(map(sys.modules["pyarrow"].types.is_integer, tables[0].schema.types))
+        return tables[-1].num_rows == count and not is_only_ids
     parts = islice(tensors.parts_of_container(dataset) or (), _ITEMS_OF_A_LIST) if depth else ()
     return any(holds_samples(part, count, depth - 1) for part in parts)
+
+
+def _arrow_tables(value: Any) -> list[Any]:
+    """The rows of a Hugging Face dataset and, if it keeps only some, their numbers.
+
+    Its other attributes say how it was made, and differ between ranks if a transform so much as refers to the rank.
+    """
+    if not isinstance(value, getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", ())):
+        return []
+    holders = (tensors.attributes_of(value).get(name) for name in ("_data", "_indices"))
+    return [table for each in holders if (table := tensors.attributes_of(each).get("table")) is not None]
 
 
 def _features(value: Any, depth: int) -> Iterator[Any]:
@@ -123,6 +137,11 @@ def _features(value: Any, depth: int) -> Iterator[Any]:
         yield repr(value.shape).encode() + (b"" if value.dtype.hasobject else spread.tobytes())
     elif type(value) in _SCALARS or isinstance(value, str | bytes | PurePath):
         yield repr(value[:1000] if isinstance(value, str | bytes) else value).encode(errors="replace")
+    elif tables := _arrow_tables(value):
+        for table in tables:
+            yield repr(table.shape).encode()
+            for row in range(0, table.num_rows, max(1, table.num_rows // _ITEMS_OF_A_LIST)):
+                yield digest(*_features(table.slice(row, 1).to_pylist()[0], 3)).encode()
     elif depth and type(value) in (list, tuple):
         yield str(len(value)).encode()
         for item in value[:: max(1, len(value) // _ITEMS_OF_A_LIST)]:
