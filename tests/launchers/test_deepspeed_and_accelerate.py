@@ -140,3 +140,10 @@ def test_torchruns_forerunner_passes_the_local_rank_and_the_variables_in_front_o
 def test_deepspeed_compiles_nothing_under_a_launcher_that_is_not_its_own(project, deepspeed):
     project.write("job.py", "from deepspeed.comm.torch import build_shm_op; assert build_shm_op() is None")
     project.run(command="python job.py", launcher="slurm", nodes=1, timeout=60).assert_passed()
+
+
+@pytest.mark.needs("pdsh")
+def test_a_script_with_the_host_file_of_its_own_cluster_is_not_blamed(project, deepspeed):
+    project.write("hosts", "gpu01 slots=1\ngpu02 slots=1\n")
+    project.write("launch.sh", "deepspeed --hostfile hosts job.py")
+    assert "calls ssh for gpu01" in project.run(command="bash launch.sh", timeout=120).unknown()

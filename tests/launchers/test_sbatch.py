@@ -350,3 +350,32 @@ def test_a_node_rank_that_the_batch_script_works_out_is_the_same_on_every_node(p
     script = "srun torchrun --nnodes 2 --node_rank $SLURM_NODEID --master_addr node0 job.py"
     (finding,) = submit(project, script, header="#SBATCH --nodes=2\n", timeout=25).result.findings
     assert "both have the node rank 0" in finding.evidence[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("set -e; cd /scratch/absent/project", "goes to /scratch/absent/project"),
+        ("srun /opt/absent/bin/apptainer exec torch.sif python job.py", "--image"),
+    ],
+)
+def test_a_folder_or_a_container_of_the_jobs_own_cluster_is_the_labs_gap(project, script, reason):
+    assert reason in submit(project, script).unknown()
+
+
+def test_a_folder_that_the_script_made_on_one_node_is_its_own_to_find(project):
+    script = "mkdir -p /var/tmp/work; touch /var/tmp/work/a; srun bash -ec 'cd /var/tmp/work'"
+    assert submit(project, script).verdict == "fail"
+
+
+@pytest.mark.needs("torch")
+def test_an_interface_of_the_jobs_own_cluster_is_the_labs_gap(project):
+    script = "export GLOO_SOCKET_IFNAME=ib0; srun python job.py"
+    assert "the interface ib0" in submit(project, script, JOIN, header="#SBATCH --nodes=1\n").unknown()
+
+
+@pytest.mark.sweep
+@pytest.mark.needs("torch")
+def test_a_torchrun_for_each_task_is_named(project):
+    script = "srun torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node0:29500 job.py"
+    assert "one launcher on each node" in submit(project, script, "", independent=True).result.findings[0].fix

@@ -31,7 +31,7 @@ from distlab.checks.failure.stack_notes import map_location_notes, version_notes
 from distlab.checks.failure.stuck import hang, timeout
 from distlab.checks.failure.taken_ports import port_taken
 from distlab.checks.failure.until import how_it_ended, stopped_too_soon
-from distlab.checks.failure.waiting_launchers import explain_waiting_launchers
+from distlab.checks.failure.waiting_launchers import explain_spare_launchers, explain_waiting_launchers
 from distlab.checks.failure.world import world_mismatch
 from distlab.checks.files.private_disks import MISSING_ON_NODE
 from distlab.checks.naming_ranks import at, ranks_of
@@ -154,6 +154,8 @@ def _explain(failed: FailedJob) -> Finding:
         finding = with_misses(failed, finding)
     if finding.kind in ("hang", "timeout"):
         explain_waiting_launchers(failed, finding)
+    if finding.kind in ("hang", "rank-failed", "timeout"):
+        explain_spare_launchers(failed, finding)
     if lost := losses(history, [Bound, Dialled, FileChanged, FileRead]):
         finding.evidence.append(f"the lab may have missed the cause: {lost[0].detail}")
     if finding.kind == "rank-failed" and failed.first and (hint := gpu_hint(history, failed.job, failed.first.errors)):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import re
 
+from distlab.base.paths import is_within
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.network import is_inside, is_to_blame
-from distlab.history.batch_scripts import is_script
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.logins import failed_ssh_calls
 from distlab.history.result import Reason
-from distlab.protocol.events import Dialled, LoggedIn, LookupFailed, Remark
+from distlab.protocol.events import Dialled, FileChanged, LoggedIn, LookupFailed, Remark
 
 # The fixed words of the agent, of Python and of DeepSpeed.
 _ABSENT = re.compile(
@@ -21,7 +21,12 @@ _ABSENT = re.compile(
     r"|^RuntimeError: launcher '(pdsh)' not installed"
 )
 _TOO_FEW_SLOTS = re.compile(r"number of available slots when deciding the number of processes")
-_NO_SUCH_HOST = re.compile(r"ssh: Could not resolve hostname (?!node\d+:)([\w.-]+): ")
+_NO_SUCH_HOST = re.compile(
+    r"(?:ssh: Could not resolve hostname |but host=)(?!node\d+[: ])([\w.-]+)(?:: | was not reachable via ssh)"
+)
+_NO_FOLDER = re.compile(r"\bcd: (?:can't cd to )?(/[^/:]+/[^:]+?)(?:: No such file or directory)?$")
+_NO_CONTAINERS = re.compile(r"\b(apptainer|singularity|enroot|shifter|podman|docker): (command )?not found")
+_NO_INTERFACE = re.compile(r"Unable to find address for: (?!eth\d+\b)([A-Za-z]\S*)")
 _NO_ENVIRONMENT = re.compile(
     r"(/conda\.sh|/bin/activate|/(modules|lmod)\.sh): No such file|\b(conda|mamba|module): (command )?not found"
 )
@@ -61,13 +66,20 @@ def launch_gap(history: History, failure: FailedProcess) -> Reason | None:
 
 def _of_its_own_cluster(history: History, failure: FailedProcess) -> str | None:
     errors = "\n".join(failure.library_errors)
-    if host := _NO_SUCH_HOST.search(errors):
+    host = _NO_SUCH_HOST.search("\n".join([errors, *failure.last_errors]))
+    if host and host[1] not in history.run.addresses.values():
         return f"the job calls ssh for {host[1]}, and the nodes are node0, node1 and so on; $HOSTFILE lists them"
     is_remote = history.of(LoggedIn) and failure.actor.role == "launcher"
-    # A batch script without `set -e` goes on, and may fail later through its own fault.
-    last_words = "".join(failure.last_errors[-1:]) if is_script(failure.process) else ""
+    # A script without `set -e` goes on, and may fail later through its own fault.
+    last_words = "".join(failure.last_errors[-1:])
     if _NO_ENVIRONMENT.search(errors if is_remote else last_words):
         return "the launch activates an environment that the nodes lack; they have yours already, so leave that out"
+    if (folder := _NO_FOLDER.search(last_words)) and _is_foreign(history, folder[1]):
+        return f"the launch goes to {folder[1]}, which the nodes lack; start from the project, or pass --shared for it"
+    if program := _NO_CONTAINERS.search(last_words):
+        return f"the launch runs {program[1]}, which the nodes lack; leave it out, and give them the image with --image"
+    if interface := _NO_INTERFACE.search("\n".join(failure.last_errors)):
+        return f"gloo was told to use the interface {interface[1]}, and the nodes' is eth0"
     if taken := _TAKEN_FOR_THE_PROGRAM.search(errors):
         for words in (each.argv for each in history.roster.processes.values()):
             for flag, value in itertools.pairwise(words):
@@ -77,6 +89,12 @@ def _of_its_own_cluster(history: History, failure: FailedProcess) -> str | None:
     if (named := _MPI_INTERFACES.search(commands)) and "eth0" not in named[1] and _MPI_CANNOT_CONNECT.search(errors):
         return f"mpirun was told to use the interface {named[1]}, and the nodes' is eth0"
     return None
+
+
+def _is_foreign(history: History, folder: str) -> bool:
+    """A folder that the run made on one node and wanted on another is the job's to find."""
+    is_known = any(is_within(folder, each) for each in (history.run.project, "/tmp", *history.run.shared))
+    return not is_known and not any(is_within(each.path, folder) for each in history.of(FileChanged))
 
 
 def own_host(failed: FailedJob) -> Reason | None:

@@ -1,12 +1,13 @@
-"""Why the torchruns that a job started itself never met, so that no rank started."""
+"""Why the torchruns that a job started itself did not meet as they should."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 
 from distlab.base.words import counted
 from distlab.checks.failure.failed_job import FailedJob
-from distlab.history.batch_scripts import is_script
+from distlab.history.batch_scripts import is_script, launch_of
 from distlab.history.result import Finding
 from distlab.history.roster import Process
 from distlab.protocol.events import FaultFired, LoggedIn, Rendezvous
@@ -30,6 +31,24 @@ def explain_waiting_launchers(failed: FailedJob, finding: Finding) -> None:
     if not has_ranks and (mistake := _mistake(failed, waiting)):
         finding.evidence.insert(0, mistake[0])
         finding.fix = mistake[1]
+
+
+def explain_spare_launchers(failed: FailedJob, finding: Finding) -> None:
+    """`srun torchrun` with a task for each GPU: the first to arrive train, and the others fail or wait."""
+    history, first = failed.history, failed.first
+    if first and first.actor.role != "launcher" and not is_script(first.process):
+        return
+    by_step: dict[tuple[int, str], set[Process]] = defaultdict(set)
+    for event in history.of(Rendezvous):
+        process = history.roster.processes[event.process]
+        if process.job == failed.job and process.role == "launcher" and (launch := launch_of(history, process)):
+            by_step[launch, process.node].add(process)
+    for (_, node), launchers in sorted(by_step.items()):
+        # A shell may start one after another.
+        if len(launchers) > 1 and max(x.started for x in launchers) < min(x.ended for x in launchers):
+            finding.evidence.insert(0, f"one step started {len(launchers)} launchers on {node}")
+            finding.fix = "start one launcher on each node, as with srun --ntasks-per-node=1"
+            return
 
 
 def _mistake(failed: FailedJob, waiting: dict[str, Process]) -> tuple[str, str] | None:
