@@ -15,6 +15,17 @@ def test_the_odd_rank_comes_first_with_its_line(project):
     assert finding.message == f"rank 2 waits in recv at {odd}; ranks 0, 1, 3 wait in barrier at {others}"
 
 
+def test_a_deadlock_in_a_groups_own_monitored_barrier(project):
+    body = """
+        dist.init_process_group("gloo")
+        group = dist.new_group()
+        RANK or dist.all_reduce(torch.ones(1))
+        group.monitored_barrier()
+    """
+    finding = project.torch_job(body, hang_after=HANG_AFTER).only("hang")
+    assert f"monitored_barrier at {project.line_of('monitored_barrier')}" in finding.message
+
+
 def test_a_deadlock_under_torchrun(project):
     project.torch_job(DEADLOCK, launcher="torchrun", ranks_per_node=2, hang_after=2).only("hang", [2])
 

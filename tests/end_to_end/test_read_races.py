@@ -188,6 +188,7 @@ def test_torchs_calls_order_ranks_and_a_group_orders_only_its_members(project):
             "send": lambda: dist.recv(torch.ones(1), 0) if RANK else dist.send(torch.ones(1), 1),
             "store": lambda: store.get("key") if RANK else store.set("key", "set"),
             "monitored": dist.monitored_barrier,
+            "method": dist.new_group().monitored_barrier,
             "nothing": lambda: dist.barrier(alone[RANK]),
         }
         for name, way in ways.items():

@@ -70,8 +70,8 @@ def _patch(c10d: Any) -> None:
     wrap(native.Work, "wait", lambda original: uncompiled(_around_work_wait(original)))
     wrap(torch._C.Future, "wait", _around_future_wait)
     # These wait for their peers in C++, with no `Work` that Python sees.
-    wrap(c10d, "monitored_barrier", _around_native_wait)
-    wrap(c10d, "monitored_barrier", _around_monitored_barrier)
+    wrap(native.ProcessGroup, "monitored_barrier", _around_native_wait)
+    wrap(native.ProcessGroup, "monitored_barrier", _around_monitored_barrier)
     wrap(package, "_broadcast_coalesced", _around_native_wait)
     when_imported("torch.autograd", lambda autograd: wrap(autograd, "_engine_run_backward", _around_native_wait))
 
@@ -238,13 +238,13 @@ def _around_monitored_barrier(original: Any) -> Any:
     """It is made of sends and receives, which torch does not record as a collective."""
     report = guarded(exchanges.report)
 
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def monitored_barrier(*args: Any, **kwargs: Any) -> Any:
         report(exchanges.POINT_TO_POINT, "sent")
         result = original(*args, **kwargs)
         report(exchanges.POINT_TO_POINT, "received")
         return result
 
-    return wrapper
+    return monitored_barrier
 
 
 def _named(name: str, function: Any) -> Any:
