@@ -50,7 +50,7 @@ def test_one_weighted_draw_is_dealt_out(project):
     passes(project, body)
 
 
-@pytest.mark.parametrize("repeats", [2, 3])
+@pytest.mark.parametrize("repeats", [2, 3, 8])
 def test_repeated_augmentation(project, repeats):
     body = f"""
         class Repeated(torch.utils.data.Sampler):
@@ -64,6 +64,27 @@ def test_repeated_augmentation(project, repeats):
         torch.manual_seed(RANK)
         model = DDP(net())
         fit(model, batches(DataLoader(Augmented(rows()), 8, sampler=Repeated())))
+    """
+    passes(project, body)
+
+
+@pytest.mark.parametrize(
+    "output", ["model(whole.tensors[0])[own]", "model(prompts, whole.tensors[0][own])"], ids=["graph", "prompts"]
+)
+def test_an_input_that_never_changes_is_not_the_ranks_data(project, output):
+    body = f"""
+        class Scorer(nn.Sequential):
+            def forward(self, first, samples=None):
+                scores = super().forward(first)
+                return scores if samples is None else super().forward(samples) + scores.mean(0)
+
+        model, whole, prompts = DDP(Scorer(*net(nn.Dropout()))), rows(), rows(32, seed=2).tensors[0]
+        optimizer = sgd(model)
+        torch.manual_seed(RANK)
+        for own in torch.arange(64)[RANK::WORLD].split(4):
+            optimizer.zero_grad()
+            F.cross_entropy({output}, whole.tensors[1][own]).backward()
+            optimizer.step()
     """
     passes(project, body)
 

@@ -120,6 +120,14 @@ def _step_of_row(trainee: Trainee, stack: Stack, place: int) -> int:
 
 
 def _have_other_targets(one: Trainee, other: Trainee) -> bool:
-    """The same output gave another loss."""
-    pairs = zip(one.losses, other.losses, strict=False)
-    return any(a.output and a.output == b.output and repr(a.value) != repr(b.value) for a, b in pairs)
+    """The same output gave another loss. So may an input that is the same at every step, as a whole graph is."""
+    unequal = ((a, b) for a, b in zip(one.losses, other.losses, strict=False) if repr(a.value) != repr(b.value))
+    is_fixed = _has_fixed_inputs(one)
+    return any(is_fixed or (a.output and a.output == b.output) for a, b in unequal)
+
+
+def _has_fixed_inputs(trainee: Trainee) -> bool:
+    inputs, firsts = trainee.trained_inputs, dict[str, Sequence[int]]()
+    return inputs[0].step < inputs[-1].step and all(
+        firsts.setdefault(repr(each.stack), each.rows) == each.rows for each in inputs
+    )

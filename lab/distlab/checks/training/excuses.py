@@ -30,7 +30,9 @@ def is_repeated_on_purpose(one: Pass, other: Pass, is_lockstep: bool) -> bool:
         return True
     if is_lockstep:
         is_a_share = one.facts.told_rank is not None or (one.is_finished and len(one.samples) < (one.facts.size or 0))
-        return is_a_share and one.samples != other.samples
+        # With more repeats than ranks, as for a group of answers to one prompt, all ranks get the same.
+        is_in_groups = one.indices[::2] == one.indices[1::2]
+        return is_a_share and (is_in_groups or one.samples != other.samples)
     places = {index: place for place, index in enumerate(other.indices)}
     gaps = [abs(places[index] - place) for place, index in enumerate(one.indices) if index in places]
     return bool(gaps) and sum(gap <= 1 for gap in gaps) >= 0.9 * len(gaps)
