@@ -8,6 +8,11 @@ def project(cold_and_warm):
     return cold_and_warm
 
 
+def test_an_exceptions_colours_are_left_out(project):
+    run = project.job(r"assert RANK == 0, 'only if you \x1b[1mtrust\x1b[0m it'")
+    assert "only if you trust it" in run.only("rank-failed", [1]).message
+
+
 def test_the_rank_that_raised_is_first_though_its_victims_exit_before_it(project):
     run = project.job(
         """

@@ -159,7 +159,7 @@ def test_a_job_that_outlasts_the_budget_is_unknown_and_not_a_timeout(project):
 
 
 def test_a_plain_bug_is_called_so_and_its_text_stays_text(project):
-    (failure,) = hunted(project, r"raise RuntimeError('\x1b[2J \u00e9\u00a0\rjobs: 1')").failures
+    (failure,) = hunted(project, r"raise RuntimeError('\x1b[2J\x1b]0;x\x07 \u00e9\u00a0\rjobs: 1')").failures
     assert failure.is_plain
     assert "\x1b" not in failure.file.read_text()
     assert load_scenario(failure.file).cluster.nodes == 1

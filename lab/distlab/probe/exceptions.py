@@ -6,6 +6,7 @@ import os
 
 from distlab.probe import channel
 from distlab.probe.patching import guarded, when_imported
+from distlab.protocol.colours import without_colours
 from distlab.protocol.events import Lines, Raised, Stack
 from distlab.protocol.stacks import is_library
 
@@ -34,7 +35,7 @@ def describe(error: BaseException) -> str:
 
 def message_of(error: object) -> str:
     try:
-        text = str(error)
+        text = without_colours(str(error))
     except Exception:
         return "(its message cannot be shown)"
     half = _LONGEST_MESSAGE // 2

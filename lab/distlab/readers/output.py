@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
+from distlab.protocol.colours import without_colours
 from distlab.readers.base import MAX_SAMPLES, TOO_MANY, Sample, Unreadable, sample
 from distlab.readers.text import plain_number
-
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def read_output(lines: Iterable[str], patterns: Iterable[str]) -> dict[str, list[Sample] | Unreadable]:
@@ -20,8 +19,7 @@ def read_output(lines: Iterable[str], patterns: Iterable[str]) -> dict[str, list
     }
     problems: dict[str, Unreadable] = {}
     for line in lines:
-        if "\x1b" in line:
-            line = _COLOUR.sub("", line)
+        line = without_colours(line)
         # A progress bar redraws its line after a carriage return.
         for part in line.rstrip("\r\n").split("\r"):
             for pattern, (regex, samples) in searches.items():

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from distlab.protocol.colours import without_colours
 from distlab.protocol.evaluation import Logged, Wrote
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _DIGITS = r"[-+]?(?:\d+\.\d+|\.\d+|\d+\.(?!\w)|\d+)(?:e[-+]?\d{1,3})?"
 # Not the digits of a name, as in top1, top-5 or Acc@1.
 _NUMBER = re.compile(rf"(?<![\w.@])(?<![a-z]-)(?:{_DIGITS}|-?(?:nan|inf)\b)", re.IGNORECASE)
@@ -65,7 +65,7 @@ def _is_whole(text: str) -> bool:
 
 
 def in_line(line: str, source: str = "output", path: str = "") -> Iterator[Value]:
-    line = _COLOUR.sub("", line)
+    line = without_colours(line)
     # A list holds samples, batches or classes, and nothing says which.
     text = _LIST.sub("[]", _WRAPPER.sub(" ", line))
     numbers, name, unnamed = list(_NUMBER.finditer(text)), "", 0

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
 from distlab.base.words import name_ranks
 from distlab.checks.naming_ranks import at
 from distlab.history.coverage import losses
 from distlab.history.history import History
 from distlab.history.result import Reason
+from distlab.protocol.colours import without_colours
 from distlab.protocol.events import Preempted, Snapshot, UntilReached
 from distlab.protocol.training import PROBE_NAME, STEP_TRIGGER_PROBE
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PLACES_NAMED = 4
 
 
@@ -77,7 +75,7 @@ def _moment(history: History, until: Trigger, reached: UntilReached) -> str:
     who += "" if actor.job == reached.job else f" of {actor.job}"
     if until.writing:
         return f"{who} was saving {reached.text}"
-    return f"{who} wrote {reached.text}" if until.file else f"{who} printed {_COLOUR.sub('', reached.text).strip()!r}"
+    return f"{who} wrote {reached.text}" if until.file else f"{who} printed {without_colours(reached.text).strip()!r}"
 
 
 def _whereabouts(history: History, job: str, rank: int, time: float) -> str:
