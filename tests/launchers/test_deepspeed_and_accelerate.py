@@ -137,6 +137,15 @@ def test_torchruns_forerunner_passes_the_local_rank_and_the_variables_in_front_o
     assert run.facts(3) == {"rate": "2", "words": ["--local-rank=1", "--fast"]}
 
 
+@pytest.mark.needs("torch")
+def test_a_script_that_runs_torchrun_runs_once_on_each_node(project):
+    project.write("peers.py", PEERS)
+    project.write("job.py", PLAIN + "barrier(); tell(world=WORLD, node=NODE)")
+    flags = "--nnodes ${NNODES:-1} --node_rank ${NODE_RANK:-0} --master_addr $MASTER_ADDR --nproc_per_node $1"
+    project.write("train.sh", f"torchrun {flags} job.py")
+    assert project.run(command="bash train.sh 2").assert_passed().facts(3) == {"world": 4, "node": "node1"}
+
+
 def test_deepspeed_compiles_nothing_under_a_launcher_that_is_not_its_own(project, deepspeed):
     project.write("job.py", "from deepspeed.comm.torch import build_shm_op; assert build_shm_op() is None")
     project.run(command="python job.py", launcher="slurm", nodes=1, timeout=60).assert_passed()

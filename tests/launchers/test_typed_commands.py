@@ -172,6 +172,7 @@ def test_the_hosts_that_a_command_names_again_become_the_labs(typed, fitted):
         ("deepspeed \\\n --hostfile $HOSTFILE a.py", "head"),
         ("cat >job <<END\n#SBATCH -N 2\nsrun a\nEND\nsbatch job", "head"),
         ("#SBATCH -N 2\npython a.py", "torchrun"),
+        ("torchrun --node_rank $RANK a.py", "torchrun"),
         ("#SBATCH -N 2\nif false; then\n  srun a\nfi\n# mpirun a\necho mpirun a", "torchrun"),
     ],
 )
@@ -180,6 +181,28 @@ def test_a_script_that_launches_the_job_chooses_its_launcher(load, tmp_path, com
     (tmp_path / "go.sh").write_text(f"#!/bin/bash\n{text}\n")
     assert load(command).jobs["main"].launcher == launcher
     assert load(command, launcher="per-node").jobs["main"].launcher == "per-node"
+
+
+@pytest.mark.parametrize(
+    ("text", "command", "ranks"),
+    [
+        ("torchrun --nproc_per_node=4 a.py", "bash go.sh", [4]),
+        ("N=3\r\nOMP_NUM_THREADS=1 torchrun --standalone --nproc-per-node $N a.py", "bash go.sh", [3]),
+        ("torchrun --nnodes 3 \\\n --nproc_per_node ${GPUS:-8} a.py", "GPUS=2 bash go.sh", [2, 2, 2]),
+        ("torchrun --nnodes=$NNODES --nproc_per_node=${NPROC_PER_NODE:-8} a.py", "bash go.sh", [1, 1]),
+        ("torchrun --nnodes=${2:-3} --nproc_per_node=${1:-8} a.py", "bash go.sh 2", [2, 2, 2]),
+        (
+            "GPUS=$2\nNNODES=${NNODES:-1}\npython -m torch.distributed.launch --nnodes=$NNODES --nproc=$GPUS a",
+            "bash go.sh config.py 2",
+            [2, 2],
+        ),
+    ],
+)
+def test_a_script_that_runs_torchrun_gets_the_cluster_that_it_asks_for(load, tmp_path, text, command, ranks):
+    (tmp_path / "go.sh").write_text(f"{text}\n")
+    scenario = load(command)
+    assert (scenario.jobs["main"].launcher, shape(scenario)) == ("per-node", ranks)
+    assert shape(load(command, nodes=4, ranks_per_node=5)) == [5] * 4
 
 
 @pytest.mark.parametrize(

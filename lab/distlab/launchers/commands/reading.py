@@ -14,7 +14,7 @@ from distlab.launchers.commands.deepspeed import DeepSpeedCommand
 from distlab.launchers.commands.files import NamedFiles
 from distlab.launchers.commands.mpi import MpiCommand
 from distlab.launchers.commands.prefix import split_prefix
-from distlab.launchers.commands.scripts import launcher_of_script
+from distlab.launchers.commands.scripts import launcher_of_script, shape_of_script
 from distlab.launchers.commands.torchrun import TorchrunCommand
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model import limits
@@ -62,13 +62,20 @@ def settings_from_commands(document: Document, project: Path, home: str) -> Over
             continue
         command, launcher = read_command(job.argv), given.get("launcher")
         is_free = not (launcher or job.background)
-        if is_free and launcher_of_script(job.argv, NamedFiles(project, home)) == "head":
-            settings.replace[f"jobs.{name}.launcher"] = "head"
-        if command is None or not (is_free or launcher in command.launchers):
-            continue
         own = given.get("nodes")
         is_open = given.get("ranks_per_node") is None and not any(axis.endswith(".ranks_per_node") for axis in matrix)
-        asked = command.asked_shape(NamedFiles(project, home, needs_hosts=is_open or (may_size and own is None)))
+        files = NamedFiles(project, home, needs_hosts=is_open or (may_size and own is None))
+        of_script = launcher_of_script(job.argv, files) if is_free else None
+        if of_script == "head":
+            settings.replace[f"jobs.{name}.launcher"] = of_script
+        if of_script == "per-node" and not given.get("options"):
+            settings.replace[f"jobs.{name}.launcher"] = of_script
+            env = {key: str(value) for key, value in _map(given.get("env")).items()}
+            asked, asker = shape_of_script(job.argv, env, files), "the script's torchrun"
+        elif command and (is_free or launcher in command.launchers):
+            asked, asker = command.asked_shape(files), " ".join(command.program)
+        else:
+            continue
         count = len(own) if isinstance(own, list) and own else nodes if type(nodes) is int else Cluster().nodes
         derived: dict[str, Any] = {}
         if may_size and own is None and (wanted := _nodes_wanted(asked)):
@@ -77,7 +84,7 @@ def settings_from_commands(document: Document, project: Path, home: str) -> Over
             is_uneven = len(set(ranks)) > 1 and "cluster.nodes" not in matrix
             derived[f"jobs.{name}.ranks_per_node"] = ranks if is_uneven else ranks[0]
         settings.replace |= derived
-        settings.labels |= dict.fromkeys(derived, f"the options of {' '.join(command.program)}")
+        settings.labels |= dict.fromkeys(derived, f"the options of {asker}")
     return settings if settings.replace else None
 
 

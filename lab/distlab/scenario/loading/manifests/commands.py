@@ -63,6 +63,10 @@ class CommandText:
         found = re.findall(rf"""--{name.replace("-", "[-_]")}[=\s]+["']?([^\s"';]+)""", self.text)
         return found[-1] if found else None
 
+    def torchrun_nodes(self) -> int | None:
+        """None for a range, or a variable that is not known."""
+        return 1 if "--standalone" in self.text else as_count(self._flag("nnodes") or self._flag("nnode") or "1")
+
     def ranks_wanted(self, pods: int) -> str | None:
         """What it tells a launcher to start in each pod: a count, or a word such as `auto`. None with no launcher."""
         if _TORCHRUN.search(self.text):
