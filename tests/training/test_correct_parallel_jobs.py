@@ -34,6 +34,17 @@ def test_fully_shard(project, mesh, ranks_per_node):
     passes(project, body, ranks_per_node=ranks_per_node)
 
 
+def test_a_weight_whose_data_ptr_is_a_number_as_accelerate_makes_for_fsdp2(project):
+    body = """
+        model = DDP(net())
+        model.module[0].bias.data_ptr = 7
+        optimizer = sgd(model)
+        for x, y in batches(split_loader(rows())):
+            dist.all_reduce(torch.tensor(step(model, optimizer, x, y)))
+    """
+    passes(project, body)
+
+
 def test_zero_redundancy_optimizer(project):
     body = """
         from torch.distributed.optim import ZeroRedundancyOptimizer

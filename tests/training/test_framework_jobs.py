@@ -163,6 +163,20 @@ def test_trainer_with_a_loss_from_the_unwrapped_model(project):
     fails(project, "replica-drift", TRAINER + body, **UNDER_HUGGING_FACE)
 
 
+def test_accelerate_with_fsdp2(project):
+    """While it broadcasts the weights, the optimizer holds stand-ins whose `data_ptr` is a number."""
+    body = """
+        from accelerate import Accelerator, FullyShardedDataParallelPlugin
+
+        plugin = FullyShardedDataParallelPlugin(fsdp_version=2, cpu_ram_efficient_loading=True)
+        accelerator = Accelerator(fsdp_plugin=plugin)
+        model = net()
+        model, optimizer, loader = accelerator.prepare(model, sgd(model), DataLoader(rows(), 8, shuffle=True))
+        fit(model, batches(loader), optimizer)
+    """
+    passes(project, body, gpus="simulated", **UNDER_HUGGING_FACE)
+
+
 def test_ray_train(project):
     body = """
         def loop():

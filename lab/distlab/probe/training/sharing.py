@@ -111,15 +111,17 @@ def _parameters() -> list[list[Any]]:
 
 def _address(tensor: Any) -> int | None:
     readable = None if tensor is None else tensors.readable(tensor)
-    return None if readable is None else int(readable.data_ptr())
+    return None if readable is None else tensors.address_of(readable)
 
 
 def _is_weight(tensor: Any) -> bool:
-    return any(_address(each) == tensor.data_ptr() for own in _parameters() for each in own)
+    address = tensors.address_of(tensor)
+    return any(_address(each) == address for own in _parameters() for each in own)
 
 
 def _is_gradient(tensor: Any) -> bool:
-    return any(each.is_leaf and _address(each.grad) == tensor.data_ptr() for own in _parameters() for each in own)
+    address = tensors.address_of(tensor)
+    return any(each.is_leaf and _address(each.grad) == address for own in _parameters() for each in own)
 
 
 def _is_like_a_parameter(tensor: Any) -> bool:

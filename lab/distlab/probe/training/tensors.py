@@ -89,12 +89,17 @@ def attributes_of(value: object) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
+def address_of(tensor: Any) -> int:
+    """Asked of the class, since Accelerate sets `data_ptr` to a number on what stands in for a weight under FSDP2."""
+    return int(torch.Tensor.data_ptr(tensor))
+
+
 def memory_of(tensor: Any) -> Any:
     """The bytes of a readable tensor. They are not copied if they lie in order, so use them at once."""
     if not (tensor.is_cpu and tensor.is_contiguous()):
         tensor = tensor.detach().cpu().contiguous()
-        return ctypes.string_at(tensor.data_ptr(), tensor.nbytes)
-    return (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()) if tensor.numel() else b""
+        return ctypes.string_at(address_of(tensor), tensor.nbytes)
+    return (ctypes.c_char * tensor.nbytes).from_address(address_of(tensor)) if tensor.numel() else b""
 
 
 def glance(tensor: Any) -> bytes:
