@@ -135,7 +135,7 @@ def test_submitit_runs_two_by_two_and_a_second_writer_is_traced(project):
     assert "rank 3 has 6" in (run.folder.files / "shared/logs/1001/1001_3_log.out").read_text()
     run = on_head(project, "python submit.py 0 3", **options)
     assert {each.kind: each.ranks for each in run.result.findings} == {"write-conflict": [0, 3], "non-zero-writer": [3]}
-    finding = run.result.findings[-1]
+    (finding,) = run.result.check("rank_zero_only").findings
     assert (finding.nodes, finding.source) == (["node1"], project.line_of("torch.save", "submit.py"))
 
 

@@ -46,6 +46,8 @@ def on_interpreter_start() -> None:
 def install() -> None:
     built_in = {
         Owner("stacks"): _offer_stacks,
+        # Before the output, or a slow agent would read a first line before it knew whose it is.
+        Owner("torchrun", events.Identified): _follow_torchrun,
         Owner("output", Output): _take_own_output,
         Owner("exceptions", events.Raised): exceptions.install,
         Owner("lookups", events.Missed, events.LookedIn): lookups.install,
@@ -58,7 +60,6 @@ def install() -> None:
         Owner("deepspeed"): deepspeed_on_cpu.install,
         Owner("versions"): versions.install,
         Owner("debugger"): _route_breakpoints,
-        Owner("torchrun", events.Identified): _follow_torchrun,
     }
     for owner, action in built_in.items():
         owner.run(action)
@@ -141,6 +142,7 @@ def _route_breakpoints() -> None:
 def _follow_torchrun() -> None:
     environ = os.environ
     if environ.get("DISTLAB_TORCHRUN_PID") == str(os.getppid()) and "TORCHELASTIC_RUN_ID" in environ:
+        environ.pop(FIRST_RANK, None)
         channel.emit(events.Identified(**torchrun_identity()))
     when_imported("torch.distributed.launcher.api", lambda api: before_call(api, "launch_agent", _become_launcher))
 
