@@ -7,12 +7,13 @@ import re
 import weakref
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
 import torch
 
-from distlab.probe.training import calls, journal, steps, tensors, wrappers
+from distlab.probe.training import calls, journal, loose_tensors, steps, tensors, wrappers
 from distlab.probe.training.calls import named_parts_of, parts_of
 from distlab.probe.training.hooking import Attached
 from distlab.protocol.codes import Keeper, TensorRole
@@ -75,11 +76,13 @@ def install() -> None:
     calls.after_backward.append(_after_backward)
     steps.before_step.append(_before_step)
     steps.after_step.append(lambda _: _called.clear())
+    steps.after_step.append(lambda _: loose_tensors.release_unused())
 
 
 def forget() -> None:
     living.clear()
     _by_optimizer.clear()
+    loose_tensors.forget()
 
 
 def _note_call(module: Any, *_: object) -> None:
@@ -230,23 +233,20 @@ def _role_of_buffer(holder: Any, name: str, buffer: Any, is_broadcast: bool) -> 
 
 def _add_loose_tensors(optimizer: Any, followed: Container[int]) -> bool:
     """Such as a learned temperature. Copies that a mixed-precision optimizer steps get no gradient from autograd."""
-    reference, keepers, slots = weakref.ref(optimizer), wrappers.Keepers(None), []
-
-    def finder(group: int, place: int) -> Callable[[], Any]:
-        def find() -> Any:
-            groups = getattr(reference(), "param_groups", ())
-            return next(iter(groups[group]["params"][place:]), None) if group < len(groups) else None
-
-        return find
-
-    for number, group in enumerate(optimizer.param_groups):
-        for place, tensor in enumerate(group["params"]):
-            if id(tensor) not in followed and tensor.is_leaf and tensor.grad is not None:
-                name = f"{place} in group {number} of the {type(optimizer).__name__} optimizer"
-                slots.append(Slot(name, "trained", *keepers.of(tensor, None), finder(number, place)))
-    if slots:
-        _add(Model(next(_numbers), slots))
-    return bool(slots)
+    loose = {
+        (number, place): tensor
+        for number, group in enumerate(optimizer.param_groups)
+        for place, tensor in enumerate(group["params"])
+        if id(tensor) not in followed and tensor.is_leaf and tensor.grad is not None
+    }
+    if not loose:
+        return False
+    finder, keepers, slots = loose_tensors.Finder(optimizer), wrappers.Keepers(None), []
+    for (number, place), tensor in loose.items():
+        name = f"{place} in group {number} of the {type(optimizer).__name__} optimizer"
+        slots.append(Slot(name, "trained", *keepers.of(tensor, None), partial(finder.find, number, place)))
+    _add(Model(next(_numbers), slots))
+    return True
 
 
 def _add(model: Model) -> None:
