@@ -25,6 +25,8 @@ class RunOptions:
     writes_report: bool = True
     reuses_cluster: bool = False
     """Allows a warm Docker cluster that an earlier run has used, once that run is undone."""
+    stays_warm: bool = False
+    """The warm interpreters will serve later runs, so what this run teaches them is worth waiting for."""
     before_jobs: Callable[[LiveRun], None] | None = None
     after_jobs: Callable[[LiveRun], None] | None = None
     """Called while the cluster is still up, with all of its evidence recorded."""
