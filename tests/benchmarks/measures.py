@@ -5,25 +5,16 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks import empty_nodes, marked_tests, report_open, simulated_gpus
 from benchmarks.commands import distlab, measure, torchrun
+from benchmarks.sample import Sample
 
 LOOP_SECONDS = 30
 # For each of 8 samples: 8 bytes for itself, 4 for its label, 8 for its row of the input and 8 for its index, if it has
 # one. For each of 4 tensors, 4. For the step's collective, 20.
 DIGEST_BYTES_A_STEP = {"epochs": 8 * 28 + 36, "stream": 8 * 20 + 36}
 _UNCHECKED = ("--skip=data", "--skip=replicas", "--skip=collectives")
-
-
-class Sample(NamedTuple):
-    name: str
-    value: float
-    unit: str
-    baseline: float | None
-    """None for a figure that has a limit of its own, and is no ratio."""
-    limit: float
 
 
 def start():
