@@ -16,7 +16,7 @@ from distlab.base.errors import LabError, ScenarioError
 from distlab.cli import interrupts
 from distlab.cli.streams import Streams
 
-# Each is a function in the module of this package that has its name.
+# Each is a function in the module of this package that has its name, but for `watch`, which holds two of the others.
 COMMANDS = (
     "run",
     "audit",
@@ -31,12 +31,14 @@ COMMANDS = (
     "schema",
     "doctor",
     "clean",
+    "watch",
 )
 
 # Those that take a COMMAND of the user's after `--`.
-_TAKING_A_COMMAND = ("run", "audit", "hunt", "shell", "compose", "matrix", "init")
+_TAKING_A_COMMAND = ("run", "audit", "watch", "hunt", "shell", "compose", "matrix", "init")
+_WATCHABLE = ("run", "audit")
 
-
+_WATCH_HELP = "Run or audit again whenever the project changes, and show what is new and what is fixed."
 _DEBUG_HELP = "Log what the lab does, to stderr and to debug.log in the run folder."
 
 
@@ -58,9 +60,19 @@ def build_app(only: str | None = None) -> typer.Typer:
         """Run a distributed training job on a simulated cluster, and learn what would go wrong on a real one."""
 
     for name in [only] if only in COMMANDS else COMMANDS:
-        command = getattr(importlib.import_module(f"distlab.cli.{name}"), f"{name}_command")
-        app.command(name, short_help=command.__doc__.splitlines()[0])(_with_debug_option(command))
+        if name == "watch":
+            watch = typer.Typer(help=_WATCH_HELP, rich_markup_mode=None)
+            app.add_typer(watch, name=name)
+            for each in _WATCHABLE:
+                _add_command(watch, each)
+        else:
+            _add_command(app, name)
     return app
+
+
+def _add_command(app: typer.Typer, name: str) -> None:
+    command = getattr(importlib.import_module(f"distlab.cli.{name}"), f"{name}_command")
+    app.command(name, short_help=command.__doc__.splitlines()[0])(_with_debug_option(command))
 
 
 def _with_debug_option(command: Callable[..., None]) -> Callable[..., None]:
@@ -109,6 +121,8 @@ def _run_command() -> int | str | None:
     if "--" in arguments and arguments[0] in _TAKING_A_COMMAND:
         split = arguments.index("--")
         arguments, command = arguments[:split], arguments[split + 1 :]
+    if arguments[:1] == ["watch"] and not set(arguments[1:2]) & {*_WATCHABLE, "-h", "--help"}:
+        arguments.insert(1, "run")
     try:
         app = build_app(arguments[0] if arguments else None)
         # The user's COMMAND travels as the context's `obj`, so that no word of it is read as an option.

@@ -10,6 +10,7 @@ from distlab.cli.options import (
     CellOption,
     JunitOption,
     KeepOption,
+    KeepWarmOption,
     NoWatchOption,
     OutOption,
     ParallelOption,
@@ -20,7 +21,7 @@ from distlab.cli.options import (
     VerboseOption,
     takes_scenario,
 )
-from distlab.cli.run import run_and_exit
+from distlab.cli.run import run_and_exit, warm_by_default
 from distlab.scenario.model.scenario import Scenario
 
 _BUDGET_HELP = "How long the audit may take, such as 90 or 20m. [default: 600]"
@@ -40,6 +41,7 @@ def audit_command(
     at_once: ParallelOption = None,
     junit: JunitOption = None,
     keep: KeepOption = False,
+    keep_warm: KeepWarmOption = None,
     no_watch: NoWatchOption = False,
     verbose: VerboseOption = False,
 ) -> None:
@@ -51,20 +53,20 @@ def audit_command(
     Exit status: 0 pass, 1 fail, 2 bad scenario or usage, 3 unknown, 130 interrupted.
     """
     own = {"budget": budget, "audit.disks": False if private_disks else None}
-    scenario = request.load(**own, **_defaults(request, request.preview()))
     from distlab.lab.options import RunOptions
+
+    def load() -> Scenario:
+        return request.load(**own, **_defaults(request, request.preview()))
 
     options = RunOptions(
         runtime=runtime, seed=seed, out=out, watched=not no_watch, cell=cell, repeat=repeat, at_once=at_once
     )
-    run_and_exit(request, scenario, options, junit=junit, keep=keep, verbose=verbose)
+    run_and_exit(request, load, options, junit=junit, keep=keep, keep_warm=keep_warm, verbose=verbose)
 
 
 def _defaults(request: Request, given: Scenario) -> dict[str, Any]:
     """What an audit does unless the scenario or an option says otherwise."""
-    defaults: dict[str, Any] = {} if given.audit else {"audit": True}
-    if "warm" not in given.model_fields_set and "warm" not in given.matrix:
-        defaults["warm"] = True
+    defaults: dict[str, Any] = warm_by_default(given) | ({} if given.audit else {"audit": True})
     job = given.jobs[given.main_job]
     if request.is_a_command and "ranks_per_node" not in job.model_fields_set and not job.traits.fixes_shape:
         defaults["ranks_per_node"] = 2

@@ -31,7 +31,7 @@ def clean_command(
     ] = None,
     runtime: RuntimeOption = None,
 ) -> None:
-    """Remove what your dead runs left behind, and old run folders on request.
+    """Remove what your dead runs and --keep-warm left behind, and old run folders on request.
 
     Runs that are going on, and other users' runs, are never touched.
     """
@@ -44,7 +44,7 @@ def clean_command(
             say(f"not looked at: {name}: {error}")
             continue
         try:
-            removed += engine.remove_leftovers()
+            removed += engine.remove_leftovers() + engine.end_kept()
         except LabError as error:
             problems.append(f"{name}: {error}")
         finally:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from distlab.base.errors import LabError, ScenarioError
-from distlab.cli.publishing import say, show_verdict, warn
+from distlab.cli.publishing import say, say_how_it_is_kept, show_verdict, warn
 from distlab.cli.stored import command_on
 from distlab.execution.live_run import LiveRun
 from distlab.history.result import Result
@@ -23,34 +23,54 @@ from distlab.report.terminal.plain import PlainProgress
 from distlab.report.terminal.progress import make_progress, open_console
 
 
+class Viewer:
+    """Shows the progress of one run."""
+
+    def __init__(self, *, verbose: bool) -> None:
+        self.console = console = open_console()
+        # A live table and a log cannot share the terminal.
+        is_plain = is_debugging()
+        self.progress = PlainProgress(console, verbose=verbose) if is_plain else make_progress(console, verbose=verbose)
+        self.sessions = Sessions(self.progress)
+
+    def run(self, start: Callable[[RunOptions], Result], options: RunOptions) -> Result:
+        try:
+            with self.progress:
+                return start(dataclasses.replace(options, progress=self.progress, attend=self.sessions.attend))
+        except Interrupted as interruption:
+            return interruption.result
+
+
 def run_in_view(
-    start: Callable[[Runner, RunOptions], Result], options: RunOptions, *, keep: bool, verbose: bool
+    start: Callable[[Runner, RunOptions], Result],
+    options: RunOptions,
+    *,
+    keep: bool,
+    verbose: bool,
+    keep_warm_s: float | None = None,
 ) -> Result:
     """Shows the progress of `start`, and then its verdict."""
     if keep and (options.at_once or 1) > 1:
         raise ScenarioError("--keep holds one cluster and starts no more runs, so it cannot go with -j")
-    console, held = open_console(), []
-    # A live table and a log cannot share the terminal.
-    progress = PlainProgress(console, verbose=verbose) if is_debugging() else make_progress(console, verbose=verbose)
-    sessions = Sessions(progress)
+    viewer, held = Viewer(verbose=verbose), []
 
     def hold(live: LiveRun, result: Result) -> None:
-        progress.__exit__()
-        show_verdict(result, console)
+        viewer.progress.__exit__()
+        show_verdict(result, viewer.console)
         held.append(result)
         try:
-            _hold(sessions.server_of(live), result)
+            _hold(viewer.sessions.server_of(live), result)
         except LabError as error:
             warn(str(error))
 
-    options = dataclasses.replace(options, progress=progress, attend=sessions.attend, hold=hold if keep else None)
-    try:
-        with Runner() as lab, progress:
-            result = start(lab, dataclasses.replace(options, at_once=None) if keep else options)
-    except Interrupted as interruption:
-        result = interruption.result
-    if not any(result is each for each in held):
-        show_verdict(result, console)
+    if keep:
+        options = dataclasses.replace(options, hold=hold, at_once=None)
+    with Runner(keep_warm_s) as lab:
+        result = viewer.run(lambda each: start(lab, each), options)
+        if not any(result is each for each in held):
+            show_verdict(result, viewer.console)
+        if keep_warm_s:
+            say_how_it_is_kept(lab.kept_by, keep_warm_s, result.runtime)
     return result
 
 

@@ -11,10 +11,12 @@ from typing import Annotated, Any
 
 import typer
 
+from distlab.base.errors import ScenarioError
 from distlab.base.words import one_of
 from distlab.cli import commas, completion
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
+from distlab.scenario.model.durations import seconds_above_zero
 from distlab.scenario.model.registry import LAUNCHERS
 from distlab.scenario.model.scenario import Scenario
 
@@ -46,6 +48,10 @@ NoWatchOption = Annotated[
     bool, typer.Option("--no-watch", help="Lets gdb and strace attach. Files and ports are then unknown.")
 ]
 KeepOption = Annotated[bool, typer.Option("--keep", help="Hold a cluster that did not pass, for `distlab shell`.")]
+KeepWarmOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Start warm, and keep the interpreters for later commands until idle so long."),
+]
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Show all of the ranks' output.")]
 RunArgument = Annotated[
     Path | None,
@@ -100,21 +106,34 @@ class Request:
     source: str | None
     options: dict[str, Any]
     command: list[str]
+    reruns: bool = False
+    """It is under `distlab watch`."""
 
     @property
     def is_a_command(self) -> bool:
         return self.source is None and bool(self.command)
 
-    def preview(self, **more: Any) -> Scenario:
+    @property
+    def scenario_name(self) -> str | None:
         """With neither a scenario nor a command, it is the current folder's scenario.yaml."""
-        source = "." if self.source is None and not self.command and Path("scenario.yaml").is_file() else self.source
-        return load_scenario(source, Overrides.from_options(command=self.command or None, **self.options | more))
+        return "." if self.source is None and not self.command and Path("scenario.yaml").is_file() else self.source
+
+    def preview(self, **more: Any) -> Scenario:
+        return load_scenario(
+            self.scenario_name, Overrides.from_options(command=self.command or None, **self.options | more)
+        )
 
     def load(self, **more: Any) -> Scenario:
         """The same, with a warning about any path that looks like a list."""
         scenario = self.preview(**more)
         commas.question_paths(self.options, scenario.project)
         return scenario
+
+
+def keep_warm_seconds(typed: str | None, is_told_cold: bool) -> float | None:
+    if typed is not None and is_told_cold:
+        raise ScenarioError("--keep-warm needs a warm start, so it cannot go with --cold, --no-watch or `warm: false`")
+    return None if typed is None else seconds_above_zero("--keep-warm", typed)
 
 
 def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
@@ -154,7 +173,8 @@ def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
     def with_scenario(context: typer.Context, source: str | None, **given: Any) -> None:
         options = {name: value for name in _OPTIONS if (value := given.pop(name)) not in (None, [])}
         commas.question_names(options)
-        request = Request(source, options, context.obj or [])
+        reruns = context.parent is not None and context.parent.info_name == "watch"
+        request = Request(source, options, context.obj or [], reruns)
         command(**given, **({"request": request} if "request" in wanted else {"scenario": request.load()}))
 
     parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in own] + added

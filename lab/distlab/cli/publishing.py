@@ -34,6 +34,14 @@ def show_verdict(result: Result, console: Console | None) -> None:
     print_verdict(brief, console, reproduce=reproducer(result))
 
 
+def say_how_it_is_kept(pids: list[int], seconds: float, runtime: str | None) -> None:
+    if pids:
+        unit, size = ("s", 1) if seconds % 60 else ("min", 60) if seconds % 3600 else ("h", 3600)
+        say(f"kept warm  by process {pids[0]}, until idle for {seconds / size:g} {unit}; `distlab clean` ends it")
+    elif runtime == "docker":
+        warn("nothing is kept warm: on Docker the interpreters live in the nodes; use --runtime namespaces")
+
+
 def reproducer(result: Result) -> str | None:
     """The command that runs the first failure again."""
     failed = next((run for run in result.cells or [result] if run.verdict == "fail"), None)

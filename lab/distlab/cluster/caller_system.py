@@ -31,20 +31,28 @@ def callers_python(caller: Caller) -> str:
     return caller.variables.get("DISTLAB_PYTHON") or on_path or sys.executable
 
 
-_descriptions: dict[tuple[str, str], dict[str, Any]] = {}
+_descriptions: dict[tuple[str, str], tuple[dict[str, Any], list[int]]] = {}
 
 
 def _describe(python: str, caller: Caller) -> dict[str, Any]:
-    if (key := (python, _python_path(caller))) not in _descriptions:
+    description, changed_at = _descriptions.get(key := (python, _python_path(caller)), ({}, []))
+    if not description or changed_at != _packages_changed_at(description):
         argv = [python, str(Path(__file__).with_name("describe_python.py"))]
         try:
             done = subprocess.run(
                 argv, capture_output=True, check=True, stdin=subprocess.DEVNULL, env=caller.variables, cwd=caller.folder
             )
-            _descriptions[key] = json.loads(done.stdout.splitlines()[-1])
+            description = json.loads(done.stdout.splitlines()[-1])
         except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
             raise LabError(f"the Python at {python} does not run: {error}") from None
-    return _descriptions[key]
+        _descriptions[key] = description, _packages_changed_at(description)
+    return description
+
+
+def _packages_changed_at(description: dict[str, Any]) -> list[int]:
+    """An editable install adds a folder to the path, which a lab that has been up for long must give its nodes."""
+    folders = [path for path in description["path"] if path.endswith("-packages") and os.path.isdir(path)]
+    return [os.stat(path).st_mtime_ns for path in folders]
 
 
 def _python_path(caller: Caller) -> str:

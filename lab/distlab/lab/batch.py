@@ -64,7 +64,7 @@ class Batch:
         self._changed = threading.Condition()
         self._under_way = 0
         self._error: BaseException | None = None
-        self.stop = threading.Event()
+        self.stop = options.stop or threading.Event()
         """Once set, no run starts, and those under way end as interrupted."""
 
     @property

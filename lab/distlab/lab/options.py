@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,8 @@ class RunOptions:
     """Allows a warm Docker cluster that an earlier run has used, once that run is undone."""
     stays_warm: bool = False
     """The warm interpreters will serve later runs, so what this run teaches them is worth waiting for."""
+    stop: threading.Event | None = None
+    """Once it is set, the run ends as interrupted. The run may set it too."""
     before_jobs: Callable[[LiveRun], None] | None = None
     after_jobs: Callable[[LiveRun], None] | None = None
     """Called while the cluster is still up, with all of its evidence recorded."""

@@ -9,6 +9,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -30,6 +31,7 @@ from distlab.lab.capacity import memory_limit, rank_limit
 from distlab.lab.debug_log import debug_log_in
 from distlab.lab.options import Interrupted, RunOptions
 from distlab.lab.single_run import SingleRun, mark_as_unstored
+from distlab.runtimes.base import Runtime
 from distlab.runtimes.registry import candidates
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.matrix import cells, select_cell
@@ -48,8 +50,16 @@ def new_run_path(caller: Caller) -> Path:
 class Runner:
     """Runs scenarios, from any number of threads. Warm interpreters last until it is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_warm_s: float | None = None) -> None:
+        """With a time, even 0, other labs may use the interpreters too, and those stay so long after the last."""
         self.pool = ClusterPool()
+        self._keep_warm_s = keep_warm_s
+        self._keeping: Runtime | None = None
+
+    @property
+    def kept_by(self) -> list[int]:
+        """The processes that keep this lab's interpreters for others, as it asked."""
+        return self._keeping.kept_by if self._keeping else []
 
     def __enter__(self) -> Runner:
         return self
@@ -70,6 +80,10 @@ class Runner:
     def run_planned(self, scenario: Scenario, planned: list[PlannedRun], options: RunOptions) -> Result:
         """Runs exactly these, with their own seeds, and stores them as runs of `scenario`."""
         _require_usable(planned, options)
+        if self._keep_warm_s is not None and sys.platform == "linux":
+            self._keeping = self.pool.runtime("namespaces", options.caller)
+            self._keeping.keep_warm(self._keep_warm_s)
+            options = dataclasses.replace(options, stays_warm=True)
         with _new_folder(options) as folder, _marked_as_in_use(folder), debug_log_in(folder):
             if len(planned) > 1 or scenario.matrix:
                 return self._run_batch(scenario, planned, options, folder)
@@ -79,7 +93,7 @@ class Runner:
                 if options.at_once
                 else contextlib.nullcontext()
             ):
-                return self._run_one(planned[0], options, folder, folder.path)
+                return self._run_one(planned[0], options, folder, folder.path, options.stop)
 
     def _run_one(
         self,

@@ -36,6 +36,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--distlab-out", metavar="DIR", help="where run folders go; default: .distlab/runs")
     group.addoption("--distlab-warm", action="store_true", help="fork ranks from an interpreter that has torch loaded")
+    group.addoption(
+        "--distlab-keep-warm", metavar="TIME", help="start warm, and keep the interpreters until idle so long"
+    )
     group.addoption("--distlab-seed", type=int, metavar="N", help="fix the lab's own choices")
 
 
@@ -43,6 +46,20 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "distlab(nodes=2, ranks_per_node=1, **options): run the test on every rank")
     config.addinivalue_line("markers", "distlab_scenario: a test that was collected from a scenario file")
     config.pluginmanager.register(_Reports(config), "distlab-reports")
+    if keep_warm_seconds(config):
+        config.option.distlab_warm = True
+
+
+def keep_warm_seconds(config: pytest.Config) -> float | None:
+    if (typed := config.getoption("distlab_keep_warm")) is None:
+        return None
+    from distlab.base.errors import ScenarioError
+    from distlab.scenario.model.durations import seconds_above_zero
+
+    try:
+        return seconds_above_zero("--distlab-keep-warm", typed)
+    except ScenarioError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def _is_run_folder(folder: Path) -> bool:

@@ -16,7 +16,7 @@ from distlab.history.result import Result
 from distlab.lab.admission import admit
 from distlab.lab.options import RunOptions
 from distlab.lab.runner import Runner
-from distlab.pytest_plugin import RECORDS, RUNS
+from distlab.pytest_plugin import RECORDS, RUNS, keep_warm_seconds
 from distlab.pytest_plugin.folders import new_folder
 from distlab.report.text import printable
 from distlab.scenario.loading.loader import load_scenario
@@ -29,7 +29,7 @@ Source = Literal["scenario", "fixture", "mark"]
 class Runs:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
-        self._lab = Runner()
+        self._lab = Runner(keep_warm_seconds(config))
         self._lock = threading.Lock()
         config.add_cleanup(self._lab.close)
 

@@ -142,6 +142,18 @@ class Runtime(ABC):
         """Removes what this user's dead runs left in the runtime, and names it."""
         return []
 
+    def keep_warm(self, seconds: float) -> None:  # noqa: B027
+        """From now on, warm interpreters are in a process that later labs find, until it has been idle so long."""
+
+    @property
+    def kept_by(self) -> list[int]:
+        """The ids of such processes that this lab has used."""
+        return []
+
+    def end_kept(self) -> list[str]:
+        """Ends what `--keep-warm` left of this user's, and names it."""
+        return []
+
     def close(self) -> None:  # noqa: B027
         """Ends whatever the runtime keeps between clusters."""
 

@@ -28,6 +28,17 @@ def _is_ours(root: Path) -> bool:
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
 
 
+def own_root(caller: Caller, create: bool) -> Path | None:
+    """The first of the folders for this user alone."""
+    for root in _roots(caller):
+        with contextlib.suppress(OSError):
+            if create:
+                root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if _is_ours(root):
+                return root
+    return None
+
+
 class Scratch:
     def __init__(self, caller: Caller, outside_of: Iterable[str] = ()) -> None:
         """Overlay layers must lie outside what they cover, and mount options cannot hold commas or colons."""

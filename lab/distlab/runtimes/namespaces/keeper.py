@@ -1,10 +1,11 @@
-"""The keeper owns a user namespace, in which it makes clusters and warm interpreters for one lab.
+"""The keeper owns a user namespace, in which it makes clusters and warm interpreters for labs.
 
     keeper (process 1) ── warden ── switch (process 1, has the bridge) ── agents (each process 1)
                        └─ templates
 
 When a process 1 exits, the kernel kills all that is below it. Each exits when its line to the lab
-closes, so nothing outlives a lab that is killed. This module needs only the standard library.
+closes, so nothing outlives a lab that is killed. Only a keeper that a lab has asked to stay waits for the next one.
+This module needs only the standard library.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -21,9 +23,11 @@ from typing import Any, NoReturn
 from distlab.agent.linux import kernel
 from distlab.agent.linux.netlink import UP, Netlink, mac_of
 from distlab.agent.main import serve
+from distlab.protocol.ledger import TEMPLATE_FD
 from distlab.protocol.reports import Crashed
 from distlab.protocol.wire import encode
 from distlab.runtimes.namespaces import mounts
+from distlab.runtimes.namespaces.reception import Reception
 
 _BRIDGE, _FIRST_LINK = 2, 100
 _TEMPLATE_SETS_KEPT = 4
@@ -96,30 +100,38 @@ def _write(path: str, text: str) -> None:
 
 
 def _keep(lab: socket.socket) -> None:
+    # The parent's is the id that people see, and that they end.
+    kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     templates: dict[str, list[tuple[int, socket.socket]]] = {}
-    lab.send(b"ready")
-    with contextlib.suppress(OSError):
-        while (request := socket.recv_fds(lab, 4096, 1))[1]:
-            with socket.socket(fileno=request[1][0]) as line:
-                _start_cluster(os.fsdecode(request[0]), line, templates)
+    reception = Reception(lab)
+    for scratch, line in reception.clusters():
+        try:
+            _start_cluster(scratch, line, templates, reception.ledger)
+        except (OSError, ValueError) as error:
+            with contextlib.suppress(OSError):
+                line.send(str(error).encode())
     for pid, _ in (template for each in templates.values() for template in each):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     # With SIGCHLD ignored, this returns once every warden has cleared its disks away.
     with contextlib.suppress(ChildProcessError):
         os.wait()
+    # The labs' lines must close with this process, and not before.
+    os._exit(0)
 
 
-def _start_cluster(scratch: str, line: socket.socket, templates: dict[str, list[tuple[int, socket.socket]]]) -> None:
+def _start_cluster(
+    scratch: str, line: socket.socket, templates: dict[str, list[tuple[int, socket.socket]]], ledger: int | None
+) -> None:
     with open(f"{scratch}/plan.json") as file:
         plan = json.load(file)
     fds: list[int] = []
     if wanted := plan.get("templates"):
         count = wanted.pop("count")
         key = json.dumps(wanted)
-        running = templates[key] = templates.pop(key, [])
-        running += [_start_template(wanted) for _ in range(count - len(running))]
+        running = templates[key] = [each for each in templates.pop(key, []) if _is_alive(each[1])]
+        running += [_start_template(wanted, ledger) for _ in range(count - len(running))]
         fds = [template.fileno() for _, template in running]
         if len(templates) > _TEMPLATE_SETS_KEPT:
             # A template exits when the last cluster that uses it has gone too.
@@ -128,13 +140,24 @@ def _start_cluster(scratch: str, line: socket.socket, templates: dict[str, list[
     _fork(lambda: _ward(plan, scratch, line, fds), line)
 
 
-def _start_template(wanted: dict[str, Any]) -> tuple[int, socket.socket]:
+def _is_alive(template: socket.socket) -> bool:
+    """One that sits idle with much memory is the first that the kernel kills."""
+    poll = select.poll()
+    poll.register(template, select.POLLHUP)
+    if is_dead := poll.poll(0):
+        template.close()
+    return not is_dead
+
+
+def _start_template(wanted: dict[str, Any], ledger: int | None) -> tuple[int, socket.socket]:
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
     def become_template() -> None:
         os.dup2(theirs.fileno(), 0)
         os.dup2(1, 2)
-        kernel.close_all_but(set())
+        if ledger is not None:
+            os.dup2(ledger, TEMPLATE_FD)
+        kernel.close_all_but(set() if ledger is None else {TEMPLATE_FD})
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         kernel.unshare(kernel.NEW_MOUNTS)
         mounts.enter_template_root(wanted)

@@ -6,14 +6,13 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 import sys
 import threading
 from typing import Any
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
-from distlab.protocol.node_paths import PACKAGE, kit_command
+from distlab.protocol.node_paths import PACKAGE
 from distlab.runtimes.base import (
     PACKAGE_FOLDER,
     PREFIX_LENGTH,
@@ -22,12 +21,14 @@ from distlab.runtimes.base import (
     Nodes,
     Runtime,
     Stream,
-    System,
     mount_order,
     node_addresses,
 )
 from distlab.runtimes.namespaces.advice import explain_failure, require_kernel_room
 from distlab.runtimes.namespaces.foreign_files import copy_foreign
+from distlab.runtimes.namespaces.keeper_line import KeeperLine
+from distlab.runtimes.namespaces.kept import KeptKeepers
+from distlab.runtimes.namespaces.reception import CLUSTER
 from distlab.runtimes.scratch import Scratch
 from distlab.runtimes.sockets import SocketStream
 
@@ -41,7 +42,8 @@ class NamespacesRuntime(Runtime):
         if sys.platform != "linux":
             raise LabError("namespaces exist only on Linux; use Docker, with an image")
         self._lock = threading.Lock()
-        self._keeper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._own: KeeperLine | None = None
+        self._kept = KeptKeepers(caller)
 
     def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
         require_kernel_room(len(plan.nodes))
@@ -51,8 +53,7 @@ class NamespacesRuntime(Runtime):
         line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
             with theirs, self._lock:
-                keeper = self._connect(plan.system)
-                socket.send_fds(keeper, [bytes(scratch.path)], [theirs.fileno()])
+                self._keeper_for(plan, scratch).send(CLUSTER + bytes(scratch.path), theirs.fileno())
             for node in plan.nodes:
                 message, fds, _, _ = socket.recv_fds(line, 1 << 16, 1, socket.MSG_CMSG_CLOEXEC)
                 if not fds:
@@ -65,29 +66,30 @@ class NamespacesRuntime(Runtime):
             raise
         return nodes
 
-    def _connect(self, system: System) -> socket.socket:
-        if self._keeper is None or self._keeper[0].poll() is not None:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            command = kit_command(system.python, "distlab.runtimes.namespaces.keeper", str(PACKAGE_FOLDER.parent))
-            env = system.agent_variables
-            with theirs:
-                # No other variable of the caller's may be in the memory of what becomes the nodes' process 1.
-                # In a session of its own, Ctrl-C reaches only the lab, which then takes things down in order.
-                process = subprocess.Popen(
-                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env=env, cwd="/", start_new_session=True
-                )
-            self._keeper = process, ours
-            if (greeting := ours.recv(1 << 16)) != b"ready":
-                self.close()
-                raise OSError(greeting.decode() or "the keeper of the namespaces did not start")
-        return self._keeper[1]
+    def _keeper_for(self, plan: ClusterPlan, scratch: Scratch) -> KeeperLine:
+        if plan.templates and (kept := self._kept.line_for(plan, scratch)):
+            return kept
+        if self._own is not None and not self._own.is_open:
+            self._own.close()
+            self._own = None
+        self._own = self._own or KeeperLine.to_new_keeper(plan.system)
+        return self._own
+
+    def keep_warm(self, seconds: float) -> None:
+        self._kept.stay_s = seconds
+
+    @property
+    def kept_by(self) -> list[int]:
+        return self._kept.pids
+
+    def end_kept(self) -> list[str]:
+        return [f"the warm interpreters of process {pid}" for pid in self._kept.end_all()]
 
     def close(self) -> None:
-        if self._keeper is not None:
-            process, line = self._keeper
-            self._keeper = None
-            line.close()
-            process.wait()
+        own, self._own = self._own, None
+        if own is not None:
+            own.close()
+        self._kept.close()
 
 
 def _describe(plan: ClusterPlan, addresses: dict[str, str], scratch: Scratch, unseeded: list[Disk]) -> dict[str, Any]:
