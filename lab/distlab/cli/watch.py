@@ -78,7 +78,9 @@ class Watch:
             assert self._changes
             changed = self._changes.take(outdated.set)
             if changed:
-                say(f"\n{'changed':11}{_named(changed)}")
+                say("")
+                # An editor's draft has come and gone.
+                say(f"{'changed':11}{_named([*filter(os.path.lexists, changed)] or changed)}")
                 _start_anew_if_we_run_on(changed)
             try:
                 is_judged = self._run(next(numbers), outdated)

@@ -88,6 +88,11 @@ def _libraries(prefix: str, project: str) -> list[str]:
     return [f"{prefix}/lib", f"{prefix}/bin"]
 
 
+def _shortest_first(path: str) -> tuple[int, str]:
+    """The same order in every lab, or one would not know the warm interpreters of another for its own."""
+    return len(path), path
+
+
 def caller_system(project: str, caller: Caller, mounts: Iterable[str] = ()) -> System:
     if sys.platform != "linux":
         raise LabError("nodes can use the caller's own system only on Linux; give them an `image`")
@@ -102,7 +107,7 @@ def caller_system(project: str, caller: Caller, mounts: Iterable[str] = ()) -> S
     settings = [path for name in (*_SETTINGS.split(), *_SMALL_SETTINGS) for path in glob.glob(f"/etc/{name}")]
     links = [(path, os.readlink(path)) for path in _SYSTEM if os.path.islink(path)]
     folders: list[str] = []
-    for path in sorted({*_SYSTEM, *settings, *prefixes, *imported, *user_scripts, *library_path}, key=len):
+    for path in sorted({*_SYSTEM, *settings, *prefixes, *imported, *user_scripts, *library_path}, key=_shortest_first):
         is_covered = any(is_within(path, other) for other in [*folders, *dict(links)])
         # Binding any of these would show the nodes the caller's own files, or cover their private ones.
         is_private = path == project or any(is_within(own, path) for own in (home, "/tmp"))
