@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import venv
 from pathlib import Path
 
 import pexpect
@@ -129,3 +130,13 @@ def cli(tmp_path):
 def cli_on_each_runtime(request, cli):
     cli.environ["DISTLAB_RUNTIME"] = request.param
     return cli
+
+
+@pytest.fixture
+def bare_python(cli, tmp_path):
+    """Gives the nodes an environment with nothing in it, which is warm at once. Yields its folder of packages."""
+    require("namespaces")
+    venv.create(tmp_path / "bare", symlinks=True)
+    cli.environ["DISTLAB_PYTHON"] = str(tmp_path / "bare/bin/python")
+    yield next(tmp_path.glob("bare/lib/python*/site-packages"))
+    cli("clean", "--runtime", "namespaces")

@@ -9,11 +9,13 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 NAME = "distlab-ledger"
 TEMPLATE_FD = 3
 """Where a warm interpreter finds it, if its keeper is kept."""
+
+_entered: set[str] = set()
 
 
 def _state_of(path: bytes, loaded_since_ns: int | None = None) -> bytes:
@@ -29,6 +31,29 @@ def _state_of(path: bytes, loaded_since_ns: int | None = None) -> bytes:
 def enter(ledger: int, paths: Iterable[str], loaded_since_ns: int | None = None) -> None:
     entries = (b"%s %s\0" % (_state_of(path, loaded_since_ns), path) for path in map(os.fsencode, paths))
     os.write(ledger, b"".join(entries))
+
+
+def _is_inherited() -> bool:
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/self/fd/{TEMPLATE_FD}").startswith(f"/memfd:{NAME}")
+    return False
+
+
+@contextlib.contextmanager
+def entering_imports() -> Iterator[None]:
+    """A warm interpreter does all of its imports under this, or an edit to those files would go unseen."""
+    began_ns, is_kept = time.time_ns(), _is_inherited()
+    yield
+    if is_kept:
+        files = loaded_files() - _entered
+        enter(TEMPLATE_FD, files, began_ns)
+        _entered.update(files)
+
+
+def let_go() -> None:
+    """For a fork that moves into a node."""
+    if _is_inherited():
+        os.close(TEMPLATE_FD)
 
 
 def loaded_files() -> set[str]:

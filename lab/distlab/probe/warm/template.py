@@ -18,7 +18,7 @@ from distlab.agent.linux import kernel, syscalls
 from distlab.probe import startup
 from distlab.probe.warm import program, reset
 from distlab.probe.warm.can_fork import ForkGuard
-from distlab.protocol import warm
+from distlab.protocol import ledger, warm
 from distlab.protocol.message import Message
 from distlab.protocol.requests import User
 
@@ -40,7 +40,7 @@ def main() -> NoReturn:
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     guard = ForkGuard()
-    with guard.watching_imports():
+    with ledger.entering_imports(), guard.watching_imports():
         for name in _DEFAULT_MODULES:
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
@@ -110,6 +110,7 @@ def _fork_into_node(node: int, user: User) -> bool:
     except OSError:
         # The node has gone already.
         return False
+    ledger.let_go()
     kernel.setns(node, _NODE_NAMESPACES)
     kernel.become_user(*user)
     return True
