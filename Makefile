@@ -16,7 +16,7 @@ TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-gpu sweeps audit-sweep hunt-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -99,6 +99,9 @@ audit-sweep: install programs
 
 hunt-sweep: install programs
 	$(PYTEST) -m sweep tests/gallery/test_hunt_sweep.py $(ARGS)
+
+warm-sweep: install programs
+	$(PYTEST) -m sweep tests/gallery/test_warm_sweep.py $(ARGS)
 
 gallery: install programs
 	$(PYTEST) scenarios/gallery $(ARGS)

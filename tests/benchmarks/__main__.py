@@ -4,7 +4,7 @@ import argparse
 import statistics
 from collections import defaultdict
 
-from benchmarks.measures import GROUPS
+from benchmarks.measures import GROUPS, ROUNDS
 
 
 def describe(samples):
@@ -23,14 +23,14 @@ def describe(samples):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="5 or 3 by default, as the group has it")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
     print("| measure | median | spread | lab / baseline | target |\n| --- | --- | --- | --- | --- |", flush=True)
     for group in arguments.groups or GROUPS:
         rows = defaultdict(list)
-        for _ in range(arguments.rounds):
+        for _ in range(arguments.rounds or ROUNDS[group]):
             for sample in GROUPS[group]():
                 rows[sample.name].append(sample)
         print("\n".join(map(describe, rows.values())), flush=True)

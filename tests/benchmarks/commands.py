@@ -25,7 +25,7 @@ class Usage:
     logs: dict = field(default_factory=dict)
 
 
-def torchrun(ranks):
+def torchrun(ranks, job="tiny_ddp.py"):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     program = Path(sys.executable).with_name("torchrun")
@@ -35,7 +35,7 @@ def torchrun(ranks):
         program,
         f"--nproc-per-node={ranks}",
         f"--master-port={port}",
-        "tiny_ddp.py",
+        job,
     ]
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from benchmarks import empty_nodes, marked_tests, report_open, simulated_gpus
 from benchmarks.commands import distlab, measure, torchrun
 from benchmarks.sample import Sample
+from benchmarks.staying_warm import audit, kept
+from benchmarks.tracing import batches, small_files
 
 LOOP_SECONDS = 30
 # For each of 8 samples: 8 bytes for itself, 4 for its label, 8 for its row of the input and 8 for its index, if it has
@@ -19,7 +21,7 @@ _UNCHECKED = ("--skip=data", "--skip=replicas", "--skip=collectives")
 
 def start():
     plain = measure(torchrun(4)).seconds
-    for runtime, cold, warm, marked in (("namespaces", 1.15, 0.5, 1 / 25), ("docker", 1.25, 0.7, 1 / 10)):
+    for runtime, cold, warm, marked in (("namespaces", 1.10, 0.5, 1 / 25), ("docker", 1.10, 0.7, 1 / 10)):
         yield Sample(f"2x2, {runtime} / torchrun 4", measure(distlab(runtime, 2, 2)).seconds, "s", plain, cold)
         seconds = measure(distlab(runtime, 2, 2, "--warm")).seconds
         yield Sample(f"2x2 warm, {runtime} / torchrun 4", seconds, "s", plain, warm)
@@ -136,5 +138,7 @@ def project():
             yield Sample(f"a project of 200,000 files, 20 GB / a small one, {runtime}", big, "s", small, 1.2)
 
 
-_GROUPS = (start, sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project)
-GROUPS = {each.__name__: each for each in _GROUPS}
+_QUICK = (start, kept, audit, batches, small_files)
+_OTHERS = (sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project)
+GROUPS = {each.__name__: each for each in (*_QUICK, *_OTHERS)}
+ROUNDS = {name: 5 if each in _QUICK else 3 for name, each in GROUPS.items()}
