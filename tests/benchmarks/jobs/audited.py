@@ -1,6 +1,7 @@
 """A small classifier under DDP that evaluates and saves after each epoch, and resumes from its checkpoint."""
 
 import os
+import time
 from pathlib import Path
 
 import torch
@@ -61,3 +62,5 @@ for epoch in range(first_epoch, EPOCHS):
     dist.barrier()
 
 dist.destroy_process_group()
+# Under plain torchrun, a gloo thread that has yet to free its last tensor aborts a Python that is shutting down.
+time.sleep(0.05)
