@@ -3,7 +3,7 @@
 import pytest
 from distlab.base.errors import ScenarioError
 from distlab.cluster import conditions
-from distlab.protocol.events import Identified
+from distlab.protocol.events import Identified, JobEnded
 
 REACHES = """
 def reaches(host, port, patience=1.0):
@@ -33,6 +33,27 @@ def test_shared_disk_and_slow_disk(project):
     ).assert_clean()
     assert run.facts(0)["seen"] == run.facts(1)["seen"] == ["0.txt", "1.txt"]
     assert run.facts(1)["seconds"] >= 1.5
+
+
+def test_a_slow_disk_may_give_way_once_the_other_ranks_wait_for_good(project):
+    run = project.torch_job(
+        """
+        def save(name):
+            if RANK == 0:
+                write(f"out/{name}")
+
+        dist.init_process_group("gloo")
+        save("awaited")
+        dist.barrier()
+        save("raced")
+        if RANK == 1:
+            time.sleep(1)
+            tell(is_there=os.path.exists("out/raced"))
+        dist.barrier()
+        """,
+        condition=["shared-disk", "slow-disk: {seconds: 600, until_others_wait: true}"],
+    )
+    assert run.events(JobEnded)[0].how == "finished" and not run.facts(1)["is_there"], repr(run)
 
 
 def test_port_thief_and_busy_ports(project):

@@ -101,6 +101,8 @@ class Node:
                 )
             case requests.FindListeners():
                 reply(request, requests.Listeners(listeners=self._ports.listeners(request.job)))
+            case requests.StandStill():
+                reply(request, requests.Stillness(is_so=self._files.slow_disk.stand_still(self._processes.select())))
             case requests.SendFiles():
                 self._send_files(request)
                 reply(request, requests.DiskState(is_full=disk.is_full("/tmp")))
@@ -131,6 +133,8 @@ class Node:
                 self._files.saves.add(request)
             case requests.ReleaseSaves():
                 self._files.saves.release(request.watch)
+            case requests.EndWriteDelay():
+                self._files.slow_disk.end(request.number)
             case requests.ClearMemory():
                 disk.clear_shared_memory()
             case requests.SendReads():

@@ -89,7 +89,9 @@ class ConditionEffects:
 def _slow_disk(cluster: ConditionEffects, condition: kinds.SlowDisk) -> None:
     for settings in cluster.watch_settings.values():
         job = condition.job or cluster.scenario.main_job
-        settings.setdefault("slow_disk", []).append((job, condition.rank, condition.seconds))
+        settings.setdefault("slow_disk", []).append(
+            (job, condition.rank, condition.seconds, condition.until_others_wait)
+        )
 
 
 def _port_thief(cluster: ConditionEffects, _: kinds.PortThief) -> None:

@@ -9,9 +9,10 @@ from distlab.execution.faults import Faults
 from distlab.execution.job_run import JobRun
 from distlab.execution.stalls import StallWatch
 from distlab.execution.step_gates import StepGates
+from distlab.execution.write_delays import WriteDelays
 from distlab.protocol.requests import Poll
 
-_TICK_S = 0.05
+_TICK_S, _SHORT_TICK_S = 0.05, 0.005
 
 
 class LiveRun:
@@ -23,6 +24,7 @@ class LiveRun:
         recorder = context.recorder
         recorder.on_waiting.append(lambda report: self.stalls.note(report.process, report.token, recorder.now()))
         self._gates = StepGates(context, lambda job: self.jobs[job].ranks_to_come())
+        self._delays = WriteDelays(context, lambda job: self.jobs[job].ranks_to_come())
         self.jobs: dict[str, JobRun] = {name: JobRun(name, context, self._gates) for name in context.scenario.jobs}
         self._faults = Faults(context, self.jobs, self._gates)
 
@@ -34,13 +36,15 @@ class LiveRun:
                 self._start_or_stop(job)
                 job.advance()
             self._faults.advance()
+            self._delays.advance()
             self._look_for_stalls()
             for callback in self.on_tick:
                 callback()
             if self.context.clock_s > self.context.scenario.timeout:
                 self._time_out()
             self.context.recorder.flush_if_due()
-            self.context.connection.pump(_TICK_S if any(job.state != "over" for job in self.jobs.values()) else 0)
+            tick_s = _SHORT_TICK_S if self._delays.is_looking else _TICK_S
+            self.context.connection.pump(tick_s if any(job.state != "over" for job in self.jobs.values()) else 0)
             now = self.context.recorder.now()
             # A grace has its own limit.
             is_in_grace = any(job.state == "warned" for job in self.jobs.values())

@@ -47,6 +47,13 @@ class Waiting(FromProcess):
     """Stays the same for as long as the process waits in one call and no data moves. None if it does not wait."""
 
 
+class WriteDelayed(FromProcess):
+    """A slow disk holds the process's main thread for so long, unless `EndWriteDelay` comes first."""
+
+    number: int
+    seconds: float
+
+
 class Stepped(FromProcess):
     """Now and then, on the way to an optimizer step that a trigger names."""
 

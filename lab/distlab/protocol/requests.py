@@ -95,8 +95,8 @@ class WarmUp(Command[Reply]):
 class WatchSettings(TypedDict, total=False):
     """What conditions and faults ask of a node's watchers."""
 
-    slow_disk: list[tuple[str, int, float]]
-    """A job, a rank, and the seconds by which its writes are delayed."""
+    slow_disk: list[tuple[str, int, float, bool]]
+    """A job, a rank, the seconds by which its writes are delayed, and whether the lab may end a delay early."""
     can_fill_disk: bool
     can_hold_saves: bool
     port_thief: bool
@@ -193,6 +193,18 @@ class HoldSaves(Request[Reply]):
 
 class ReleaseSaves(Request[Reply]):
     watch: int
+
+
+class Stillness(Reply):
+    is_so: bool
+
+
+class StandStill(Request[Stillness]):
+    """Asks whether all threads of the node's jobs wait for something, if only for a slow disk."""
+
+
+class EndWriteDelay(Request[Reply]):
+    number: int
 
 
 class Poll(Request[Reply]):

@@ -21,6 +21,7 @@ from distlab.agent.watch.locks import LockWatch
 from distlab.agent.watch.open_files import OpenFiles
 from distlab.agent.watch.paths import PathResolver
 from distlab.agent.watch.saves import SaveWatch
+from distlab.agent.watch.slow_disk import SlowDisk
 from distlab.protocol.codes import Change
 from distlab.protocol.events import FileChanged
 from distlab.protocol.node_paths import is_on_disk, names_of
@@ -63,9 +64,7 @@ class FileWatch:
         self._open_files = OpenFiles(loop, self._emit)
         self._appends: list[Appends] = []
         self._checked = re.compile(checked_paths, re.DOTALL)
-        self._slow_ranks: dict[tuple[str, int | None], float] = {
-            (job, rank): seconds for job, rank, seconds in settings.get("slow_disk", [])
-        }
+        self.slow_disk = SlowDisk(loop, settings)
         self._can_fill = settings.get("can_fill_disk", False)
         self._can_hold_saves = settings.get("can_hold_saves", False)
         self.saves = SaveWatch(loop, tracer, lambda path: names_of(path, self._paths.links))
@@ -208,10 +207,8 @@ class FileWatch:
         return self.is_full
 
     def _delay(self, call: Syscall, path: str) -> Routine:
-        seconds = self._slow_ranks and self._slow_ranks.get((call.process.job, call.process.owning_rank))
-        if seconds and self._is_checked(path):
-            yield seconds
-            call.time += seconds
+        if self.slow_disk.ranks and self._is_checked(path):
+            yield from self.slow_disk.delay(call)
 
     def _describe(
         self, call: Syscall, path: str, how: Change, before: os.stat_result | None

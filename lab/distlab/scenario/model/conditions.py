@@ -29,6 +29,8 @@ class SlowDisk(Condition):
     rank: int = Field(0, ge=0)
     seconds: Seconds = 1
     job: str | None = None
+    until_others_wait: bool = False
+    """A delay ends early once all other ranks wait in collectives and nothing moves."""
 
 
 class PortThief(Condition):
