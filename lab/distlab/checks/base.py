@@ -69,6 +69,10 @@ class Check(DeclaredCheck, ABC):
         """The other runs that it wants, by name. It is asked again after them, until it names no new one."""
         return {}
 
+    def likely_variants(self, settings: Any, runs: Runs) -> Mapping[str, Scenario]:
+        """Those that it will probably want next. The lab may make them ahead, and drops any that it never wants."""
+        return {}
+
     def found_settings(self, settings: Any, runs: Runs) -> Mapping[str, Any]:
         """What to put under `checks:` in the scenario that repeats an audit, as a file would hold it."""
         return {}

@@ -38,6 +38,11 @@ def troubles(active: ActiveCheck, runs: Runs) -> list[Reason]:
     return reasons
 
 
+def is_in_vain(active: ActiveCheck, runs: Runs) -> bool:
+    """Whether no further run could let the check pass."""
+    return bool(why_unrecorded(active, runs.main.history) or troubles(active, runs))
+
+
 def lab_troubles(check: str, history: History) -> list[Reason]:
     return [Reason(each.code, each.reason) for each in history.of(LabTrouble) if each.check in (check, "run")]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -52,9 +52,15 @@ def active_checks(scenario: Scenario) -> Iterator[ActiveCheck]:
 
 def wanted_variants(active: ActiveCheck, runs: Runs, asked: Collection[str]) -> dict[str, Scenario]:
     """Those that the check has not `asked` for before. Raises if one cannot be run."""
-    wanted = {
-        name: alone(each) for name, each in active.check.variants(active.settings, runs).items() if name not in asked
-    }
+    return _fit_to_run(active.check.variants(active.settings, runs), runs, asked)
+
+
+def likely_variants(active: ActiveCheck, runs: Runs, asked: Collection[str]) -> dict[str, Scenario]:
+    return _fit_to_run(active.check.likely_variants(active.settings, runs), runs, asked)
+
+
+def _fit_to_run(variants: Mapping[str, Scenario], runs: Runs, asked: Collection[str]) -> dict[str, Scenario]:
+    wanted = {name: alone(each) for name, each in variants.items() if name not in asked}
     if len(asked) + len(wanted) > MAX_VARIANTS:
         raise ValueError(f"it asks for more than {MAX_VARIANTS} other runs")
     for name, scenario in wanted.items():

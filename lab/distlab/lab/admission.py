@@ -30,9 +30,13 @@ _thread = threading.local()
 
 
 @dataclass(frozen=True)
-class _Ticket:
+class Need:
     ranks: int
     memory_bytes: int
+
+
+@dataclass(frozen=True)
+class _Ticket(Need):
     pid: int
     under: int | None
     """The ancestor that held a ticket at the time. Its descendants queue among themselves, since it waits for them."""
@@ -96,17 +100,9 @@ def _wait_for_turn(
     folder = _queue_folder(caller)
     with _locked(folder):
         others = _live_tickets(folder)
-        owners = {ticket.pid for ticket in others.values()}
-        under = next((pid for pid in _ancestors() if pid in owners), None) if owners else None
+        under = _ancestor_among(others)
         own = _Ticket(max(map(ranks_at_once, scenarios)), own_bytes, os.getpid(), under)
-        # A number that is never used again keeps a newcomer from taking the place of one who has left.
-        number = max([time.time_ns(), *others]) + 1
-        path = folder / f"{number}.ticket"
-        file = held.enter_context(path.open("x"))
-        held.callback(path.unlink, missing_ok=True)
-        fcntl.flock(file, fcntl.LOCK_EX)
-        json.dump(asdict(own), file)
-        file.flush()
+        _thread.ticket = number = _issue(own, folder, others, held)
     # What will be refused should be refused at once.
     if not others or all(_lack(each, caller, runtime) for each in scenarios):
         return
@@ -124,6 +120,51 @@ def _wait_for_turn(
         time.sleep(_POLL_S)
         with _locked(folder):
             others = _live_tickets(folder)
+
+
+class FurtherPlaces:
+    """For the clusters that a run has beside its first. They never wait in the queue, and overtake no one in it."""
+
+    def __init__(self, caller: Caller, first: Need) -> None:
+        """For the thread that was admitted, if it was."""
+        self._caller, self._first = caller, first
+        self._first_ticket: int | None = getattr(_thread, "ticket", None)
+        self._own: dict[int, Need] = {}
+
+    def take(self, need: Need, most_ranks: float, most_bytes: float) -> contextlib.ExitStack | None:
+        """A place to close, or None if it does not fit beside other runs' clusters. With none of those it does."""
+        with contextlib.ExitStack() as held:
+            # A queue that cannot be used holds up no first cluster either.
+            with contextlib.suppress(OSError), _locked(folder := _queue_folder(self._caller)):
+                tickets = _live_tickets(folder)
+                under = _ancestor_among(tickets)
+                self._own = {number: each for number, each in self._own.items() if number in tickets}
+                mine = {self._first_ticket, *self._own}
+                if others := [each for number, each in tickets.items() if number not in mine and each.under == under]:
+                    needs = [*others, self._first, *self._own.values(), need]
+                    if sum(x.ranks for x in needs) > most_ranks or sum(x.memory_bytes for x in needs) > most_bytes:
+                        return None
+                ticket = _Ticket(need.ranks, need.memory_bytes, os.getpid(), under)
+                self._own[_issue(ticket, folder, tickets, held)] = need
+            return held.pop_all()
+
+
+def _ancestor_among(tickets: dict[int, _Ticket]) -> int | None:
+    owners = {ticket.pid for ticket in tickets.values()} - {os.getpid()}
+    return next((pid for pid in _ancestors() if pid in owners), None) if owners else None
+
+
+def _issue(ticket: _Ticket, folder: Path, others: dict[int, _Ticket], held: contextlib.ExitStack) -> int:
+    """Returns its place in the queue, which is locked meanwhile."""
+    # A number that is never used again keeps a newcomer from taking the place of one who has left.
+    number = max([time.time_ns(), *others]) + 1
+    path = folder / f"{number}.ticket"
+    file = held.enter_context(path.open("x"))
+    held.callback(path.unlink, missing_ok=True)
+    fcntl.flock(file, fcntl.LOCK_EX)
+    json.dump(asdict(ticket), file)
+    file.flush()
+    return number
 
 
 def _queue_folder(caller: Caller) -> Path:

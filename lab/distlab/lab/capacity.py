@@ -7,6 +7,7 @@ import importlib.util
 import math
 import os
 import resource
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ _AGENT, _ANY_RANK, _PYTHON_RANK, _WARM_RANK = (3, 15), (0, 400), (4, 400), (8, 8
 _WITH_TORCH, _WITH_CUDA_TORCH = (100, 400), (250, 500)
 # A rank's own, gloo's, and the probe's.
 _THREADS_WITH_TORCH = 4
+_LOOK_AT_MEMORY_EVERY_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,26 @@ class TaskLimit:
     tasks: int
     what: str
     how_to_raise: str
+
+
+class MemoryGauge:
+    """How far the machine's free memory falls while it is looked at. No estimate knows a job's model and data."""
+
+    def __init__(self) -> None:
+        self._at_first = self._least = _available_bytes()
+        self._looked_at = 0.0
+
+    def look(self) -> None:
+        if self._at_first and time.monotonic() - self._looked_at > _LOOK_AT_MEMORY_EVERY_S:
+            self._looked_at, self._least = time.monotonic(), min(self._least, _available_bytes())
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._at_first - self._least
+
+    @property
+    def bytes_to_plan_with(self) -> float:
+        return self._at_first * _SHARE_TO_PLAN_WITH or math.inf
 
 
 def ranks_at_once(scenario: Scenario) -> int:
@@ -143,6 +165,16 @@ def rank_limit(caller: Caller) -> float:
     return cores * _RANKS_PER_CORE
 
 
+def may_overcommit(caller: Caller) -> bool:
+    """Whether idle cores may let more ranks run than `rank_limit` says. A limit that the user has set is kept."""
+    return _setting(caller, "DISTLAB_MAX_RANKS") is None and bool(_lines(PROC / "loadavg"))
+
+
+def runnable() -> int:
+    """How many threads on the machine want a core just now, beside the caller."""
+    return int(_lines(PROC / "loadavg")[0].split()[3].partition("/")[0]) - 1
+
+
 def memory_limit(scenario: Scenario, caller: Caller, runtime: str | None = None) -> MemoryLimit | None:
     """The tightest limit on the scenario's nodes. None if they run on another machine."""
     if (chosen := _setting(caller, "DISTLAB_MEMORY_GB")) is not None:
@@ -200,7 +232,15 @@ def _numbers(file: Path) -> list[int]:
 
 
 def _swap_bytes() -> int:
-    return sum(int(line.split()[1]) << 10 for line in _lines(PROC / "meminfo") if line.startswith("SwapTotal:"))
+    return _meminfo("SwapTotal:")
+
+
+def _available_bytes() -> int:
+    return _meminfo("MemAvailable:")
+
+
+def _meminfo(label: str) -> int:
+    return sum(int(line.split()[1]) << 10 for line in _lines(PROC / "meminfo") if line.startswith(label))
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

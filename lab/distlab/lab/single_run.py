@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import json
 import logging
-import shutil
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,11 @@ from distlab.history.result import CheckResult, Result, worst
 from distlab.history.runs import Run, Runs
 from distlab.lab.admission import require_room
 from distlab.lab.budget import Budget, OutOfBudget
+from distlab.lab.capacity import MemoryGauge
+from distlab.lab.foresight import Foresight
 from distlab.lab.options import Interrupted, RunOptions
+from distlab.lab.other_runs import Dropped, Making, Order, OtherRuns
+from distlab.lab.room import Room
 from distlab.protocol.audit import BudgetSpent
 from distlab.protocol.codes import ReasonCode
 from distlab.protocol.events import LabTrouble, Remark, RunStarted, VariantRun
@@ -70,10 +74,13 @@ class SingleRun:
         folder: RunFolder,
         top: Path,
         stop: threading.Event | None = None,
-        variant: str | None = None,
         budget: Budget | None = None,
+        making: Making | None = None,
     ) -> None:
-        """`top` is the folder of the whole command, which nodes must not see. Setting `stop` interrupts the run."""
+        """`top` is the folder of the whole command, which nodes must not see. Setting `stop` interrupts the run.
+
+        It has a `making` if another run has ordered it.
+        """
         self._stop = stop or threading.Event()
         self._is_reusable = False
         self._held: LiveRun | None = None
@@ -82,9 +89,11 @@ class SingleRun:
         self._options = options
         self._folder = folder
         self._top_folder = top
-        self._variant = variant
+        self._making = making
+        self._variant = making.name if making and not making.order.is_a_trial else None
         self._budget = budget or Budget()
-        self._tell: Callable[[str], None] = options.progress.stage
+        self._tell: Callable[[str], None] = making.news.append if making else options.progress.stage
+        self._memory = MemoryGauge()
         self.remarks: list[Remark] = []
         """What the history is to open with."""
         self._observations, self._troubles = plan_observations(scenario)
@@ -109,8 +118,11 @@ class SingleRun:
     def _run_and_store(self, cell: str | None, holding: contextlib.ExitStack) -> Result:
         folder, was_interrupted = self._folder, False
         try:
-            self._perform(holding if self._options.hold else None)
-            self._run_others()
+            with self._making.turn.ending_with(self._recorder.history) if self._making else contextlib.nullcontext():
+                self._perform(holding if self._options.hold else None)
+            if not self._variant:
+                with contextlib.closing(self._others):
+                    self._run_others()
         except KeyboardInterrupt:
             was_interrupted = True
             self._note_trouble("interrupted", "the run was interrupted")
@@ -163,7 +175,7 @@ class SingleRun:
         options = self._options
         with contextlib.ExitStack() as undo:
             live = self._start_cluster(undo)
-            live.on_tick.append(self._raise_if_stopped)
+            live.on_tick += [self._raise_if_stopped, self._memory.look]
             self._attend(live)
             if options.attend:
                 undo.enter_context(options.attend(live, self._folder.path))
@@ -186,6 +198,8 @@ class SingleRun:
         # Ctrl-C reaches only the main thread.
         if self._stop.is_set():
             raise KeyboardInterrupt
+        if self._making and self._making.is_dropped:
+            raise Dropped
 
     def _start_cluster(self, undo: contextlib.ExitStack) -> LiveRun:
         scenario, options, recorder = self._scenario, self._options, self._recorder
@@ -277,7 +291,7 @@ class SingleRun:
         return judge(self._runs)
 
     def _run_others(self) -> None:
-        for active in () if self._variant else active_checks(self._scenario):
+        for active in active_checks(self._scenario):
             try:
                 self._run_variants(active)
             except OutOfBudget:
@@ -289,38 +303,46 @@ class SingleRun:
             for name, scenario in wanted.items():
                 asked.append(name)
                 if name not in self._runs:
-                    self._budget.require_some()
-                    self._tell(f"running {name}, for {active.name} to compare with")
-                    self._runs.variants[name] = self._run_beside(name, scenario).main
+                    purpose = f"running {name}, for {active.name} to compare with"
+                    self._runs.variants[name] = self._take(name, Order(scenario, self._budget), purpose).main
                 self._recorder.add(VariantRun(check=active.name, name=name))
 
     def _next_variants(self, active: ActiveCheck, asked: list[str]) -> dict[str, Scenario]:
         try:
-            is_in_vain = evidence.why_unrecorded(active, self._recorder.history) or evidence.troubles(
-                active, self._runs
-            )
-            return {} if is_in_vain else wanted_variants(active, self._runs, asked)
+            return {} if evidence.is_in_vain(active, self._runs) else wanted_variants(active, self._runs, asked)
         except Exception:
             self._note_trouble("crashed", active.crash(), active.name)
             return {}
 
-    def _run_beside(
-        self, name: str, scenario: Scenario, is_a_trial: bool = False, budget: Budget | None = None
-    ) -> Runs:
-        """Makes another run in a folder of this one. If the budget cuts it short, nothing of it is kept.
+    def _take(self, name: str, order: Order, purpose: str) -> Runs:
+        """Another run, in a folder of this one. If the budget cuts it short, nothing of it is kept."""
+        if not self._others.made(name, order):
+            order.budget.require_some()
+        self._tell(purpose)
+        return self._others.take(name, order, self._tell)
 
-        A trial is judged as a run in its own right, so its checks get their variants.
-        """
+    @cached_property
+    def _others(self) -> OtherRuns:
+        main, making = self._runs.main, self._making
+        room = making.room if making else Room(main, self._memory, self._options, self._budget.seconds)
+        return OtherRuns(self._folder.variants, room, self._make, self._expected_runs, self._raise_if_stopped)
+
+    @cached_property
+    def _foresight(self) -> Foresight:
+        def made(name: str, scenario: Scenario) -> Run | None:
+            runs = self._others.made(name, Order(scenario, self._budget))
+            return runs.main if runs else None
+
+        return Foresight(self._runs.main, made)
+
+    def _expected_runs(self) -> dict[str, Order]:
+        return {name: Order(scenario, self._budget) for name, scenario in self._foresight.variants().items()}
+
+    def _make(self, making: Making) -> Runs:
         quiet = dataclasses.replace(
             self._options, progress=Progress(), before_jobs=None, after_jobs=None, attend=None, hold=None
         )
-        folder = RunFolder.create(self._folder.variants / name)
-        variant, budget = None if is_a_trial else name, budget or self._budget
-        other = SingleRun(self._pool, scenario, quiet, folder, self._top_folder, self._stop, variant, budget)
-        other._tell = lambda text: self._tell(f"{name}: {text}")
-        try:
-            other.to_result()
-        except OutOfBudget:
-            shutil.rmtree(folder.path, ignore_errors=True)
-            raise
+        folder, order = RunFolder.create(self._folder.variants / making.name), making.order
+        other = SingleRun(self._pool, order.scenario, quiet, folder, self._top_folder, self._stop, order.budget, making)
+        other.to_result()
         return other._runs

@@ -40,15 +40,17 @@ class ColdRuns:
         stored, events = self._audit.stored, self._audit.given.main.history.of(ColdRun)
         return {Place(each.trial, each.variant): stored[each.name] for each in events if each.name in stored}
 
-    def next_wanted(self) -> Place | None:
-        """The next run to make again, if any."""
+    def wanted(self) -> list[Place]:
+        """The runs to make again. What they show may call for more."""
+        wanted: list[Place] = []
         for bug in self._audit.bugs():
             for showing in self._worth_repeating(bug):
                 if lacking := [place for place in self._places(showing) if place not in self._made]:
-                    return lacking[0]
+                    wanted += lacking
+                    break
                 if self._shows_cold(showing) is not False:
                     break
-        return None
+        return list(dict.fromkeys(wanted))
 
     def confirmation(self, bug: list[Showing]) -> Confirmation:
         for showing in self._worth_repeating(bug):

@@ -10,6 +10,7 @@ from distlab.checks.base import Check, Outcome
 from distlab.checks.failure.check import RunCheck
 from distlab.checks.resume import tearing, telling
 from distlab.checks.resume.plan import Plan
+from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.settings import NOT_RESUMED, RESUME_MISMATCH, TORN_CHECKPOINT, ResumeSettings
 from distlab.checks.resume.trials import Trial, judge_trial
 from distlab.history.observations import Probe
@@ -47,12 +48,18 @@ class ResumeCheck(Check):
         return [BulkData, FileChanged, FileRead]
 
     def variants(self, settings: ResumeSettings, runs: Runs) -> dict[str, Scenario]:
+        return self._variants(settings, runs, is_hopeful=False)
+
+    def likely_variants(self, settings: ResumeSettings, runs: Runs) -> dict[str, Scenario]:
+        return self._variants(settings, runs, is_hopeful=True)
+
+    def _variants(self, settings: ResumeSettings, runs: Runs, is_hopeful: bool) -> dict[str, Scenario]:
         if settings.experiment:
             return {}
         if _is_disturbed(runs) and _UNINTERRUPTED not in runs:
             return {_UNINTERRUPTED: only_for(runs.main.scenario, data=True, resume=settings)}
         plan = _plan(settings, runs)
-        return {} if plan.obstacle else _Inquiry(plan, runs).conduct().wanted
+        return {} if plan.obstacle else _Inquiry(plan, runs, is_hopeful).conduct().wanted
 
     def judge(self, settings: ResumeSettings, runs: Runs) -> Outcome:
         if settings.experiment or runs.main.history.run.variant:
@@ -75,12 +82,19 @@ def _plan(settings: ResumeSettings, runs: Runs) -> Plan:
     return Plan.of(reference, settings, is_asked="resume" in runs.main.scenario.checks)
 
 
+def _has_left_nothing_out(restart: Restart) -> bool:
+    """Only then can later steps be set beside the main run's."""
+    return bool(restart.life.steps) and not restart.surplus and restart.course.way not in ("next-pass", "new-pass")
+
+
 @dataclass
 class _Inquiry:
     """Each run is made only if those before it leave it something to show."""
 
     plan: Plan
     runs: Runs
+    is_hopeful: bool = False
+    """It takes each run that has yet to be made to hold, and so learns which it would want then."""
     wanted: dict[str, Scenario] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
     torn: list[tuple[Trial, Finding | None]] = field(default_factory=list)
@@ -96,7 +110,7 @@ class _Inquiry:
     def _holds(self, name: str, scenario: Scenario, **terms: Any) -> bool:
         trial = self._try(name, scenario, **terms)
         self.trials += [trial] if trial else []
-        return trial is not None and trial.holds
+        return trial.holds if trial else self.is_hopeful
 
     def conduct(self) -> _Inquiry:
         plan, settings = self.plan, self.plan.settings
@@ -112,22 +126,20 @@ class _Inquiry:
         return self
 
     def _after_one_restart(self, nodes: int | None) -> None:
-        plan, tried = self.plan, self.trials[0].restarts[0]
-        # Steps can be set beside the main run's only while none was left out.
-        if plan.second and tried.life.steps and not tried.surplus and tried.course.way not in ("next-pass", "new-pass"):
+        plan, tried = self.plan, self.trials[0].restarts[0] if self.trials else None
+        if plan.second and (tried is None or _has_left_nothing_out(tried)):
             if not self._holds("resume-twice", plan.two_restarts(plan.second)):
                 return
         if plan.settings.signal:
             self._holds("resume-signal", plan.warned(), was_warned=True)
         if nodes:
             self._holds("resume-nodes", plan.restart(nodes), is_resized=True)
-        if (save := plan.to_tear) is None:
+        if tried is None or (save := plan.to_tear) is None:
             return
         for number, moment in enumerate(tearing.moments_in(save, plan.main, tried), 1):
-            if (trial := self._try(f"resume-torn-{number}", plan.torn(save, moment))) is None:
-                return
-            self.torn.append((trial, damage := tearing.damage(trial, tried)))
-            if damage:
+            if trial := self._try(f"resume-torn-{number}", plan.torn(save, moment)):
+                self.torn.append((trial, tearing.damage(trial, tried)))
+            if self.torn[-1][1] if trial else not self.is_hopeful:
                 return
 
     def outcome(self) -> Outcome:

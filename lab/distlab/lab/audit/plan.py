@@ -12,7 +12,7 @@ from distlab.checks.planning import active_checks
 from distlab.protocol.audit import TrialLeftOut, TrialRun
 from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, ShuffledRanks, SlowDisk
 from distlab.scenario.model.scenario import Audit, Scenario
-from distlab.scenario.variants import has_open_disks
+from distlab.scenario.variants import has_open_disks, with_cluster
 from distlab.trials.conditions import between_nodes, suggested_by_deeds
 from distlab.trials.leads import Leads, leads_of
 from distlab.trials.space import Space
@@ -29,7 +29,9 @@ class PlannedTrial(NamedTuple):
 class TrialPlan:
     """Each step is chosen once the one before it has been run, or has been given up."""
 
-    def __init__(self, audit: AuditRuns, can_skew_clocks: bool) -> None:
+    def __init__(self, audit: AuditRuns, can_skew_clocks: bool, is_a_forecast: bool = False) -> None:
+        """A forecast takes it that the job will get to its end on a shared disk, until that has been tried."""
+        self._is_a_forecast = is_a_forecast
         self._audit = audit
         self._scenario = audit.given.main.scenario
         self._space = Space(self._scenario)
@@ -58,7 +60,8 @@ class TrialPlan:
             if isinstance(conditions[0], PortThief):
                 general += conditions
             elif self._has_a_disk_to_slow() and not self._has_slowed(conditions[-1]):
-                yield from self._plan(conditions)
+                # No note suggests a race here. A fault may be meant to fall within a delay.
+                yield from self._plan(conditions, may_end_delays=not self._scenario.faults)
         # These rarely matter, so they share a run, and are told apart only if it shows something new.
         yield from self._plan([*disks, *general])
         for condition in general:
@@ -74,7 +77,7 @@ class TrialPlan:
 
     def _has_a_disk_to_slow(self) -> bool:
         if self._may_share:
-            return self._audit.has_succeeded(SHARED)
+            return self._audit.has_succeeded(SHARED) or (self._is_a_forecast and SHARED not in self._audit.trials)
         cluster = self._scenario.cluster
         has_neighbours = max(self._space.given.shape) > 1
         return bool(cluster.shared or cluster.conditions_of(SharedDisk)) or has_neighbours
@@ -96,7 +99,7 @@ class TrialPlan:
     def _trial(self, conditions: Sequence[Condition]) -> Trial:
         return self._space.given.plus(each for each in conditions if self._may_share or each != SharedDisk())
 
-    def _plan(self, conditions: Sequence[Condition]) -> Iterator[PlannedTrial]:
+    def _plan(self, conditions: Sequence[Condition], may_end_delays: bool = False) -> Iterator[PlannedTrial]:
         trial = self._trial(conditions)
         if trial in self._planned or not self._space.allows(trial):
             return
@@ -107,7 +110,11 @@ class TrialPlan:
         name += f"-{len(self._planned)}" * (name in self._names.values())
         self._names[trial] = name
         event = TrialRun(name=name, cluster=", ".join(map(_in_words, own)), conditions=[*map(_as_flag, own)])
-        yield PlannedTrial(event, self._with_its_checks(self._space.scenario_for(trial), name))
+        scenario = self._space.scenario_for(trial)
+        if may_end_delays:
+            briefer = (_until_others_wait(each) if each in own else each for each in scenario.cluster.conditions)
+            scenario = with_cluster(scenario, conditions=list(briefer))
+        yield PlannedTrial(event, self._with_its_checks(scenario, name))
 
     def _with_its_checks(self, trial: Scenario, name: str) -> Scenario:
         """An experiment is made again only on the other disks, and only if it may come out otherwise there."""
@@ -119,6 +126,10 @@ class TrialPlan:
         }
         audit = Audit(clusters=False) if name == SHARED else None
         return trial.model_copy(update={"checks": trial.checks | off, "audit": audit})
+
+
+def _until_others_wait(condition: Condition) -> Condition:
+    return condition.model_copy(update={"until_others_wait": True}) if isinstance(condition, SlowDisk) else condition
 
 
 def _in_words(condition: Condition) -> str:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import contextlib
 import shutil
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 from distlab.base.errors import LabError
 from distlab.checks.audit.confirming import ColdRuns, Place
 from distlab.checks.audit.merging import judge_audit
-from distlab.checks.audit.runs import AuditRuns
+from distlab.checks.audit.runs import GIVEN, AuditRuns
 from distlab.cluster.conditions import find_faketime
 from distlab.cluster.pool import ClusterPool
 from distlab.execution.live_run import LiveRun
 from distlab.history.folder import RunFolder
 from distlab.history.result import Result
+from distlab.history.runs import Runs
 from distlab.lab.audit.plan import PlannedTrial, TrialPlan
 from distlab.lab.audit.repeating import scenario_text
 from distlab.lab.audit.shortening import SHORT_SHARE, step_to_stop_at
 from distlab.lab.budget import Budget, OutOfBudget
 from distlab.lab.options import RunOptions
+from distlab.lab.other_runs import Order
 from distlab.lab.single_run import SingleRun
 from distlab.protocol.audit import ColdRun, TrialLeftOut, TrialRun
 from distlab.protocol.events import Remark
@@ -29,6 +32,7 @@ from distlab.scenario.model.scenario import Scenario
 
 # Without its first run an audit can say nothing, so that gets this long whatever the budget.
 _SHORTEST_FIRST_RUN_S = 90.0
+_NO_LIMIT = Budget()
 
 
 class _TooLong(BaseException):
@@ -66,6 +70,8 @@ def run_audit(
 class _AuditRun(SingleRun):
     _audit: AuditRuns | None = None
     _looked_at_s = 0.0
+    _foreseen: dict[str, Order]
+    """The trials and the cold runs that it expects to take."""
 
     def _attend(self, live: LiveRun) -> None:
         live.on_tick.append(self._mind_its_length)
@@ -85,31 +91,51 @@ class _AuditRun(SingleRun):
                 raise _TooLong(step)
 
     def _run_others(self) -> None:
+        self._foresee(AuditRuns(Runs(self._runs.main)), with_cold_runs=False)
         super()._run_others()
         self._audit = audit = AuditRuns(self._runs)
-        assert self._scenario.audit
-        for step in TrialPlan(audit, find_faketime() is not None) if self._scenario.audit.clusters else ():
+        for step in self._trials(audit):
             self._recorder.add(step if isinstance(step, TrialLeftOut) else self._try(audit, step))
         cold = ColdRuns(audit)
-        while place := cold.next_wanted():
-            self._repeat_cold(audit, place)
+        while places := cold.wanted():
+            self._foreseen = dict(self._cold_run(audit, each) for each in places)
+            name, order = self._cold_run(audit, place := places[0])
+            audit.stored[name] = self._take(name, order, f"confirming from a cold start: {name}")
+            self._recorder.add(ColdRun(name=name, trial=place.trial, variant=place.variant))
+
+    def _trials(self, audit: AuditRuns, is_a_forecast: bool = False) -> Iterable[PlannedTrial | TrialLeftOut]:
+        assert self._scenario.audit
+        return TrialPlan(audit, find_faketime() is not None, is_a_forecast) if self._scenario.audit.clusters else ()
 
     def _try(self, audit: AuditRuns, trial: PlannedTrial) -> TrialRun | TrialLeftOut:
+        name, cluster = trial.event.name, trial.event.cluster
+        self._foresee(audit, with_cold_runs=True)
         try:
-            self._budget.require_some()
-            self._options.progress.stage(f"trying the job with {trial.event.cluster}")
-            audit.stored[trial.event.name] = self._run_beside(trial.event.name, trial.scenario, is_a_trial=True)
+            audit.stored[name] = self._take(name, self._trial_run(trial), f"trying the job with {cluster}")
         except OutOfBudget:
-            return TrialLeftOut(what=trial.event.cluster, why="the budget ran out; raise --budget")
+            return TrialLeftOut(what=cluster, why="the budget ran out; raise --budget")
         return trial.event
 
-    def _repeat_cold(self, audit: AuditRuns, place: Place) -> None:
+    def _trial_run(self, trial: PlannedTrial) -> Order:
+        return Order(trial.scenario, self._budget, is_a_trial=True)
+
+    def _cold_run(self, audit: AuditRuns, place: Place) -> tuple[str, Order]:
         runs, name = audit.runs_of(place.trial), "-".join(filter(None, ("cold", *place)))
         scenario = (runs[place.variant] if place.variant else runs.main).scenario
-        self._options.progress.stage(f"confirming from a cold start: {name}")
-        cold = scenario.model_copy(update={"warm": False})
-        audit.stored[name] = self._run_beside(name, cold, budget=Budget())
-        self._recorder.add(ColdRun(name=name, trial=place.trial, variant=place.variant))
+        return name, Order(scenario.model_copy(update={"warm": False}), _NO_LIMIT)
+
+    def _foresee(self, so_far: AuditRuns, with_cold_runs: bool) -> None:
+        self._foreseen = {}
+        if not self._others.looks_ahead:
+            return
+        trials = (each for each in self._trials(so_far, is_a_forecast=True) if isinstance(each, PlannedTrial))
+        self._foreseen = {each.event.name: self._trial_run(each) for each in trials}
+        # What a trial has shown may yet show on a plainer cluster, and be confirmed there.
+        places = ColdRuns(so_far).wanted() if with_cold_runs else []
+        self._foreseen |= dict(self._cold_run(so_far, each) for each in places if each.trial == GIVEN)
+
+    def _expected_runs(self) -> dict[str, Order]:
+        return super()._expected_runs() | self._foreseen
 
     def _judge(self) -> Result:
         audit = self._audit or AuditRuns(self._runs)
