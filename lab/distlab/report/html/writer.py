@@ -7,7 +7,7 @@ import math
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -137,8 +137,17 @@ def _inert(value: Any) -> Any:
     return [_inert(each) for each in value] if isinstance(value, list | tuple) else value
 
 
+def _in_pieces(data: dict[str, Any]) -> Iterator[str]:
+    """As JSON. `iterencode` would hold less at once, but it does without the encoder in C."""
+    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+    for place, (key, value) in enumerate(data.items()):
+        yield f"{',' if place else '{'}{encode(key)}:"
+        yield encode(value)
+    yield "}"
+
+
 def _write(folder: RunFolder, result: Result, data: dict[str, Any], **inert: Any) -> None:
-    pieces = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode({**_inert(data), **inert})
+    pieces = _in_pieces({**_inert(data), **inert})
     parts: dict[str, Iterable[str]] = {
         "title": [escape(printable(f"{result.verdict.upper()} {data['title']}"))],
         "style": [_asset("style.css")],
