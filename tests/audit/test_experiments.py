@@ -35,6 +35,30 @@ def test_a_job_that_needs_a_shared_disk_to_resume_is_told_so(project):
     assert "val loss" in written and "out/last.pt" in written
 
 
+HANDS_IT_ON = {
+    """if os.path.exists("out/last.pt"):
+    state = torch.load("out/last.pt")
+""": """saved = [torch.load("out/last.pt") if RANK == 0 and os.path.exists("out/last.pt") else None]
+dist.broadcast_object_list(saved)
+if state := saved[0]:
+"""
+}
+REFUSES_ONE = {"first = 0\n": "first = 0\nif RANK == 1 and os.path.exists('out/last.pt'): raise SystemExit('in use')\n"}
+
+
+def test_resuming_is_not_tried_on_a_shared_disk_if_no_other_node_looks_at_the_checkpoint(project):
+    body = changed(BY_EPOCH, HANDS_IT_ON)
+    run = training_job(project, body, audit=True, skip=["gradients", "evaluation"]).assert_passed()
+    assert run.result.check("resume").verdict == "pass"
+    assert not open_run(run.folder.path).variants["shared-disk"].variants
+
+
+@pytest.mark.sweep
+def test_resuming_is_tried_on_a_shared_disk_if_another_node_would_find_the_checkpoint(project):
+    run = training_job(project, changed(BY_EPOCH, HANDS_IT_ON | REFUSES_ONE), audit=True, skip=["gradients"])
+    assert run.only("rank-failed").needs.startswith("a shared disk")
+
+
 @pytest.mark.parametrize("is_confirmed", [pytest.param(True, marks=pytest.mark.sweep), False])
 def test_each_experiment_shows_its_own_fault_side_by_side(project, is_confirmed):
     faults = {

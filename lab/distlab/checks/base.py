@@ -73,6 +73,10 @@ class Check(DeclaredCheck, ABC):
         """Those that it will probably want next. The lab may make them ahead, and drops any that it never wants."""
         return {}
 
+    def may_differ_on_a_shared_disk(self, settings: Any, runs: Runs) -> bool:
+        """Asked by an audit once the check has held on private disks, if it `rests_on_disks`."""
+        return True
+
     def found_settings(self, settings: Any, runs: Runs) -> Mapping[str, Any]:
         """What to put under `checks:` in the scenario that repeats an audit, as a file would hold it."""
         return {}

@@ -9,6 +9,7 @@ from distlab.base.words import counted
 from distlab.checks.base import Check, Outcome
 from distlab.checks.failure.check import RunCheck
 from distlab.checks.resume import tearing, telling
+from distlab.checks.resume.disks import keeps_nodes_apart
 from distlab.checks.resume.plan import Plan
 from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.settings import NOT_RESUMED, RESUME_MISMATCH, TORN_CHECKPOINT, ResumeSettings
@@ -60,6 +61,10 @@ class ResumeCheck(Check):
             return {_UNINTERRUPTED: only_for(runs.main.scenario, data=True, resume=settings)}
         plan = _plan(settings, runs)
         return {} if plan.obstacle else _Inquiry(plan, runs, is_hopeful).conduct().wanted
+
+    def may_differ_on_a_shared_disk(self, settings: ResumeSettings, runs: Runs) -> bool:
+        own = (run for name, run in runs.variants.items() if name.startswith("resume-"))
+        return not all(keeps_nodes_apart(each.history) for each in (runs.main, *own))
 
     def judge(self, settings: ResumeSettings, runs: Runs) -> Outcome:
         if settings.experiment or runs.main.history.run.variant:

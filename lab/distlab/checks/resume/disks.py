@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
 from distlab.base.paths import is_within
 from distlab.base.words import name_ranks
 from distlab.checks.failure.pod_notes import is_on_no_volume
@@ -9,9 +13,31 @@ from distlab.checks.files.private_disks import sharing_fix
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.saves import first_looks, source_of
+from distlab.history.history import History
 from distlab.history.result import Finding
-from distlab.protocol.events import FileChanged
+from distlab.protocol.events import FileAltered, FileChanged, FileRead, FileSeen
 from distlab.scenario.model.scenario import Scenario
+
+
+def keeps_nodes_apart(history: History) -> bool:
+    """Whether no node came near a file that another changed in the project. Then to share the disk changes nothing."""
+    changers: dict[str, set[str]] = defaultdict(set)
+    own_folders = set()
+    for change in (*history.of(FileChanged), *history.of(FileAltered)):
+        if change.how == "mkdir":
+            own_folders.add((change.node, change.path))
+        elif is_within(change.path, history.run.project) and "/__pycache__/" not in change.path:
+            changers[change.path].add(change.node)
+    lookers: dict[str, set[str]] = defaultdict(set)
+    for look in (*history.of(FileRead), *history.of(FileSeen)):
+        if look.how != "test" or (look.node, look.path) not in own_folders:
+            lookers[look.path].add(look.node)
+
+    def nodes_near(path: str) -> Iterator[str]:
+        for place in (path, *map(str, PurePosixPath(path).parents)):
+            yield from (*changers.get(place, ()), *lookers.get(place, ()))
+
+    return all(len(set(nodes_near(path))) == 1 for path in changers)
 
 
 def lost_with_its_pod(scenario: Scenario, restart: Restart) -> Finding | None:

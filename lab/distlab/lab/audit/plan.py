@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
-from distlab.checks.planning import active_checks
+from distlab.checks.planning import ActiveCheck, active_checks
 from distlab.protocol.audit import TrialLeftOut, TrialRun
 from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, ShuffledRanks, SlowDisk
 from distlab.scenario.model.scenario import Audit, Scenario
@@ -122,10 +122,20 @@ class TrialPlan:
         off = {
             active.name: False
             for active in active_checks(self._scenario)
-            if active.check.is_audited and not (name == SHARED and (is_open or active.check.rests_on_disks))
+            if active.check.is_audited and not (name == SHARED and (is_open or self._may_differ_when_shared(active)))
         }
         audit = Audit(clusters=False) if name == SHARED else None
         return trial.model_copy(update={"checks": trial.checks | off, "audit": audit})
+
+    def _may_differ_when_shared(self, active: ActiveCheck) -> bool:
+        if not active.check.rests_on_disks:
+            return False
+        outcome = self._audit.assessment(GIVEN).outcomes.get(active.name)
+        has_held = outcome is not None and not (outcome.findings or outcome.unknown)
+        is_yet_to_be_made = self._is_a_forecast and outcome is not None and not self._audit.given.variants
+        if not (has_held or is_yet_to_be_made):
+            return True
+        return active.check.may_differ_on_a_shared_disk(active.settings, self._audit.given)
 
 
 def _until_others_wait(condition: Condition) -> Condition:
