@@ -100,6 +100,7 @@ def test_listed_libraries_are_imported_ahead_and_the_jobs_own_modules_never(proj
         ({"command": "python -O job.py"}, "option -O"),
         ({"env": ["PYTHONHASHSEED=1"]}, "PYTHONHASHSEED"),
         ({"env": ["TORCH_LOGS=dynamo"]}, "TORCH_LOGS"),
+        ({"env": ["PYTHONPATH=vendor/site-packages"]}, "PYTHONPATH"),
     ],
 )
 def test_what_cannot_start_warm_starts_cold_with_a_note(project, options, why):
@@ -111,3 +112,18 @@ def test_what_cannot_start_warm_starts_cold_with_a_note(project, options, why):
 def test_a_module_of_the_jobs_wins_over_one_that_was_imported_ahead(project):
     project.write("statistics.py", "MINE = True")
     project.job("import statistics\nassert statistics.MINE", nodes=1, warm=True).assert_passed()
+
+
+def test_a_job_may_put_its_own_folders_on_pythonpath(project):
+    project.write("src/settings.py", "")
+    body = "import settings\ntell(path=sys.path, file=settings.__file__)"
+    cold, warm = (project.job(body, nodes=1, warm=each, env=["PYTHONPATH=src:."]) for each in (False, True))
+    assert warm.assert_clean().facts(0) == cold.assert_clean().facts(0)
+
+
+@pytest.mark.parametrize("name", ["statistics", "sitecustomize", "usercustomize"])
+def test_a_folder_on_pythonpath_that_would_change_an_import_starts_cold(project, name):
+    project.write(f"src/{name}.py", "")
+    run = project.job("tell(is_warm='torch' in sys.modules)", nodes=1, warm=True, env=["PYTHONPATH=src"])
+    assert run.assert_passed().facts(0) == {"is_warm": False}
+    assert [f"{name}.py" in note.message for note in run.result.notes] == [True]

@@ -78,6 +78,8 @@ class Node:
             case requests.Begin():
                 self._begin(request)
                 reply(request, requests.Clock(monotonic=time.monotonic()))
+            case requests.WarmUp():
+                self._warm.prepare(request, lambda: reply(request, Reply()))
             case requests.Spawn():
                 self._spawn(request)
             case requests.OpenTerminal():
@@ -119,8 +121,6 @@ class Node:
                 disk.put(request, self._user)
             case requests.WriteText():
                 disk.write_text(request.path, request.text)
-            case requests.WarmUp():
-                self._warm.prepare(request)
             case requests.ToTunnel():
                 self._tunnels.write(request)
             case requests.Poll():

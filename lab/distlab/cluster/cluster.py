@@ -11,6 +11,7 @@ from distlab.base.interrupts import uninterrupted
 from distlab.base.paths import is_within
 from distlab.cluster.connection import Connection
 from distlab.cluster.copying import copy_entry, copy_folder
+from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring, settings_by_node
 from distlab.protocol.requests import Reset, WarmUp
 from distlab.runtimes.base import ClusterPlan, Disk, Runtime
@@ -29,7 +30,7 @@ class Blueprint:
 
 
 class LiveCluster:
-    def __init__(self, runtime: Runtime, blueprint: Blueprint, caller: Caller) -> None:
+    def __init__(self, runtime: Runtime, blueprint: Blueprint, caller: Caller, lessons: Lessons | None) -> None:
         """Raises LabError if the runtime cannot make the nodes, and then leaves nothing behind."""
         self.runtime = runtime
         self.blueprint = blueprint
@@ -47,19 +48,45 @@ class LiveCluster:
             greetings = self.connection.ask_each(settings_by_node(plan, nodes, blueprint.wiring, blueprint.home))
             empty = {path for greeting in greetings.values() for path in greeting.unseeded}
             self.copied = [disk for disk in plan.disks if disk in nodes.unseeded or disk.path in empty]
-            self._warm_up()
+            self.lessons: Lessons | None = None
+            self.warm_up(lessons)
             self._copy_in()
         except BaseException:
             self.close()
             raise
 
-    def _warm_up(self) -> None:
-        if templates := self.plan.templates:
-            for index, node in enumerate(self.plan.nodes):
-                # Forks of one interpreter hash strings alike, so no cluster has fewer than two.
-                slots = [index % templates.count] if len(self.plan.nodes) > 1 else list(range(templates.count))
-                request = WarmUp(argv=list(templates.argv), env=dict(templates.variables), cwd="/", slots=slots)
-                self.connection.tell(node, request)
+    def warm_up(self, lessons: Lessons | None) -> None:
+        """For each run. `lessons` are what its jobs imported before, and hear what they import now."""
+        self.lessons = lessons
+        if lessons:
+            self.connection.handlers.append(lessons.on_message)
+        for node, request in self._warm_up_requests().items():
+            self.connection.tell(node, request)
+
+    def warm_up_for_next_run(self) -> None:
+        """Returns when the runtime's templates have imported what this run has shown the jobs to need."""
+        if self.lessons and self.lessons.learn() and not self.runtime.is_worth_reusing:
+            # The first two nodes reach every template between them.
+            requests = dict(list(self._warm_up_requests().items())[:2])
+            for request in requests.values():
+                request.waits = True
+            self.connection.ask_each(requests)
+
+    def _warm_up_requests(self) -> dict[str, WarmUp]:
+        if not (templates := self.plan.templates):
+            return {}
+        nodes, lessons = self.plan.nodes, self.lessons.by_job() if self.lessons else {}
+        # Forks of one interpreter hash strings alike, so no cluster has fewer than two.
+        return {
+            node: WarmUp(
+                argv=list(templates.argv),
+                env=dict(templates.variables),
+                cwd="/",
+                slots=[index % templates.count] if len(nodes) > 1 else list(range(templates.count)),
+                lessons=lessons,
+            )
+            for index, node in enumerate(nodes)
+        }
 
     def _copy_in(self) -> None:
         nodes = list(self.plan.nodes)

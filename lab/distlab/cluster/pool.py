@@ -17,6 +17,7 @@ from distlab.cluster.disks import mounted_files, plan_disks
 from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus, choose_gpus
 from distlab.cluster.images import bundled_build, fit_to_image, image_source, with_callers_arguments
+from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring
 from distlab.cluster.pods import with_room_for
 from distlab.runtimes.base import ClusterPlan, NeedsImage, Runtime, System, Templates
@@ -83,7 +84,10 @@ class ClusterPool:
                     system = _callers_system(scenario, caller)
                 gpus = choose_gpus(scenario, runtime, system, caller)
                 blueprint = _blueprint(scenario, system, wiring, gpus, run_folders, caller)
-                return self._reuse(runtime, blueprint, fingerprint) or LiveCluster(runtime, blueprint, caller), gpus
+                lessons = Lessons(scenario, system, gpus.mode, caller) if scenario.warm else None
+                if cluster := self._reuse(runtime, blueprint, fingerprint):
+                    cluster.warm_up(lessons)
+                return cluster or LiveCluster(runtime, blueprint, caller, lessons), gpus
             except LabError as error:
                 _log.debug("%s: %s", name, error)
                 if isinstance(error, NeedsImage) and source is None and (build := bundled_build(scenario)):
@@ -103,6 +107,8 @@ class ClusterPool:
     def release(self, cluster: LiveCluster, fingerprint: str, may_reuse: bool) -> None:
         spent = [cluster]
         try:
+            if cluster.lessons:
+                cluster.lessons.learn()
             with contextlib.suppress(LabError):
                 if may_reuse and cluster.runtime.is_worth_reusing and cluster.plan.templates and cluster.reset():
                     with self._lock:

@@ -16,7 +16,7 @@ from distlab.protocol.events import EvidenceLost
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from types import CodeType, FrameType
     from typing import Any, ParamSpec, TypeVar
 
@@ -104,6 +104,15 @@ def when_imported(name: str, patch: Callable[[Any], object]) -> None:
     _waiting.setdefault(name, []).append(guarded(patch))
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def patch_imported(modules: Mapping[str, Any]) -> list[str]:
+    """For modules that reach the job without being loaded. Returns those that a probe was waiting for."""
+    awaited = [name for name in _waiting if name in modules]
+    for name in sorted(awaited, key=list(modules).index) if awaited[1:] else awaited:
+        for patch in _waiting.pop(name, []):
+            patch(modules[name])
+    return awaited
 
 
 def before_call(holder: Any, name: str, hook: Callable[..., object]) -> None:

@@ -36,6 +36,7 @@ ReasonCode = Literal[
     "evidence-lost",
     "fault-never-fired",
     "full-disk",
+    "imported-twice",
     "interrupted",
     "job-failed",
     "lab-error",

@@ -23,6 +23,33 @@ class FilePiece(Report):
     payload: bytes = b""
 
 
+class Imports(Report):
+    """News of a job's imports, from one of its warm processes or interpreters."""
+
+    job: str
+    began: int = 0
+    succeeded: int = 0
+    """How many processes have begun, and how many have come to a good end."""
+    varying: list[str] = []
+    asked: list[str] = []
+    unasked: list[str] = []
+    """Imported ahead, and handed over only because others needed them."""
+    loaded: dict[str, list[str]] = {}
+    """Not imported ahead. Each is as in a `Lesson`."""
+    seconds: float = 0.0
+    outdated: list[str] = []
+
+
+class LessonTaken(Report):
+    """The fields are those of a `Lesson`."""
+
+    job: str
+    safe: dict[str, list[str]]
+    read: list[str]
+    left_cold: dict[str, str]
+    """Modules, and what each does that keeps it cold."""
+
+
 class FromProcess(Report):
     process: str = ""
     """The agent fills this in for a probe."""

@@ -83,10 +83,32 @@ class Command(Request[SomeReply]):
     cwd: str
 
 
+class Lesson(TypedDict):
+    """What a job's warm interpreters are to import ahead, from what it imported in earlier runs."""
+
+    imports: dict[str, list[str]]
+    """Modules, in order, each with the names of the variables that the job had set itself by then."""
+    varying: list[str]
+    """The names of the variables that its launcher sets."""
+    cold: list[str]
+    """Modules that were imported ahead, and then did not fit the job."""
+    variables: dict[str, str]
+    """Those of its scenario, which the imports are to see."""
+    has_gpus: bool
+    safe: dict[str, list[str]] | None
+    """What is left of `imports` without those that cannot be done ahead, once that is known."""
+    read: list[str] | None
+    """The names of the variables that those read, once that is known."""
+
+
 class WarmUp(Command[Reply]):
     """Starts warm interpreters, or takes forks of the runtime's templates with these numbers."""
 
     slots: list[int]
+    lessons: dict[str, Lesson | None] = {}
+    """By job. They replace those of an earlier request."""
+    waits: bool = False
+    """The reply comes only when the interpreters are ready."""
 
 
 # A run.

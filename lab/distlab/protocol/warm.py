@@ -7,20 +7,31 @@ from typing import TypeVar
 
 from distlab.protocol.message import Message, build, kinds_in
 from distlab.protocol.probe_channel import MARSHAL_VERSION
-from distlab.protocol.requests import User
+from distlab.protocol.requests import Lesson, User
 
 SomeMessage = TypeVar("SomeMessage", bound=Message)
 
 
-class EnterNode(Message):
-    """Asks a shared template for a fork that lives in the agent's node. Comes with that fork's socket and a pidfd."""
+class Enter(Message):
+    """Asks a template for a fork that serves an agent. Comes with that fork's socket."""
 
-    user: User
+    user: User | None
+    """For a template that is outside the node, which then also gets a pidfd of the agent."""
+    lesson: Lesson | None = None
+
+
+class Ready(Message):
+    """That fork's first words. The fields are those of a `LessonTaken`."""
+
+    safe: dict[str, list[str]] = {}
+    read: list[str] = []
+    left_cold: dict[str, str] = {}
 
 
 class Fork(Message):
-    """Asks for a fork that runs a command. Comes with its output pipe, and a pipe that says when it may start."""
+    """Asks for a fork that runs a command. Comes with a pipe that says when it may start, and its output pipe."""
 
+    job: str
     argv: list[str]
     env: dict[str, str]
     cwd: str
@@ -31,6 +42,8 @@ class Forked(Message):
     pid: int | None = None
     why_not: str | None = None
     """Why a fork would not be the same as a new interpreter."""
+    outdated: list[str] = []
+    """Learned modules that do not fit the command. An interpreter with no lesson may do."""
     remarks: list[str] = []
 
 
@@ -40,4 +53,4 @@ def pack(message: Message) -> bytes:
 
 def unpack(data: bytes, expected: type[SomeMessage]) -> SomeMessage:
     tag, fields = marshal.loads(data)
-    return build(kinds_in((EnterNode, Fork, Forked), expected), tag, fields)
+    return build(kinds_in((Enter, Ready, Fork, Forked), expected), tag, fields)

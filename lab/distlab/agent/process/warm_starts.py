@@ -2,107 +2,117 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import socket
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
 from distlab.agent.process.spawning import Spawner, command_of
 from distlab.agent.process.table import NodeProcess
+from distlab.agent.process.warm_line import Order, WarmLine
 from distlab.protocol import warm
 from distlab.protocol.events import Remark
 from distlab.protocol.pipes import output_pipe
-from distlab.protocol.requests import Spawn, WarmUp
-
-_DIED = warm.Forked(why_not="the warm interpreter died")
-
-
-class _Order:
-    def __init__(self, request: Spawn, parent: NodeProcess | None, then: Callable[[NodeProcess], None]) -> None:
-        self.request = request
-        self.parent = parent
-        self.then = then
-        self.output = self.gate = -1
-        self.is_cancelled = False
+from distlab.protocol.reports import Imports, LessonTaken
+from distlab.protocol.requests import Lesson, Spawn, WarmUp
 
 
 class WarmStarts:
     def __init__(self, loop: Loop, spawner: Spawner, shared_templates: list[int]) -> None:
         self._loop = loop
         self._spawner = spawner
-        self._shared_templates = [socket.socket(fileno=fd) for fd in shared_templates]
-        self._interpreters: deque[tuple[socket.socket, deque[_Order]]] = deque()
+        self._is_sharing = bool(shared_templates)
+        self._templates = {slot: socket.socket(fileno=fd) for slot, fd in enumerate(shared_templates)}
+        self._slots: Iterator[int] = iter(())
+        self._lessons: dict[str, Lesson | None] = {}
+        self._lines: dict[tuple[int, str | None], WarmLine] = {}
+        """By slot, and by the job whose lesson the interpreter has taken."""
 
-    def prepare(self, request: WarmUp) -> None:
-        """Gets `slots` interpreters: forks of the runtime's templates if it has any, or else our own."""
-        for slot in () if self._interpreters else request.slots:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            if self._shared_templates:
-                node = kernel.pidfd_open(os.getpid())
-                message = warm.pack(warm.EnterNode(user=self._spawner.user))
-                socket.send_fds(self._shared_templates[slot], [message], [theirs.fileno(), node])
-                os.close(node)
-            elif os.fork() == 0:
-                null = os.open(os.devnull, os.O_WRONLY)
-                self._spawner.become(request.argv, request, (theirs.fileno(), null, null))
-            theirs.close()
-            orders: deque[_Order] = deque()
-            self._interpreters.append((ours, orders))
-            self._loop.watch(ours.fileno(), lambda ours=ours, orders=orders: self._on_reply(ours, orders))  # type: ignore[misc]
+    def prepare(self, request: WarmUp, then: Callable[[], None]) -> None:
+        """Gets interpreters for each slot: forks of the runtime's templates if it has any, or else of our own."""
+        for slot, job in list(self._lines):
+            if job is not None and request.lessons.get(job) != self._lessons[job]:
+                self._lines.pop((slot, job)).close()
+        self._lessons, self._slots = request.lessons, itertools.cycle(request.slots)
+        for slot in request.slots:
+            if slot not in self._templates:
+                self._templates[slot] = self._start_template(request)
+        lines = {self._line(slot, job) for slot in request.slots for job in request.lessons or [None]}
+
+        def on_ready(line: WarmLine) -> None:
+            lines.remove(line)
+            if not lines:
+                then()
+
+        if not request.waits:
+            then()
+        for line in list(lines) if request.waits else ():
+            line.when_ready(on_ready)
 
     def spawn(self, request: Spawn, parent: NodeProcess | None, then: Callable[[NodeProcess], None]) -> None:
-        order = _Order(request, parent, then)
-        interpreter, orders = self._interpreters[0]
-        self._interpreters.rotate()
-        orders.append(order)
-        if len(orders) == 1:
-            self._place(interpreter, orders)
+        read_end, write_end = output_pipe()
+
+        def on_fork(pid: int | None) -> None:
+            os.close(write_end)
+            if pid:
+                then(self._spawner.register(pid, request, parent, read_end, True))
+                return
+            os.close(read_end)
+            if not order.is_cancelled:
+                then(self._spawner.spawn(request, parent))
+
+        seccomp = self._spawner.filter or b""
+        wish = warm.Fork(job=request.job, argv=command_of(request), env=request.env, cwd=request.cwd, seccomp=seccomp)
+        order = Order(wish, [write_end], on_fork)
+        self._place(order, next(self._slots), request.job)
 
     def cancel(self, job: str | None, roots: list[str] | None) -> None:
-        for _, orders in self._interpreters if roots is None else ():
-            for order in orders:
-                order.is_cancelled |= job in (None, order.request.job)
+        for line in self._lines.values() if roots is None else ():
+            for order in line.orders:
+                order.is_cancelled |= job in (None, order.wish.job)
 
-    def _place(self, interpreter: socket.socket, orders: deque[_Order]) -> None:
-        """One order at a time, so that sending never blocks while the interpreter is still importing."""
-        order = orders[0]
-        order.output, write_end = output_pipe()
-        gate, order.gate = os.pipe()
-        request = order.request
-        seccomp = self._spawner.filter or b""
-        data = warm.pack(warm.Fork(argv=command_of(request), env=request.env, cwd=request.cwd, seccomp=seccomp))
-        try:
-            socket.send_fds(interpreter, [data], [write_end, gate])
-        except OSError:
-            self._loop.later(0, lambda: self._settle(interpreter, orders, _DIED))
-        os.close(write_end)
-        os.close(gate)
+    def _place(self, order: Order, slot: int, job: str | None) -> None:
+        def on_reply(reply: warm.Forked | None) -> None:
+            if reply and reply.outdated:
+                self._loop.send(Imports(job=order.wish.job, outdated=reply.outdated))
+            if (reply is None or reply.outdated) and job and self._lessons.get(job):
+                self._place(order, slot, None)
+                return
+            reply = reply or warm.Forked(why_not="the warm interpreter died")
+            for remark in reply.remarks + ([f"started cold: {reply.why_not}"] if reply.why_not else []):
+                self._loop.emit(Remark(kind="cold-start", message=remark, job=order.wish.job))
+            order.then(None if order.is_cancelled else reply.pid)
 
-    def _on_reply(self, interpreter: socket.socket, orders: deque[_Order]) -> None:
-        try:
-            data = interpreter.recv(1 << 16)
-        except OSError:
-            data = b""
-        if not data:
-            self._loop.forget(interpreter.fileno())
-        self._settle(interpreter, orders, warm.unpack(data, warm.Forked) if data else _DIED)
+        self._line(slot, job).place(order, on_reply)
 
-    def _settle(self, interpreter: socket.socket, orders: deque[_Order], reply: warm.Forked) -> None:
-        if not orders:
-            return
-        order = orders.popleft()
-        remarks = reply.remarks + ([f"started cold: {reply.why_not}"] if reply.why_not else [])
-        for remark in remarks:
-            self._loop.emit(Remark(kind="cold-start", message=remark, job=order.request.job))
-        if reply.pid and not order.is_cancelled:
-            order.then(self._spawner.register(reply.pid, order.request, order.parent, order.output, True))
-            os.write(order.gate, b"g")
-        else:
-            os.close(order.output)
-            if not order.is_cancelled:
-                order.then(self._spawner.spawn(order.request, order.parent))
-        os.close(order.gate)
-        if orders:
-            self._place(interpreter, orders)
+    def _line(self, slot: int, job: str | None) -> WarmLine:
+        lesson = self._lessons.get(job) if job else None
+        if (key := (slot, job if lesson else None)) not in self._lines:
+            line = self._lines[key] = WarmLine(self._loop, self._enter(slot, lesson))
+            if job and lesson:
+                line.when_ready(lambda _: self._tell_lesson_taken(job, line))
+        return self._lines[key]
+
+    def _tell_lesson_taken(self, job: str, line: WarmLine) -> None:
+        if line.ready:
+            self._loop.send(LessonTaken(job=job, **line.ready.fields()))
+
+    def _enter(self, slot: int, lesson: Lesson | None) -> socket.socket:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        node = kernel.pidfd_open(os.getpid())
+        message = warm.pack(warm.Enter(user=self._spawner.user if self._is_sharing else None, lesson=lesson))
+        with theirs, contextlib.suppress(OSError):
+            socket.send_fds(self._templates[slot], [message], [theirs.fileno(), node])
+        os.close(node)
+        return ours
+
+    def _start_template(self, request: WarmUp) -> socket.socket:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        if os.fork() == 0:
+            null = os.open(os.devnull, os.O_WRONLY)
+            self._spawner.become(request.argv, request, (theirs.fileno(), null, null))
+        theirs.close()
+        return ours

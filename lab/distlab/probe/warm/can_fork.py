@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shutil
 import sys
 from collections.abc import Iterator
-from typing import Any
 
+from distlab.probe.warm import places, spying
 from distlab.probe.warm.program import parse_command
 
 # The loader, the interpreter and torch's native libraries read these as they start, unseen by Python.
@@ -32,11 +33,12 @@ _NATIVE_PREFIXES = (
     "GLOG_",
     "PYTORCH_",
 )
-# `fresh` applies these again, or the libraries read them again when it matters.
+# `reset` applies these again, or the libraries read them again when it matters.
 _APPLIED_AFRESH = {
     "DISTLAB_PROBE",
     "OMP_NUM_THREADS",
     "PYTHONBREAKPOINT",
+    "PYTHONPATH",
     "TORCH_DISTRIBUTED_DEBUG",
     "TMPDIR",
     "TEMP",
@@ -44,38 +46,21 @@ _APPLIED_AFRESH = {
     "PATH",
 }
 _APPLIED_AFRESH |= {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+_NEVER_SHADOWED = {*sys.builtin_module_names, "os", "site", "abc", "io", "stat", "encodings", "__main__", "distlab"}
 
 
 class ForkGuard:
     def __init__(self) -> None:
         self._environment = dict(os.environ)
         self._read_at_import: set[str] = set()
-        self._loaded_at_start = set(sys.builtin_module_names) | {
-            "os",
-            "site",
-            "abc",
-            "io",
-            "stat",
-            "encodings",
-        }
+        self._missed: set[str] = set()
+        self._seen_folders = {each for each in sys.path if os.access(each, os.R_OK) and glob.glob("*", root_dir=each)}
 
     @contextlib.contextmanager
     def watching_imports(self) -> Iterator[None]:
-        """Learns which variables the libraries read while they are imported."""
-        kind: Any = type(os.environ)
-        look_up = kind.__getitem__
-
-        def noting_look_up(environ: Any, name: str) -> Any:
-            # A copy of the whole environment says nothing about what is used.
-            if sys._getframe(1).f_code.co_name != "__iter__":
-                self._read_at_import.add(name)
-            return look_up(environ, name)
-
-        kind.__getitem__ = noting_look_up
-        try:
+        """Learns which variables the libraries' imports read, and which modules they look for in vain."""
+        with spying.on_variables(self._read_at_import.add), spying.on_misses(self._missed.add):
             yield
-        finally:
-            kind.__getitem__ = look_up
 
     def why_not(self, argv: list[str], environment: dict[str, str], cwd: str) -> str | None:
         python = shutil.which(argv[0], path=environment.get("PATH"))
@@ -90,17 +75,35 @@ class ForkGuard:
             # What the imports set themselves comes back through a warm torchrun, and is no change of the job's.
             if matters and environment.get(name) not in (self._environment.get(name), os.environ.get(name)):
                 return f"{name} is read at start-up or on import, and the job changes it"
-        script = os.path.join(cwd, command.target)
-        if command.kind == "script" and not os.path.isfile(script):
+        if command.kind == "script" and not os.path.isfile(os.path.join(cwd, command.target)):
             return f"{command.target} is not a script file"
-        folder = os.path.dirname(os.path.realpath(script)) if command.kind == "script" else cwd
-        return self._shadowed_module(folder)
+        return self._why_not_that_path(environment, cwd) or self._shadowed_module(command.folder(cwd))
 
-    def _shadowed_module(self, folder: str) -> str | None:
-        for entry in os.listdir(folder):
-            name = entry.removesuffix(".py")
-            if name in sys.modules and name not in self._loaded_at_start and name != "__main__":
-                is_module = name != entry or os.path.exists(f"{folder}/{entry}/__init__.py")
-                if is_module and name != "distlab":
-                    return f"the job's own {entry} has the name of a module that is imported ahead"
+    def import_path(self, environment: dict[str, str], cwd: str) -> list[str]:
+        """`sys.path` as a new interpreter would have it, before the script's folder."""
+        ours = _python_path(self._environment, "/")
+        return list(dict.fromkeys([*_python_path(environment, cwd), *(each for each in sys.path if each not in ours)]))
+
+    def _why_not_that_path(self, environment: dict[str, str], cwd: str) -> str | None:
+        """The job may add folders to PYTHONPATH, if no import would have ended otherwise with them."""
+        ours, theirs = _python_path(self._environment, "/"), _python_path(environment, cwd)
+        added = [each for each in theirs if each not in ours]
+        if [each for each in theirs if each in ours] != ours or theirs[:1] != ours[:1]:
+            return "PYTHONPATH is read at start-up, and the job takes a folder from it"
+        if odd := [each for each in added if os.path.isfile(each) or places.is_installed(each)]:
+            return f"PYTHONPATH is read at start-up, and the job adds the libraries of {odd[0]}"
+        # A shared interpreter does not see the project, so a folder may be full here that was empty for it.
+        unseen = [each for each in places.own_folders(theirs) if each not in self._seen_folders]
+        missed = {*self._missed, "sitecustomize", "usercustomize"}
+        return next(filter(None, (self._shadowed_module(folder, missed) for folder in unseen)), None)
+
+    def _shadowed_module(self, folder: str, missed: set[str] | None = None) -> str | None:
+        for entry in places.modules_in(folder, sys.modules, missed or ()):
+            if entry.partition(".")[0] not in _NEVER_SHADOWED:
+                return f"the job's own {entry} has the name of a module that is imported ahead"
         return None
+
+
+def _python_path(environment: dict[str, str], cwd: str) -> list[str]:
+    entries = environment["PYTHONPATH"].split(":") if environment.get("PYTHONPATH") else []
+    return list(dict.fromkeys(os.path.normpath(os.path.join(cwd, each)) for each in entries))

@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import types
+from collections.abc import Callable, Container
 from importlib.machinery import SourceFileLoader
 from typing import NamedTuple, NoReturn
 
@@ -25,6 +26,10 @@ class Command(NamedTuple):
     target: str
     arguments: list[str]
 
+    def folder(self, cwd: str) -> str:
+        """Where its imports look first."""
+        return os.path.dirname(os.path.realpath(os.path.join(cwd, self.target))) if self.kind == "script" else cwd
+
 
 def parse_command(argv: list[str]) -> Command | None:
     """None if the command has an option that only a new interpreter can honour."""
@@ -36,10 +41,9 @@ def parse_command(argv: list[str]) -> Command | None:
     return Command("script", words[0], words[1:]) if words and not words[0].startswith("-") else None
 
 
-def run(argv: list[str]) -> NoReturn:
+def run(argv: list[str], imported_ahead: Container[str], on_success: Callable[[], object]) -> NoReturn:
     command = parse_command(argv)
     assert command is not None
-    imported_ahead = set(sys.modules) - {"__main__"}
     sys.orig_argv = argv
     status = 0
     try:
@@ -49,6 +53,8 @@ def run(argv: list[str]) -> NoReturn:
     except BaseException as error:
         _show(error)
         status = -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    if status == 0:
+        on_success()
     _shut_down(status, imported_ahead)
 
 
@@ -66,7 +72,7 @@ def _execute(command: Command) -> None:
         exec(compile(command.target, "<string>", "exec", dont_inherit=True), vars(main))
     else:
         path = os.path.join(os.getcwd(), command.target)
-        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+        sys.path.insert(0, command.folder(os.getcwd()))
         vars(main).update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
         with open(path, "rb") as file:
             source = file.read()
@@ -89,7 +95,7 @@ def _show(error: BaseException) -> None:
     sys.excepthook(type(error), error, traceback)
 
 
-def _shut_down(status: int, imported_ahead: set[str]) -> NoReturn:
+def _shut_down(status: int, imported_ahead: Container[str]) -> NoReturn:
     """All that the job can notice of Python's exit. Taking torch apart as well would cost half a second."""
     try:
         threading._shutdown()  # type: ignore[attr-defined]

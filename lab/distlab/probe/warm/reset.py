@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import os
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any
+
+from distlab.probe.warm.known_libraries import MENDS
 
 
 def reset_process(environment: dict[str, str]) -> None:
@@ -17,11 +21,17 @@ def reset_process(environment: dict[str, str]) -> None:
     time.tzset()
     sys.path_importer_cache.clear()
     importlib.invalidate_caches()
-    for name, reset in _RESETS.items():
-        if name in sys.modules:
-            reset(sys.modules[name])
+    reset_modules(sys.modules)
     if (threads := environment.get("OMP_NUM_THREADS", "")) != threads_before and threads.isdigit():
         _set_thread_counts(int(threads))
+
+
+def reset_modules(modules: Mapping[str, Any]) -> None:
+    for name, reset in _RESETS.items():
+        if name in modules:
+            # Another release of a library may lack the part that is reset.
+            with contextlib.suppress(AttributeError):
+                reset(modules[name])
 
 
 def _reset_torch(torch: Any) -> None:
@@ -57,4 +67,5 @@ _RESETS: dict[str, Any] = {
     "tempfile": lambda tempfile: setattr(tempfile, "tempdir", None),
     "platform": lambda platform: setattr(platform, "_uname_cache", None),
     "uuid": lambda uuid: setattr(uuid, "_node", None),
+    **MENDS,
 }
