@@ -25,6 +25,7 @@ _SPOILS_THE_RUN = (
         "variant-failed",
         "crashed",
         "lab-error",
+        "imported-twice",
         "interrupted",
         "not-installed",
         "slurm-unsupported",

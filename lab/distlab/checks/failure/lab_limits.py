@@ -21,6 +21,7 @@ from distlab.history.result import Reason
 from distlab.protocol.events import (
     Dialled,
     FaultFired,
+    LabTrouble,
     LookupFailed,
     NotMounted,
     NotSimulated,
@@ -53,6 +54,7 @@ def lab_limit(failed: FailedJob) -> Reason | None:
     of_first = _lacked(failed, first) if first and first.fault is None else None
     return (
         _broken_simulation(failed)
+        or _imported_twice(failed)
         or _never_stopped(failed)
         or of_first
         or stuck_on_slurm_gap(failed.history, failed.first)
@@ -67,6 +69,11 @@ def _broken_simulation(failed: FailedJob) -> Reason | None:
     """A job cannot be blamed for what it meets on GPUs that are only half simulated."""
     lost = losses(failed.history, [NotSimulated])
     return Reason("probe-failed", lost[0].detail) if lost else None
+
+
+def _imported_twice(failed: FailedJob) -> Reason | None:
+    troubles = (each for each in failed.history.of(LabTrouble) if each.code == "imported-twice")
+    return next((Reason(each.code, each.reason) for each in troubles), None)
 
 
 def _never_stopped(failed: FailedJob) -> Reason | None:
