@@ -185,6 +185,8 @@ class SingleRun:
             self._collect(live.context)
             if options.after_jobs:
                 options.after_jobs(live)
+            if options.stays_warm:
+                live.context.cluster.warm_up_for_next_run()
             if holding is not None:
                 holding.push(undo.pop_all())
                 self._held = live
