@@ -21,7 +21,9 @@ def is_within(path: str, folder: str) -> bool:
 
 def shorten(path: str, project: str) -> str:
     """A path as the user would write it: relative to the project if it is in there."""
-    return posixpath.relpath(path, project) if is_within(path, project) else path
+    if not is_within(path, project):
+        return path
+    return posixpath.normpath(path[len(project) :].lstrip("/"))
 
 
 @lru_cache(maxsize=1024)

@@ -50,6 +50,7 @@ def collect_files(checked: str, cluster: LiveCluster, recorder: Recorder, folder
     # Temporary files and caches are listed, and stored only if a check is about them.
     is_scratch = "|".join(_under(["/tmp", "/var/tmp", "/dev/shm", f"{run.home}/.cache"]))
     stored = f"{checked}|(?!{is_scratch})"
+    files = str(folder.files.relative_to(folder.path))
     senders: dict[tuple[str, str], str] = {}
     unmasked: dict[tuple[str, str], bytes] = {}
 
@@ -63,15 +64,14 @@ def collect_files(checked: str, cluster: LiveCluster, recorder: Recorder, folder
         key = (history.disk(node, path), path)
         if senders.setdefault(key, node) != node or not path.startswith("/"):
             return
-        place = _place_in(folder, key[0], recorder.secrets.mask(shorten(path, run.project)))
+        place = _place_in(files, key[0], recorder.secrets.mask(shorten(path, run.project)))
         # A secret can straddle two pieces, so each piece's end waits for the next.
         data = recorder.secrets.mask_bytes(unmasked.pop(key, b"") + data)
         if not piece.is_last and recorder.secrets.longest:
             data, unmasked[key] = data[: -recorder.secrets.longest], data[-recorder.secrets.longest :]
-        is_stored = piece.has_content and _append(place, data)
+        is_stored = piece.has_content and _append(f"{folder.path}/{place}", data)
         if piece.is_last:
-            where = str(place.relative_to(folder.path)) if is_stored else None
-            recorder.add(FileKept(disk=key[0], path=path, size=piece.size, stored=where))
+            recorder.add(FileKept(disk=key[0], path=path, size=piece.size, stored=place if is_stored else None))
 
     for disk in [*cluster.plan.nodes, *(["shared"] if run.shared else [])]:
         (folder.files / disk).mkdir(parents=True, exist_ok=True)
@@ -82,18 +82,18 @@ def collect_files(checked: str, cluster: LiveCluster, recorder: Recorder, folder
         recorder.add(Remark(kind="full-disk", message="the disk that holds the nodes' files is full"))
 
 
-def _place_in(folder: RunFolder, disk: str, path: str) -> Path:
+def _place_in(files: str, disk: str, path: str) -> str:
     """A file of the project keeps its relative path, and any other goes under `_root`."""
-    return folder.files / disk / (f"_root{path}" if path.startswith("/") else path)
+    return f"{files}/{disk}/_root{path}" if path.startswith("/") else f"{files}/{disk}/{path}"
 
 
-def _append(place: Path, data: bytes) -> bool:
+def _append(place: str, data: bytes) -> bool:
     try:
         try:
-            file = place.open("ab")
+            file = open(place, "ab")  # noqa: SIM115
         except FileNotFoundError:
-            place.parent.mkdir(parents=True)
-            file = place.open("ab")
+            os.makedirs(os.path.dirname(place))
+            file = open(place, "ab")  # noqa: SIM115
     except OSError as error:
         if error.errno in (28, 122):  # The disk or the quota is full.
             raise

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from distlab.base.paths import is_within, shape_of
 from distlab.base.words import name_ranks
@@ -70,10 +69,11 @@ def _written(history: History) -> tuple[dict[str, FileChanged], dict[str, set[st
         is_scratch = any(is_within(path, each) for each in never_shared) and not is_within(path, run.project)
         disk = next((each for each in (run.project, *run.private) if is_within(path, each)), None)
         if disk and not is_scratch and "/__pycache__/" not in path:
-            for place in (path, *map(str, PurePosixPath(path).parents)):
-                if len(place) > len(disk):
-                    firsts.setdefault(place, changes[0])
-                    holders[place].update(each.node for each in changes)
+            place, nodes = path, {each.node for each in changes}
+            while len(place) > len(disk):
+                firsts.setdefault(place, changes[0])
+                holders[place] |= nodes
+                place = place.rpartition("/")[0]
     return firsts, holders
 
 
