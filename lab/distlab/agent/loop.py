@@ -10,10 +10,15 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from distlab.agent.linux.kernel import Cores
 from distlab.protocol import wire
 from distlab.protocol.events import Event
 from distlab.protocol.message import Message
 from distlab.protocol.requests import Request, SomeReply
+
+# Each write wakes the lab, so events that come in floods gather for so long.
+_GATHERING_S = 0.005
+_ALERT_S = 0.0003
 
 
 class Loop:
@@ -27,6 +32,8 @@ class Loop:
         self._order = itertools.count()
         self._inbox = bytearray()
         self._outbox = bytearray()
+        self._may_flush_at = self._flushed_at = self._alert_until = 0.0
+        self._cores = Cores()
         for fd in (from_lab, to_lab):
             os.set_blocking(fd, False)
         self.watch(from_lab, self._receive)
@@ -48,6 +55,7 @@ class Loop:
 
     def send_encoded(self, data: bytes) -> None:
         self._outbox += data
+        self._may_flush_at = 0.0
         if len(self._outbox) > 1 << 18:
             self.flush()
 
@@ -55,6 +63,18 @@ class Loop:
         """Adds an event to the run's history, as of now unless it has a time."""
         event.time = event.time or time.monotonic()
         self.send(event)
+
+    def emit_one_of_many(self, event: Event) -> None:
+        """The same, but it waits a moment for others if the lab has only just been written to."""
+        may_flush_at = self._may_flush_at if self._outbox else self._flushed_at + _GATHERING_S
+        if not self._outbox:
+            self.later(_GATHERING_S, self.flush)
+        self.emit(event)
+        self._may_flush_at = may_flush_at
+
+    def stay_alert(self) -> None:
+        """More work is likely at once. Waking a core that has gone idle takes longer than a trapped call does."""
+        self._alert_until = time.monotonic() + _ALERT_S
 
     def reply(self, request: Request[SomeReply], reply: SomeReply) -> None:
         if request.serial is not None:
@@ -64,6 +84,7 @@ class Loop:
     def flush(self) -> None:
         """Blocks while the lab is behind, which slows a flood of output down instead of losing it."""
         while self._outbox:
+            self._flushed_at = time.monotonic()
             try:
                 del self._outbox[: os.write(self._to_lab, self._outbox)]
             except BlockingIOError:
@@ -90,12 +111,20 @@ class Loop:
             os._exit(0)
         self._inbox += data
 
+    def _wait(self) -> list[tuple[int, int]]:
+        while time.monotonic() < self._alert_until and self._cores.are_enough():
+            if ready := self._poller.poll(0):
+                return ready
+            os.sched_yield()
+        timeout = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else -1
+        return self._poller.poll(0 if self._inbox else timeout)
+
     def run(self, on_data: Callable[[bytes], None]) -> NoReturn:
         """`on_data` gets what the lab sends."""
         while True:
-            self.flush()
-            timeout = max(0.0, self._timers[0][0] - time.monotonic()) if self._timers else -1
-            for fd, _ in self._poller.poll(0 if self._inbox else timeout):
+            if time.monotonic() >= self._may_flush_at:
+                self.flush()
+            for fd, _ in self._wait():
                 if reader := self._readers.get(fd):
                     reader()
             if data := bytes(self._inbox):

@@ -150,6 +150,7 @@ class Node:
         self._began_ns = time.time_ns() - 10_000_000
         locks = LockWatch(self._loop, self._probes.drain)
         self._files = FileWatch(self._loop, request.checked_paths, request.settings, locks, self._tracer)
+        self._probes.take_own_opens = self._files.take_own_opens
         self._ports = PortWatch(self._loop, self._processes, request.settings)
         self._dials = DialWatch(self._loop, self._ports, self._names)
         of_processes = (SignalWatch(self._processes), ProgramWatch(self._processes))

@@ -25,7 +25,16 @@ from distlab.protocol import events
 from distlab.protocol.events import Event, EvidenceLost, LabTrouble, Remark
 from distlab.protocol.gradients import UNSTORED
 from distlab.protocol.message import Message
-from distlab.protocol.reports import BulkData, Output, Stepped, TunnelClosed, TunnelData, TunnelOpened, Waiting
+from distlab.protocol.reports import (
+    BulkData,
+    FilesOpened,
+    Output,
+    Stepped,
+    TunnelClosed,
+    TunnelData,
+    TunnelOpened,
+    Waiting,
+)
 
 MAX_EVENTS = 400_000
 MAX_OUTPUT_BYTES = 8 << 30
@@ -46,6 +55,7 @@ _PLENTIFUL = (
     events.FileRead,
 )
 _FLUSH_EVERY_S = 0.5
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _log = logging.getLogger(__name__)
 
@@ -94,19 +104,17 @@ class Recorder:
         self._record(event)
 
     def _record(self, event: Event) -> None:
-        if self._is_a_repeat(event):
-            return
         is_plentiful = isinstance(event, _PLENTIFUL) or event.TAG not in events.KINDS
-        if is_plentiful and not self._has_room_for(type(event)):
+        if not self._has_room_for(type(event)) if is_plentiful else self._is_a_repeat(event):
             return
         self.history.add(event)
         shown = self.secrets.mask_event(event)
-        line = json.dumps(to_record(shown), separators=(",", ":"))
+        line = _to_json(to_record(shown))
         self._file.write(line + "\n")
         if not is_plentiful:
             _log.debug("%.300s", line)
-        if isinstance(event, events.Joining | events.Exited):
-            self.logs.release(event.process)
+            if isinstance(event, events.Joining | events.Exited):
+                self.logs.release(event.process)
         self.progress.event(shown, self.history)
         for listener in self.on_event:
             listener(event)
@@ -140,8 +148,10 @@ class Recorder:
     def _on_message(self, node: str, message: Message) -> bool:
         match message:
             case Event():
-                message.time = round(message.time - self._clock_offset - self._began, 6) if message.time else self.now()
+                message.time = self._runs_time(message.time) if message.time else self.now()
                 self._record(message)
+            case FilesOpened():
+                self._on_files_opened(message)
             case Output():
                 self._on_output(message)
             case Waiting():
@@ -167,6 +177,15 @@ class Recorder:
             case _:
                 return False
         return True
+
+    def _runs_time(self, nodes_time: float) -> float:
+        return round(nodes_time - self._clock_offset - self._began, 6)
+
+    def _on_files_opened(self, batch: FilesOpened) -> None:
+        for when, path, how, size, thread, stack in batch.files:
+            event = events.FileChanged(time=self._runs_time(when), process=batch.process, path=path, how=how)
+            event.existed, event.size, event.thread, event.stack = size is not None, size or 0, thread, stack
+            self._record(event)
 
     def _on_output(self, output: Output) -> None:
         process, data = self.history.roster.processes[output.process], output.payload

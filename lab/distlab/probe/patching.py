@@ -17,6 +17,7 @@ from distlab.protocol.events import EvidenceLost
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from contextlib import AbstractContextManager
     from types import CodeType, FrameType
     from typing import Any, ParamSpec, TypeVar
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     Function = TypeVar("Function", bound=Callable[..., Any])
 
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
+_contexts: dict[str, AbstractContextManager[None]] = {}
 _unnoticed_codes: dict[CodeType, CodeType] = {}
 
 
@@ -113,6 +115,13 @@ def patch_imported(modules: Mapping[str, Any]) -> list[str]:
         for patch in _waiting.pop(name, []):
             patch(modules[name])
     return awaited
+
+
+def while_imported(name: str, context: AbstractContextManager[None]) -> None:
+    """Has a module's code run in a context, if the job comes to import it."""
+    if name not in sys.modules:
+        _contexts[name] = context
+        when_imported(name, lambda _: _contexts.pop(name))
 
 
 def before_call(holder: Any, name: str, hook: Callable[..., object]) -> None:
@@ -223,6 +232,10 @@ class _PatchingLoader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
+        if context := _contexts.get(module.__spec__.name):
+            with context:
+                self._loader.exec_module(module)
+        else:
+            self._loader.exec_module(module)
         for patch in _waiting.pop(module.__spec__.name, []):
             patch(module)

@@ -10,7 +10,7 @@ import stat
 import sys
 import time
 
-from distlab.probe import channel, exceptions
+from distlab.probe import channel, exceptions, own_opens
 from distlab.probe.patching import before_call, raise_if_the_jobs, when_imported
 from distlab.protocol.node_paths import is_on_disk
 from distlab.protocol.probe_channel import Looked
@@ -79,6 +79,8 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
             if not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_PATH):
                 report_look(arguments[0], "hold" if arguments[2] & os.O_RDWR else "open", sys._getframe(1))
+            elif arguments[1] and arguments[2] & (os.O_TRUNC | os.O_EXCL):
+                own_opens.before_a_write()
         elif event == "sys.excepthook":
             exceptions.report(arguments[2])
         elif event == "glob.glob":

@@ -13,13 +13,15 @@ from distlab.probe import (
     exceptions,
     exchanges,
     jax_processes,
+    large_imports,
     lookups,
     mappings,
+    own_opens,
     reads,
     versions,
 )
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
-from distlab.probe.torch import process_group
+from distlab.probe.torch import process_group, shared_batches
 from distlab.protocol import events
 from distlab.protocol.probe_channel import SETTINGS_IN_SOURCE, read_probe
 from distlab.protocol.reports import Output
@@ -53,11 +55,14 @@ def install() -> None:
         Owner("lookups", events.Missed, events.LookedIn): lookups.install,
         Owner("caught", events.Caught, events.Quitting): caught.install,
         Owner("reads", events.FileRead, events.Raised): reads.install,
+        Owner("own-opens"): own_opens.install,
         Owner("mappings"): mappings.install,
         Owner("exchanges", events.Exchanged): exchanges.install,
         Owner("process-group", *process_group.EVIDENCE): process_group.install,
+        Owner("shared-batches"): shared_batches.install,
         Owner("jax", events.Joining, events.Joined): jax_processes.install,
         Owner("deepspeed"): deepspeed_on_cpu.install,
+        Owner("large-imports"): large_imports.install,
         Owner("versions"): versions.install,
         Owner("debugger"): _route_breakpoints,
     }

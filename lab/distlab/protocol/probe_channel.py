@@ -79,6 +79,17 @@ class WroteToMapping(Message):
     stack: Stack
 
 
+class ReportsOpens(Message):
+    """Comes with both ends of a socket, on which the process sends a marshalled `OwnOpen` for each file."""
+
+
+OwnOpen = tuple[float, str, int, int | None, int, bytes]
+"""The time, the resolved path, the flags, the size before if the file was there, the thread and a marshalled stack."""
+MAY_REPORT_OPENS = b"distlab: report opens"
+UNTRAPPED_MODE = 0x6C620000
+"""The filter lets an open through whose mode has these bits, which the kernel drops."""
+
+
 class StartRank(Message):
     """Has the agent start a rank for the sender, which stands in for it. Comes with a socket for signals."""
 

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from distlab.protocol.message import Message, kinds_in
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from distlab.protocol.codes import Change
+    from distlab.protocol.events import Stack
+
 
 class Report(Message):
     pass
@@ -11,6 +16,14 @@ class Report(Message):
 
 class Crashed(Report):
     reason: str
+
+
+class FilesOpened(Report):
+    """Each of these is a `FileChanged`. They come from a process that writes many, and so travel together."""
+
+    process: str
+    files: list[tuple[float, str, Change, int | None, int, Stack]]
+    """The time, the path, how, the size before if the file was there, the thread and the stack."""
 
 
 class FilePiece(Report):

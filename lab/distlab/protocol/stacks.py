@@ -8,6 +8,8 @@ STACK_FILE = "/.distlab/run/stack"
 STACK_FD = 917
 STACK_SIGNAL = 57
 _LIBRARY_MARKS = ("/lib/python3", "/lib64/python3", "-packages/", "<frozen ", "/.distlab/", "/distlab/probe/")
+# It stands in for `open` from the middle of a run, and a line's stack must be the same before and after.
+_STAND_IN_FOR_OPEN = "/distlab/probe/own_opens.py"
 
 
 def is_library(file: str) -> bool:
@@ -17,5 +19,6 @@ def is_library(file: str) -> bool:
 
 def trim_stack(stack: Stack) -> Stack:
     """The innermost frames, and the innermost ones that are not a library's. Histories hold many stacks."""
+    stack = [frame for frame in stack if not frame[0].endswith(_STAND_IN_FOR_OPEN)]
     own = [at for at, frame in enumerate(stack) if not is_library(frame[0])]
     return [frame for at, frame in enumerate(stack) if at in own[-4:] or at >= len(stack) - 3]

@@ -121,6 +121,20 @@ def read_status(task: int | str) -> dict[str, str]:
     return {name: value for name, _, value in (line.partition(":\t") for line in lines)}
 
 
+class Cores:
+    def __init__(self) -> None:
+        self._count = len(os.sched_getaffinity(0))
+        self._fd: int | None = None
+
+    def are_enough(self) -> bool:
+        """Whether each thread of the machine that can run now, the caller included, has a core."""
+        try:
+            self._fd = self._fd or os.open("/proc/loadavg", os.O_RDONLY)
+            return 0 < int(os.pread(self._fd, 128, 0).split()[3].partition(b"/")[0]) <= self._count
+        except (OSError, IndexError, ValueError):
+            return False
+
+
 def has_signal(status: dict[str, str], field: str, number: int) -> bool:
     return bool(int(status.get(field, "0"), 16) >> (number - 1) & 1)
 

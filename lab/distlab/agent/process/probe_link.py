@@ -27,6 +27,7 @@ from distlab.protocol.probe_channel import (
     Hello,
     Looked,
     ObserverStarted,
+    ReportsOpens,
     SnapshotDone,
     StartRank,
     WroteToMapping,
@@ -39,7 +40,7 @@ _LAST_WORDS_S = 0.5
 _OWN_KINDS = kinds_in(
     [Fragment, Hello, ObserverStarted, SnapshotDone, StartRank, Looked, WroteToMapping, Identified, Joining], Message
 )
-_OWN_KINDS |= kinds_in([CopyOutput], Message) | kinds_in(reports.KINDS.values(), TunnelOpened)
+_OWN_KINDS |= kinds_in([CopyOutput, ReportsOpens], Message) | kinds_in(reports.KINDS.values(), TunnelOpened)
 
 
 class ProbeLink:
@@ -62,6 +63,7 @@ class ProbeLink:
         self._hold_read = hold_read
         self._on_mapped_write = on_mapped_write
         self._start_rank = start_rank
+        self.take_own_opens: Callable[[NodeProcess, list[int]], None]
         self._unfinished: dict[NodeProcess, dict[int, list[Fragment]]] = {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -118,6 +120,8 @@ class ProbeLink:
                 self._hold_read(process.id, message)
             case WroteToMapping():
                 self._on_mapped_write(process, message)
+            case ReportsOpens():
+                self.take_own_opens(process, fds)
             case Fragment():
                 self._on_fragment(process, message, fds)
             case Hello():

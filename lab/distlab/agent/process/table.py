@@ -35,6 +35,8 @@ class NodeProcess:
         self.lock_fds: set[int] = set(parent.lock_fds) if parent else set()
         self.locked_files: set[str] = set()
         """Those of which it has locked the whole, as far as is known."""
+        self.locks_ranges = False
+        """It has asked for a lock on part of a file, and the agent does not learn when it gets one."""
         self.last_output: list[str] = []
         self.on_exit: list[Callable[[int | None], None]] = []
         self._memory_fd: int | None = None

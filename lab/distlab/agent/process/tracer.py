@@ -95,6 +95,9 @@ class Tracer:
         ptrace.seize(process.pid)
         self._threads[process.pid] = Thread(process.pid, process)
 
+    def follows(self, process: NodeProcess) -> bool:
+        return process.pid in self._threads
+
     def take_stack(self, process: NodeProcess, deliver: Callable[[list[list[Any]]], None]) -> None:
         """The stack of a running main thread. This can interrupt its call, so it is for a job that is over."""
 
@@ -203,6 +206,7 @@ class Tracer:
         ptrace.resume(thread.tid, ptrace.TO_NEXT_CALL if is_stepping else ptrace.CONTINUE, number)
 
     def _on_trap(self, thread: Thread) -> None:
+        self._loop.stay_alert()
         # A call made while a stack is being dumped is the dump's own.
         if thread.routine is None and (info := ptrace.syscall_info(thread.tid)):
             call = Syscall(thread, info)
@@ -214,6 +218,7 @@ class Tracer:
         self._resume(thread)
 
     def _on_call_stop(self, thread: Thread) -> None:
+        self._loop.stay_alert()
         info = ptrace.syscall_info(thread.tid)
         if info is None:
             return
@@ -241,7 +246,7 @@ class Tracer:
             self._stack_queue.append(thread)
             if len(self._stack_queue) == 1:
                 self._start_stack()
-        elif isinstance(thread.awaits, int | float):
+        elif isinstance(thread.awaits, (int, float)):
             self._loop.later(thread.awaits, lambda: self._advance(thread, None) if thread.routine is routine else None)
         elif thread.awaits != HOLD:
             self._resume(thread)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import marshal
 import os
 import re
 import shutil
@@ -19,13 +20,15 @@ from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall, Tracer
 from distlab.agent.watch.in_place import Appends, Updates
 from distlab.agent.watch.locks import LockWatch
 from distlab.agent.watch.open_files import OpenFiles
+from distlab.agent.watch.own_opens import OwnOpens
 from distlab.agent.watch.paths import PathResolver
 from distlab.agent.watch.saves import SaveWatch
 from distlab.agent.watch.slow_disk import SlowDisk
 from distlab.protocol.codes import Change
 from distlab.protocol.events import FileChanged
 from distlab.protocol.node_paths import is_on_disk, names_of
-from distlab.protocol.probe_channel import WroteToMapping
+from distlab.protocol.probe_channel import OwnOpen, WroteToMapping
+from distlab.protocol.reports import FilesOpened
 from distlab.protocol.requests import WatchSettings
 
 _AT_REMOVEDIR = 0x200
@@ -60,6 +63,9 @@ class FileWatch:
     ) -> None:
         self._loop = loop
         self._locks = locks
+        self._tracer = tracer
+        self._own_opens = OwnOpens(loop, self._on_own_opens)
+        locks.on_locking = self._own_opens.forbid
         self._paths = PathResolver(loop)
         self._open_files = OpenFiles(loop, self._emit)
         self._appends: list[Appends] = []
@@ -90,12 +96,13 @@ class FileWatch:
         paths = [self._paths.resolve(call, folder, name) for folder, name in _PATHS[call.name]]
         if not is_on_disk(paths[-1]):
             return None
+        self._own_opens.hear_all()
         if call.name in ("unlink", "unlinkat", "rmdir"):
             return self._remove(call, paths[0])
         if call.name.startswith("rename"):
             return self._rename(call, *paths)
         if call.name.startswith("open") or call.name == "creat":
-            return self._open(call, self._paths.follow(paths[0]))
+            return self._open(call, paths[0])
         if call.name == "truncate":
             return self._make(call, self._paths.follow(paths[0]), "overwrite")
         return self._make(call, paths[-1], "mkdir" if call.name.startswith("mkdir") else "create", *paths[:-1])
@@ -105,10 +112,16 @@ class FileWatch:
             flags = int.from_bytes(call.process.read(call.arguments[2], 4), "little")
         else:
             flags = os.O_CREAT | os.O_TRUNC if call.name == "creat" else call.integer(1 + (call.name == "openat"))
-        if not flags & WRITE_FLAGS or not is_on_disk(path):
+        if not flags & WRITE_FLAGS:
             return
-        yield from self._delay(call, path)
         before = _stat(path)
+        if before and stat.S_ISLNK(before.st_mode):
+            if not is_on_disk(path := self._paths.follow(path)):
+                return
+            before = _stat(path)
+        if self.slow_disk.ranks:
+            yield from self._delay(call, path)
+            before = _stat(path)
         if before and not stat.S_ISREG(before.st_mode):
             return
         if before is None and flags & os.O_CREAT and self._refuse_if_full(call):
@@ -120,6 +133,8 @@ class FileWatch:
         else:
             how = "append" if flags & os.O_APPEND else "update"
         event = yield from self._describe(call, path, how, before)
+        if self._own_opens.is_waiting(call.process) and self._locks.is_clear(call.process):
+            self._own_opens.permit(call.process)
         if how in ("create", "overwrite") or not self._is_checked(path):
             self._emit(event)
             return
@@ -140,6 +155,25 @@ class FileWatch:
         else:
             call.thread.followers.append(Updates(fd, file, self._open_files, self._locks))
 
+    def take_own_opens(self, process: NodeProcess, fds: list[int]) -> None:
+        """Closing the line tells a process that it need not, or that this run disturbs writes and so must stop them."""
+        disturbs_writes = self.slow_disk.ranks or self._can_fill or self._can_hold_saves
+        if len(fds) == 2 and self._tracer.follows(process) and not disturbs_writes:
+            self._own_opens.add(process, fds)
+        else:
+            for fd in fds:
+                os.close(fd)
+
+    def _on_own_opens(self, process: NodeProcess, opens: list[OwnOpen]) -> None:
+        batch = FilesOpened(process=process.id, files=[])
+        for time, path, flags, size, thread, stack in opens:
+            if is_on_disk(path):
+                how: Change = "create" if flags & os.O_EXCL else "overwrite"
+                frames = marshal.loads(stack) if self._spend_a_stack(process, path, how) else []
+                batch.files.append((time, path, how, size, 0 if thread == process.pid else thread, frames))
+                self._note_written(path, size is not None)
+        self._loop.send(batch)
+
     def on_mapped_write(self, process: NodeProcess, report: WroteToMapping) -> None:
         if self._is_checked(report.path):
             write = FileChanged(time=report.time, process=process.id, path=report.path, how="update", existed=True)
@@ -149,6 +183,9 @@ class FileWatch:
 
     def settle(self, process: NodeProcess | None = None) -> None:
         """Reports the writes that are still pending, of a process that has ended or of all."""
+        self._own_opens.hear_all()
+        if process:
+            self._own_opens.remove(process)
         self._open_files.settle(process)
         for appends in self._appends:
             appends.look()
@@ -220,14 +257,21 @@ class FileWatch:
         event.existed, event.size = before is not None, before.st_size if before else 0
         event.locks = self._locks.held_at(call)
         event.thread = 0 if call.thread.tid == process.pid else call.thread.tid
-        # Elsewhere, only a file that is overwritten can be in a finding, and libraries make many others.
-        if process.is_probed and ((is_checked := self._is_checked(path)) or how == "overwrite"):
-            budget, shape = (process.id, is_checked), (process.id, how, _DIGITS.sub("0", path))
-            taken, most = self._stacks_taken, _STACKS_PER_PROCESS if is_checked else _STACKS_ELSEWHERE
-            if taken[budget] < most and taken[shape] < _STACKS_PER_SHAPE:
-                taken.update((budget, shape))
-                event.stack = yield STACK
+        if process.is_probed and self._spend_a_stack(process, path, how):
+            event.stack = yield STACK
         return event
+
+    def _spend_a_stack(self, process: NodeProcess, path: str, how: Change) -> bool:
+        taken, shape = self._stacks_taken, (process.id, how, _DIGITS.sub("0", path))
+        if taken[shape] >= _STACKS_PER_SHAPE:
+            return False
+        is_checked = self._is_checked(path)
+        budget, most = (process.id, is_checked), _STACKS_PER_PROCESS if is_checked else _STACKS_ELSEWHERE
+        # Elsewhere, only a file that is overwritten can be in a finding, and libraries make many others.
+        if not (is_checked or how == "overwrite") or taken[budget] >= most:
+            return False
+        taken.update((budget, shape))
+        return True
 
     def _emit(self, event: FileChanged) -> None:
         path, how = event.path, event.how
@@ -236,9 +280,12 @@ class FileWatch:
         elif how == "rmdir":
             self.has_changed_old_files |= event.existed and path not in self.folders_made
         else:
-            self.has_changed_old_files |= event.existed and path not in self.written
-            self.written[path] = None
-        self._loop.emit(event)
+            self._note_written(path, event.existed)
+        self._loop.emit_one_of_many(event)
+
+    def _note_written(self, path: str, existed: bool) -> None:
+        self.has_changed_old_files |= existed and path not in self.written
+        self.written[path] = None
 
 
 def _files_below(folder: str) -> dict[str, int]:

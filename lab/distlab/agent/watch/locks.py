@@ -20,6 +20,8 @@ class LockWatch:
     def __init__(self, loop: Loop, hear_probes: Callable[[], None]) -> None:
         self._loop = loop
         self._hear_probes = hear_probes
+        self._has_seen_one = False
+        self.on_locking: Callable[[NodeProcess], None] = lambda _: None
 
     def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
         return dict.fromkeys(("flock", "fcntl"), self._on_lock)
@@ -29,13 +31,16 @@ class LockWatch:
         path = (kernel.link_target(f"/proc/{call.thread.tid}/fd/{fd}") or "").removesuffix(" (deleted)")
         if not is_on_disk(path):
             return
+        self._has_seen_one = True
         process.lock_fds.add(fd)
+        self.on_locking(process)
         if call.name == "flock":
             is_release = bool(call.integer(1) & fcntl.LOCK_UN)
         else:
             kind, _, start, length = _FLOCK.unpack(process.read(call.arguments[2], _FLOCK.size).ljust(_FLOCK.size))
             if start or length:
                 # A database takes several such locks for each transaction.
+                process.locks_ranges = True
                 return
             is_release = kind == fcntl.F_UNLCK
         # What the probe has reported so far was done before this.
@@ -43,6 +48,7 @@ class LockWatch:
         if is_release:
             self._release(process, path, call.time)
         elif (yield RESULT) == 0:
+            self.on_locking(process)
             process.locked_files.add(path)
             self._loop.emit(FileLocked(process=process.id, path=path))
 
@@ -54,13 +60,18 @@ class LockWatch:
     def held_at(self, call: Syscall) -> list[str]:
         """The files that keep other writers out while a thread is stopped at a call."""
         held: list[str] = []
-        for process in _holders(call.process):
+        for process in _holders(call.process) if self._has_seen_one else ():
             now = dict(_locks_of(process))
             # Closing a file ends its lock with no call that stops.
             for path in process.locked_files - now.keys():
                 self._release(process, path, call.time - 1e-6)
             held += [path for path, keeps_writers_out in now.items() if keeps_writers_out and path not in held]
         return held
+
+    @staticmethod
+    def is_clear(process: NodeProcess) -> bool:
+        """Whether no lock guards what a process writes, and none will before `on_locking` is called."""
+        return not any(each.locks_ranges or each.locked_files or any(_locks_of(each)) for each in _holders(process))
 
     @staticmethod
     def last_known(process: NodeProcess) -> list[str]:

@@ -28,11 +28,12 @@ class PathResolver:
             fd = _AT_CWD if folder_argument is None else call.integer(folder_argument)
             start = kernel.link_target(f"/proc/{call.thread.tid}/{'cwd' if fd == _AT_CWD else f'fd/{fd}'}") or ""
             path = f"{start.removesuffix(' (deleted)')}/{path}"
-        folder, name = os.path.split(path.rstrip("/"))
-        real = _real_folder(folder)
+        folder, _, name = path.rstrip("/").rpartition("/")
+        real = _real_folder(folder := folder or "/")
         if real != folder:
             self._report_links(folder, real)
-        return os.path.normpath(os.path.join(real, name))
+        path = f"{real.rstrip('/')}/{name}"
+        return os.path.normpath(path) if name in ("", ".", "..") else path
 
     def follow(self, path: str) -> str:
         """The file behind a resolved path that may itself be a link."""
