@@ -171,6 +171,13 @@ def test_shuffled_ranks_late_node_and_clock_skew(project):
         assert on_node1[clock] - on_node0[clock] == pytest.approx(1000, abs=20)
 
 
+def test_a_node_with_a_skewed_clock_starts_warm(project):
+    body = "is_warm = 'torch' in sys.modules\ntime.sleep(0.01)\nbarrier()\ntell(wall=time.time(), is_warm=is_warm)"
+    run = project.job(body, warm=True, condition=["clock-skew: {seconds: 1000}"]).assert_clean()
+    assert run.facts(0)["is_warm"] and run.facts(1)["is_warm"]
+    assert run.facts(1)["wall"] - run.facts(0)["wall"] == pytest.approx(1000, abs=20)
+
+
 def test_clock_skew_without_libfaketime_is_unknown(project, monkeypatch):
     monkeypatch.setattr(conditions, "_FAKETIME", ())
     assert "apt-get install libfaketime" in project.job("barrier()", condition=["clock-skew"]).unknown()

@@ -87,7 +87,7 @@ SURVIVED = [
 
 @pytest.mark.parametrize(
     "conditions",
-    # A skewed clock rules out a warm start.
+    # A skewed clock takes another import of torch.
     [pytest.param(group, marks=[pytest.mark.sweep] * ("clock-skew" in group)) for group in SURVIVED],
     ids=lambda group: "+".join(each.split(":")[0] for each in group),
 )

@@ -66,8 +66,8 @@ class LiveCluster:
     def warm_up_for_next_run(self) -> None:
         """Returns when the runtime's templates have imported what this run has shown the jobs to need."""
         if self.lessons and self.lessons.learn() and not self.runtime.is_worth_reusing:
-            # The first two nodes reach every template between them.
-            requests = dict(list(self._warm_up_requests().items())[:2])
+            # One node for each template will do.
+            requests = dict({each.slots[0]: (node, each) for node, each in self._warm_up_requests().items()}.values())
             for request in requests.values():
                 request.waits = True
             self.connection.ask_each(requests)
@@ -76,16 +76,15 @@ class LiveCluster:
         if not (templates := self.plan.templates):
             return {}
         nodes, lessons = self.plan.nodes, self.lessons.by_job() if self.lessons else {}
-        # Forks of one interpreter hash strings alike, so no cluster has fewer than two.
         return {
             node: WarmUp(
                 argv=list(templates.argv),
-                env=dict(templates.variables),
+                env=templates.variables_of(node),
                 cwd="/",
-                slots=[index % templates.count] if len(nodes) > 1 else list(range(templates.count)),
+                slots=templates.slots_of(node, nodes),
                 lessons=lessons,
             )
-            for index, node in enumerate(nodes)
+            for node in nodes
         }
 
     def _copy_in(self) -> None:

@@ -86,6 +86,14 @@ class ConditionEffects:
         return ranks
 
 
+def skewed_nodes(scenario: Scenario, system: System) -> dict[str, dict[str, str]]:
+    """With the variables that their warm interpreters must start with, since a fork cannot load libfaketime."""
+    if not scenario.cluster.conditions_of(kinds.ClockSkew) or not (system.faketime or find_faketime()):
+        return {}
+    effects = ConditionEffects(scenario, seed=0)
+    return {node: effects.variables_of(node, system) for node in effects.variables}
+
+
 def _slow_disk(cluster: ConditionEffects, condition: kinds.SlowDisk) -> None:
     for settings in cluster.watch_settings.values():
         job = condition.job or cluster.scenario.main_job

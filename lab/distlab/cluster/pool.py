@@ -13,6 +13,7 @@ from distlab.base.errors import LabError
 from distlab.base.paths import absolute
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.cluster import Blueprint, LiveCluster
+from distlab.cluster.conditions import skewed_nodes
 from distlab.cluster.disks import mounted_files, plan_disks
 from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus, choose_gpus
@@ -157,4 +158,8 @@ def _templates(scenario: Scenario, system: System, home: str) -> Templates | Non
     argv = (system.python, "-c", "from distlab.probe.warm.template import main; main()", *modules)
     variables = base_environment(system, home) | {"DISTLAB_PROBE": "off"}
     has_one_rank = all(sum(scenario.ranks_by_node(job).values()) == 1 for job in scenario.jobs)
-    return Templates(argv, tuple(variables.items()), 1 if has_one_rank and len(scenario.jobs) == 1 else 2)
+    count, skewed = 1 if has_one_rank and len(scenario.jobs) == 1 else 2, skewed_nodes(scenario, system)
+    if scenario.cluster.nodes == 1:
+        variables |= skewed.pop("node0", {})
+    apart = tuple((node, tuple(own.items())) for node, own in skewed.items())
+    return Templates(argv, tuple(variables.items()), count, apart)

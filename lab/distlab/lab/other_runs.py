@@ -108,9 +108,9 @@ class OtherRuns:
         expected = {**(self._expected() if self.looks_ahead else {}), **awaited}
         untaken = (each for each in self._makings.values() if each.name not in self._taken)
         self._drop([each.name for each in untaken if expected.get(each.name) != each.order])
-        for name, order in expected.items():
-            if name not in self._makings:
-                self._start(name, order)
+        new = [name for name in expected if name not in self._makings]
+        for name in sorted(new, key=lambda each: -self._room.urgency(expected[each].scenario, each in awaited)):
+            self._start(name, expected[name])
 
     def _start(self, name: str, order: Order, is_alone: bool = False) -> None:
         making = Making(name, order, self._room, Turn(order.scenario, is_alone))

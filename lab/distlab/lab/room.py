@@ -108,11 +108,11 @@ class Room:
             yield
 
     def _is_next(self, turn: Turn) -> bool:
-        return turn is max(self._waiting, key=self._urgency)
+        return turn is max(self._waiting, key=lambda each: self.urgency(each.scenario, each.is_awaited))
 
-    def _urgency(self, turn: Turn) -> float:
+    def urgency(self, scenario: Scenario, is_awaited: bool) -> float:
         """Light runs all fit in the budget, so the longest start first, and their waits pass while others work."""
-        return _length(turn.scenario) + 2 * turn.is_awaited if self._may_overcommit else turn.is_awaited
+        return _length(scenario) + 2 * is_awaited if self._may_overcommit else is_awaited
 
     def _may_get_gpus(self, scenario: Scenario) -> bool:
         """Two clusters would be dealt the same cards. A smaller one may find those that were too few for the first."""
@@ -189,5 +189,5 @@ def _is_light(first: Run, budget_s: float) -> bool:
 def _length(scenario: Scenario) -> float:
     """Roughly, in lives of the job."""
     cluster = scenario.cluster
-    waits = 3 * len(cluster.conditions_of(LateNode)) + len(cluster.conditions_of(SlowDisk))
+    waits = 6 * len(cluster.conditions_of(LateNode)) + len(cluster.conditions_of(SlowDisk))
     return 1 + len(scenario.faults) + waits + 3 * bool(scenario.audit)

@@ -38,8 +38,7 @@ _SIGNS_OF_A_LAUNCHER = ("SSH_CONNECTION", FIRST_RANK, "OMPI_COMM_WORLD_RANK", "P
 
 
 def on_interpreter_start() -> None:
-    if "FAKETIME" in os.environ:
-        _mend_sleep()
+    mend_faked_sleep()
     if os.environ.get("DISTLAB_PROBE") != "off" and channel.in_lab():
         install()
     _run_users_sitecustomize()
@@ -108,8 +107,10 @@ def _take_own_output() -> None:
     os.register_at_fork(after_in_child=guarded(channel.say_hello))
 
 
-def _mend_sleep() -> None:
+def mend_faked_sleep() -> None:
     """From Python 3.11 `time.sleep` waits for a monotonic deadline, which libfaketime 0.9.10 turns into EINVAL."""
+    if "FAKETIME" not in os.environ:
+        return
     import select
     import time
 

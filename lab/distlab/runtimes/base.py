@@ -76,6 +76,17 @@ class Templates:
     argv: tuple[str, ...]
     variables: tuple[tuple[str, str], ...]
     count: int
+    apart: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = ()
+    """The nodes that need one more, which starts with further variables. Their slots follow the others'."""
+
+    def variables_of(self, node: str) -> dict[str, str]:
+        return dict(self.variables + dict(self.apart).get(node, ()))
+
+    def slots_of(self, node: str, nodes: tuple[str, ...]) -> list[int]:
+        """Forks of one interpreter hash strings alike, so no cluster has fewer than two."""
+        if node in (apart := [name for name, _ in self.apart]):
+            return [self.count + apart.index(node)]
+        return [nodes.index(node) % self.count] if len(nodes) > 1 else list(range(self.count))
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ _APPLIED_AFRESH = {
     "PATH",
 }
 _APPLIED_AFRESH |= {"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+# libfaketime sets this itself as it is loaded.
+_APPLIED_AFRESH |= {"FAKETIME_SHARED"}
 _NEVER_SHADOWED = {*sys.builtin_module_names, "os", "site", "abc", "io", "stat", "encodings", "__main__", "distlab"}
 
 

@@ -39,6 +39,8 @@ _NODE_NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC | kernel.
 
 def main() -> NoReturn:
     del sys.path[0]
+    # On namespaces a template is in no node, and so has no `sitecustomize`.
+    startup.mend_faked_sleep()
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     Template(requests).serve()

@@ -127,13 +127,13 @@ def _start_cluster(
     with open(f"{scratch}/plan.json") as file:
         plan = json.load(file)
     fds: list[int] = []
-    if wanted := plan.get("templates"):
+    for wanted in plan.get("templates", ()):
         count = wanted.pop("count")
         key = json.dumps(wanted)
         running = templates[key] = [each for each in templates.pop(key, []) if _is_alive(each[1])]
         running += [_start_template(wanted, ledger) for _ in range(count - len(running))]
-        fds = [template.fileno() for _, template in running]
-        if len(templates) > _TEMPLATE_SETS_KEPT:
+        fds += [template.fileno() for _, template in running[:count]]
+        if len(templates) > max(_TEMPLATE_SETS_KEPT, len(plan["templates"])):
             # A template exits when the last cluster that uses it has gone too.
             for _, template in templates.pop(next(iter(templates))):
                 template.close()

@@ -118,14 +118,16 @@ def _describe(plan: ClusterPlan, addresses: dict[str, str], scratch: Scratch, un
     }
     description["gpus"] = dict(zip(plan.nodes, plan.gpus, strict=False))
     if templates := plan.templates:
-        description["templates"] = {
+        common = {
             "argv": templates.argv,
-            "env": dict(templates.variables),
-            "count": templates.count,
             "folders": plan.system.import_path,
             "mounts": [mount for mount in mounts if "source" in mount],
             "links": plan.system.links,
         }
+        description["templates"] = [
+            common | {"env": dict(templates.variables), "count": templates.count},
+            *(common | {"env": templates.variables_of(node), "count": 1} for node, _ in templates.apart),
+        ]
     return description
 
 
