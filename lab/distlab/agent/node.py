@@ -19,6 +19,7 @@ from distlab.agent.process.output import OutputPipes
 from distlab.agent.process.probe_link import ProbeLink
 from distlab.agent.process.spawning import Spawner
 from distlab.agent.process.table import NodeProcess, ProcessTable
+from distlab.agent.process.take_over import TakeOvers
 from distlab.agent.process.tracer import Tracer, require_tracing
 from distlab.agent.process.tunnels import Tunnels, open_terminal
 from distlab.agent.process.warm_starts import WarmStarts
@@ -63,6 +64,7 @@ class Node:
         )
         self._spawner = Spawner(self._processes, self._tracer, self._output, self._user)
         self._warm = WarmStarts(loop, self._spawner, templates)
+        self._probes.on_take_over = TakeOvers(loop, self._processes, self._tracer, self._warm).hear
         self._tracer.hold_signal = self._probes.hold_signal
         self._processes.before_exit += [
             self._probes.finish,
@@ -176,7 +178,11 @@ class Node:
         request = requests.Spawn(
             job=proxy.job, argv=wish.argv, env=wish.env, cwd=wish.cwd, identity=wish.identity, is_warm=wish.is_warm
         )
-        self._start(request, proxy, lambda real: rank_proxy.connect(self._loop, self._processes, proxy, signals, real))
+
+        def pass_on(real: NodeProcess, number: int) -> None:
+            self._processes.signal(self._processes.select(roots=[real.id]), number, proxy.signalled_by or proxy.id)
+
+        self._start(request, proxy, lambda real: rank_proxy.connect(self._loop, signals, real, partial(pass_on, real)))
 
     def _open_terminal(self, request: requests.OpenTerminal) -> NodeProcess:
         master, terminal = open_terminal(request.size, self._user[0])

@@ -82,6 +82,7 @@ class LiveCluster:
                 env=templates.variables_of(node),
                 cwd="/",
                 slots=templates.slots_of(node, nodes),
+                count=templates.count,
                 lessons=lessons,
             )
             for node in nodes

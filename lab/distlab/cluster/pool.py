@@ -162,4 +162,5 @@ def _templates(scenario: Scenario, system: System, home: str) -> Templates | Non
     if scenario.cluster.nodes == 1:
         variables |= skewed.pop("node0", {})
     apart = tuple((node, tuple(own.items())) for node, own in skewed.items())
+    has_one_rank &= not any(job.traits.command_starts_ranks for job in scenario.jobs.values())
     return Templates(argv, tuple(variables.items()), count, apart)

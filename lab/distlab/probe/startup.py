@@ -22,6 +22,7 @@ from distlab.probe import (
 )
 from distlab.probe.patching import Owner, before_call, guarded, when_imported
 from distlab.probe.torch import process_group, shared_batches
+from distlab.probe.warm import stand_in
 from distlab.protocol import events
 from distlab.protocol.probe_channel import SETTINGS_IN_SOURCE, read_probe
 from distlab.protocol.reports import Output
@@ -40,6 +41,9 @@ _SIGNS_OF_A_LAUNCHER = ("SSH_CONNECTION", FIRST_RANK, "OMPI_COMM_WORLD_RANK", "P
 def on_interpreter_start() -> None:
     mend_faked_sleep()
     if os.environ.get("DISTLAB_PROBE") != "off" and channel.in_lab():
+        # Those launchers know a rank by its id, or talk to it over what it has inherited.
+        if not any(name in os.environ for name in _SIGNS_OF_A_LAUNCHER):
+            stand_in.hand_over_if_a_rank()
         install()
     _run_users_sitecustomize()
 

@@ -100,6 +100,31 @@ class StartRank(Message):
     is_warm: bool
 
 
+WARM_CHILDREN = "/.distlab/run/warm-children"
+"""Is there if the agent can serve a `TakeOver`."""
+TAKEN_OVER = b"t"
+
+
+class TakeOver(Message):
+    """Asks for a warm fork in the sender's place. Comes with a socket for the answer, and then for signals."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    fds: list[int]
+    ignored: list[int]
+    """Signals."""
+    umask: int
+    may_be_a_helper: bool
+    """Only its variables suggest that it is a rank."""
+
+
+class EndWithParent(Message):
+    """Such a fork wants this signal when the parent of its stand-in ends."""
+
+    signal: int
+
+
 def describe_probe(name: str, source: str, settings: dict[str, object]) -> str:
     """One word of DISTLAB_PROBES. `source` is one of the lab's modules, or the path of a file in the node."""
     return f"{name}={source}={marshal.dumps(settings, MARSHAL_VERSION).hex() if settings else ''}"

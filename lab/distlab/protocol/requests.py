@@ -105,6 +105,8 @@ class WarmUp(Command[Reply]):
     """Starts warm interpreters, or takes forks of the runtime's templates with these numbers."""
 
     slots: list[int]
+    count: int = 1
+    """Of all slots. The ranks that a job starts itself are forked from each in turn."""
     lessons: dict[str, Lesson | None] = {}
     """By job. They replace those of an earlier request."""
     waits: bool = False

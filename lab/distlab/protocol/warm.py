@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 from distlab.protocol.message import Message, build, kinds_in
 from distlab.protocol.probe_channel import MARSHAL_VERSION
@@ -28,6 +28,15 @@ class Ready(Message):
     left_cold: dict[str, str] = {}
 
 
+class Legacy(TypedDict):
+    """A process that a fork takes over from. The other fields are those of a `TakeOver`."""
+
+    pid: int
+    fds: list[int]
+    ignored: list[int]
+    umask: int
+
+
 class Fork(Message):
     """Asks for a fork that runs a command. Comes with a pipe that says when it may start, and its output pipe."""
 
@@ -35,7 +44,9 @@ class Fork(Message):
     argv: list[str]
     env: dict[str, str]
     cwd: str
-    seccomp: bytes
+    seccomp: bytes = b""
+    legacy: Legacy | None = None
+    """With this, its descriptors come in place of the output pipe."""
 
 
 class Forked(Message):

@@ -23,6 +23,7 @@ from distlab.protocol.probe_channel import (
     POLL,
     SNAPSHOT,
     CopyOutput,
+    EndWithParent,
     Fragment,
     Hello,
     Looked,
@@ -30,6 +31,7 @@ from distlab.protocol.probe_channel import (
     ReportsOpens,
     SnapshotDone,
     StartRank,
+    TakeOver,
     WroteToMapping,
 )
 from distlab.protocol.reports import TunnelOpened
@@ -40,7 +42,9 @@ _LAST_WORDS_S = 0.5
 _OWN_KINDS = kinds_in(
     [Fragment, Hello, ObserverStarted, SnapshotDone, StartRank, Looked, WroteToMapping, Identified, Joining], Message
 )
-_OWN_KINDS |= kinds_in([CopyOutput, ReportsOpens], Message) | kinds_in(reports.KINDS.values(), TunnelOpened)
+_OWN_KINDS |= kinds_in([CopyOutput, ReportsOpens, TakeOver, EndWithParent], Message) | kinds_in(
+    reports.KINDS.values(), TunnelOpened
+)
 
 
 class ProbeLink:
@@ -64,6 +68,7 @@ class ProbeLink:
         self._on_mapped_write = on_mapped_write
         self._start_rank = start_rank
         self.take_own_opens: Callable[[NodeProcess, list[int]], None]
+        self.on_take_over: Callable[[NodeProcess, TakeOver | EndWithParent, list[int]], None]
         self._unfinished: dict[NodeProcess, dict[int, list[Fragment]]] = {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -142,6 +147,8 @@ class ProbeLink:
                 self._release(process)
             case StartRank():
                 self._start_rank(process, message, fds[0])
+            case TakeOver() | EndWithParent():
+                self.on_take_over(process, message, fds)
             case TunnelOpened():
                 self._tunnels.open(process, message, fds[0])
 

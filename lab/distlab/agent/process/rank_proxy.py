@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+from collections.abc import Callable
 from typing import Any
 
 from distlab.agent.loop import Loop
-from distlab.agent.process.table import NodeProcess, ProcessTable
+from distlab.agent.process.table import NodeProcess
 
 
-def connect(loop: Loop, processes: ProcessTable, proxy: NodeProcess, fd: int, real: NodeProcess) -> None:
-    """The stand-in's signals go to the real process, and that one's exit status comes back."""
+def connect(loop: Loop, fd: int, real: NodeProcess, pass_on: Callable[[int], object]) -> None:
+    """The stand-in's signals go to `pass_on`, and the real process's exit status comes back."""
 
     def on_signals() -> None:
         try:
@@ -24,7 +25,7 @@ def connect(loop: Loop, processes: ProcessTable, proxy: NodeProcess, fd: int, re
         if not numbers:
             loop.forget(fd)
         for number in numbers or [signal.SIGKILL]:
-            processes.signal(processes.select(roots=[real.id]), number, proxy.signalled_by or proxy.id)
+            pass_on(number)
 
     def on_exit(status: int | None) -> None:
         loop.forget(fd)

@@ -20,6 +20,8 @@ class NodeProcess:
     def __init__(self, id: str, pid: int, job: str, parent: NodeProcess | None) -> None:
         self.id = id
         self.pid = pid
+        self.known_as = pid
+        """The id that its parent has for it, which is its stand-in's once a warm fork has taken over."""
         self.job = job
         self.parent = parent
         self.alive = True
@@ -107,6 +109,11 @@ class ProcessTable:
         parent_id = parent.id if parent else None
         self._loop.emit(Spawned(process=process.id, job=job, parent=parent_id, pid=pid, argv=argv or []))
         return process
+
+    def move(self, process: NodeProcess, pid: int) -> None:
+        process.forget_memory()
+        self.by_pid[pid] = self.by_pid.pop(process.pid)
+        process.pid = pid
 
     def identify(self, process: NodeProcess, identity: Identified) -> None:
         process.role, process.rank, identity.process = identity.role, identity.rank, process.id

@@ -8,6 +8,7 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 
+from distlab.agent import disk
 from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
 from distlab.agent.process.spawning import Spawner, command_of
@@ -16,6 +17,7 @@ from distlab.agent.process.warm_line import Order, WarmLine
 from distlab.protocol import warm
 from distlab.protocol.events import Remark
 from distlab.protocol.pipes import output_pipe
+from distlab.protocol.probe_channel import WARM_CHILDREN
 from distlab.protocol.reports import Imports, LessonTaken
 from distlab.protocol.requests import Lesson, Spawn, WarmUp
 
@@ -27,6 +29,8 @@ class WarmStarts:
         self._is_sharing = bool(shared_templates)
         self._templates = {slot: socket.socket(fileno=fd) for slot, fd in enumerate(shared_templates)}
         self._slots: Iterator[int] = iter(())
+        self._childrens_slots: Iterator[int] = iter(())
+        self._command: WarmUp
         self._lessons: dict[str, Lesson | None] = {}
         self._lines: dict[tuple[int, str | None], WarmLine] = {}
         """By slot, and by the job whose lesson the interpreter has taken."""
@@ -37,9 +41,11 @@ class WarmStarts:
             if job is not None and request.lessons.get(job) != self._lessons[job]:
                 self._lines.pop((slot, job)).close()
         self._lessons, self._slots = request.lessons, itertools.cycle(request.slots)
-        for slot in request.slots:
-            if slot not in self._templates:
-                self._templates[slot] = self._start_template(request)
+        self._command = request
+        # Ranks on one node may be the whole of a group, so they must not all hash strings as their parent does.
+        self._childrens_slots = itertools.islice(itertools.cycle(range(request.count)), request.slots[0] + 1, None)
+        if request.count > 1:
+            disk.write_text(WARM_CHILDREN, "")
         lines = {self._line(slot, job) for slot in request.slots for job in request.lessons or [None]}
 
         def on_ready(line: WarmLine) -> None:
@@ -64,10 +70,12 @@ class WarmStarts:
             if not order.is_cancelled:
                 then(self._spawner.spawn(request, parent))
 
-        seccomp = self._spawner.filter or b""
-        wish = warm.Fork(job=request.job, argv=command_of(request), env=request.env, cwd=request.cwd, seccomp=seccomp)
+        wish = warm.Fork(job=request.job, argv=command_of(request), env=request.env, cwd=request.cwd)
         order = Order(wish, [write_end], on_fork)
         self._place(order, next(self._slots), request.job)
+
+    def fork_child(self, order: Order) -> None:
+        self._place(order, next(self._childrens_slots), order.wish.job)
 
     def cancel(self, job: str | None, roots: list[str] | None) -> None:
         for line in self._lines.values() if roots is None else ():
@@ -82,10 +90,12 @@ class WarmStarts:
                 self._place(order, slot, None)
                 return
             reply = reply or warm.Forked(why_not="the warm interpreter died")
-            for remark in reply.remarks + ([f"started cold: {reply.why_not}"] if reply.why_not else []):
+            remarks = reply.remarks + ([f"started cold: {reply.why_not}"] if reply.why_not else [])
+            for remark in () if order.wish.legacy else remarks:
                 self._loop.emit(Remark(kind="cold-start", message=remark, job=order.wish.job))
             order.then(None if order.is_cancelled else reply.pid)
 
+        order.wish.seccomp = self._spawner.filter or b""
         self._line(slot, job).place(order, on_reply)
 
     def _line(self, slot: int, job: str | None) -> WarmLine:
@@ -101,6 +111,8 @@ class WarmStarts:
             self._loop.send(LessonTaken(job=job, **line.ready.fields()))
 
     def _enter(self, slot: int, lesson: Lesson | None) -> socket.socket:
+        if slot not in self._templates:
+            self._templates[slot] = self._start_template(self._command)
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         node = kernel.pidfd_open(os.getpid())
         message = warm.pack(warm.Enter(user=self._spawner.user if self._is_sharing else None, lesson=lesson))

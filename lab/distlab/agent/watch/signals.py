@@ -24,13 +24,17 @@ class SignalWatch:
 
     def _on_kill(self, call: Syscall) -> None:
         target = call.integer(0)
+        stood_in_for = (each for each in self._processes.select() if each.known_as == target != each.pid)
+        # The stand-in's own signal to itself is how it ends.
+        if call.thread.tid != target and (real := next(stood_in_for, None)):
+            ptrace.set_argument(call.thread.tid, 0, target := real.pid)
         if call.integer(1) not in _TERMINATING:
             return
         targets = []
         for process in self._processes.select():
             with contextlib.suppress(ProcessLookupError):
                 group = -target or os.getpgid(call.process.pid)
-                if process.pid == target or (target <= 0 and os.getpgid(process.pid) == group):
+                if process.pid == target or (target <= 0 and group in map(os.getpgid, {process.pid, process.known_as})):
                     targets.append(process)
         if self._cuts_a_grace_short(call.process, targets):
             ptrace.fail_call(call.thread.tid, 0)

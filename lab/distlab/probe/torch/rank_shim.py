@@ -9,11 +9,10 @@ import sys
 
 from distlab.probe import channel
 from distlab.probe.startup import torchrun_identity
+from distlab.probe.warm import stand_in
 from distlab.protocol.events import Identified
 from distlab.protocol.probe_channel import StartRank
 from distlab.protocol.variables import expand_variables
-
-_FORWARDED = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
 def main() -> None:
@@ -37,15 +36,8 @@ def main() -> None:
 def _stand_in(argv: list[str], environment: dict[str, str], is_warm: bool) -> None:
     """Has the agent start the rank, passes torchrun's signals on, and ends the way that the rank does."""
     ours, theirs = _socket.socketpair()
-    numbers = [getattr(_signal, name) for name in _FORWARDED]
-    for number in numbers:
-        _signal.signal(number, lambda received, _: ours.send(bytes([received])))
+    stand_in.forward_signals(ours)
     request = StartRank(argv=argv, env=environment, cwd=os.getcwd(), identity=torchrun_identity(), is_warm=is_warm)
     channel.send(request, fds=[theirs.fileno()])
     theirs.close()
-    status = int(ours.recv(16) or -_signal.SIGKILL)
-    if status < 0:
-        if -status in numbers:
-            _signal.signal(-status, _signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    os._exit(status % 256)
+    stand_in.end_as_told(ours)

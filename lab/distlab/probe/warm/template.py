@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from distlab.agent.linux import kernel, syscalls
 from distlab.probe import startup
-from distlab.probe.warm import places, program, reset
+from distlab.probe.warm import inheriting, places, program, reset
 from distlab.probe.warm.can_fork import ForkGuard
 from distlab.probe.warm.learned.deriving import Offspring
 from distlab.probe.warm.learned.importing import Importer
@@ -29,11 +29,16 @@ _DEFAULT_MODULES = (
     "torch",
     "torch.distributed.run",
     "torch._dynamo",
+    "torch.profiler._cupti_monitor",
+    "encodings.idna",
+    *(f"distlab.checks.training.{part}" for part in ("data_probe", "replicas_probe")),
+    "distlab.probe.torch.store_knock",
     "distlab.probe.torch.observer",
     "distlab.probe.torch.gpu_demand",
     *(f"distlab.probe.training.{part}" for part in ("inputs", "loaders", "weights")),
     *(f"distlab.probe.gpus.{part}" for part in ("limits", "models", "queries", "streams", "tensors")),
 )
+_MOST_DESCRIPTORS = 253
 _NODE_NAMESPACES = kernel.NEW_MOUNTS | kernel.NEW_UTS | kernel.NEW_IPC | kernel.NEW_NET
 
 
@@ -74,12 +79,12 @@ class Template:
 
     def serve(self) -> NoReturn:
         while True:
-            data, fds, _, _ = socket.recv_fds(self._requests, 1 << 20, 2)
+            data, fds, _, _ = socket.recv_fds(self._requests, 1 << 20, _MOST_DESCRIPTORS)
             if not data:
                 os._exit(0)
             request = warm.unpack(data, Message)
             if isinstance(request, warm.Fork):
-                self._fork_rank(request, *fds)
+                self._fork_rank(request, fds[0], fds[1:])
             elif isinstance(request, warm.Enter) and request.lesson is None:
                 self._fork_for_agent(request.user, fds)
             elif isinstance(request, warm.Enter) and (pupil := self._offspring.pass_on(request, fds, self._requests)):
@@ -98,7 +103,7 @@ class Template:
             with contextlib.suppress(OSError):
                 self._requests.send(warm.pack(self._ready))
 
-    def _fork_rank(self, request: warm.Fork, gate: int, output: int) -> None:
+    def _fork_rank(self, request: warm.Fork, gate: int, fds: list[int]) -> None:
         argv, cwd = request.argv, request.cwd
         reply = warm.Forked(why_not=self._guard.why_not(argv, request.env, cwd), remarks=self._remarks)
         if not reply.why_not and (command := program.parse_command(argv)):
@@ -107,19 +112,21 @@ class Template:
             reply.pid = None if reply.outdated else os.fork()
             if reply.pid == 0:
                 sys.path[:] = import_path
-                self._become_rank(request, output, gate)
+                self._become_rank(request, gate, fds)
         self._requests.send(warm.pack(reply))
 
-    def _become_rank(self, request: warm.Fork, output: int, gate: int) -> NoReturn:
+    def _become_rank(self, request: warm.Fork, gate: int, fds: list[int]) -> NoReturn:
         self._requests.close()
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if not os.read(gate, 1):
             os._exit(0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.close(output)
         os.close(gate)
+        if request.legacy:
+            inheriting.take_descriptors(request.legacy["fds"], fds)
+            inheriting.take_settings(request.legacy)
+        else:
+            inheriting.take_descriptors([0, 1, 2], [os.dup(0), fds[0], os.dup(fds[0])])
         os.chdir(request.cwd)
         varying = sorted(name for name, value in request.env.items() if self._environment.get(name) != value)
         reset.reset_process(self._set_by_imports | request.env)
