@@ -16,7 +16,7 @@ import torch
 from distlab.probe import channel
 from distlab.probe.evaluation import weights
 from distlab.probe.patching import before_call
-from distlab.probe.training import calls, journal, tensors
+from distlab.probe.training import calls, generators, journal, tensors
 from distlab.probe.training.hooking import around, hide_frame, is_compiling, shielded, unnoticed
 from distlab.protocol.evaluation import Answered, Combined
 
@@ -118,6 +118,9 @@ def _is_disturbed(place: int) -> bool:
 def _shift_random_numbers() -> None:
     """An evaluation that draws random numbers then gives other values, although the job has a seed."""
     torch.rand(1, device="cpu")
+    for generator in generators.of_gpus():
+        # To draw from it would start a context on a GPU that may be another rank's.
+        generator.manual_seed(zlib.crc32(bytes(generator.get_state().tolist())))
     random.random()
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.random()

@@ -12,3 +12,5 @@ def install(seed: int = 0) -> None:
     random.seed(seed)
     when_imported("numpy.random", lambda numpy_random: numpy_random.seed(seed))
     when_imported("torch", lambda torch: torch.default_generator.manual_seed(seed))
+    # This waits until the job starts CUDA.
+    when_imported("torch", lambda torch: torch.cuda.manual_seed_all(seed))

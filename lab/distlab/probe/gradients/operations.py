@@ -19,7 +19,7 @@ import torch
 from distlab.probe.gradients.keeping import Keeper
 from distlab.probe.gradients.serving import Server
 from distlab.probe.patching import before_call, guarded
-from distlab.probe.training import tensors
+from distlab.probe.training import generators, tensors
 
 _DRAWING = "rand randn randint randperm rand_like randn_like randint_like bernoulli multinomial normal poisson"
 _FILLING = "bernoulli_ normal_ uniform_ random_ exponential_ kaiming_uniform_ kaiming_normal_ trunc_normal_"
@@ -30,6 +30,9 @@ _MACHINERY = ("torch.distributed", "torch.optim", "torch.amp", "torch.nn.modules
 _COARSE = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 _FRAMES_OF_A_CONSTRUCTOR = 12
 _SEED_OF_WEIGHTS = 7919
+
+_weights_states: dict[int, Any] = {}
+"""Of each generator, by its place."""
 
 
 class State:
@@ -80,8 +83,6 @@ def _call_as_asked(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 class _Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    weights_state: Any = None
-
     def __init__(self, dealer: Keeper | Server) -> None:
         super().__init__()
         self._offer = guarded(functools.partial(_offer, dealer))
@@ -114,12 +115,12 @@ def _draws_weights(target: Any) -> bool:
 
 def _draw_weights(function: Any, target: Any, args: Any, kwargs: Any) -> Any:
     """From a stream of their own, so they depend neither on the rank's seed nor on how much data was drawn before."""
-    generator = torch.default_generator
-    jobs_state = generator.get_state()
-    if _Watcher.weights_state is None:
-        generator.manual_seed(_SEED_OF_WEIGHTS)
-    else:
-        generator.set_state(_Watcher.weights_state)
+    jobs_states = [(generator, generator.get_state()) for generator in generators.every()]
+    for place, (generator, _) in enumerate(jobs_states):
+        if place in _weights_states:
+            generator.set_state(_weights_states[place])
+        else:
+            generator.manual_seed(_SEED_OF_WEIGHTS)
     try:
         if not hasattr(target, "placements") or target.is_meta or not function.__name__.endswith("_"):
             return function(*args, **kwargs)
@@ -129,8 +130,9 @@ def _draw_weights(function: Any, target: Any, args: Any, kwargs: Any) -> Any:
             spread = sys.modules["torch.distributed.tensor"].distribute_tensor
             return target.copy_(spread(whole, target.device_mesh, target.placements))
     finally:
-        _Watcher.weights_state = generator.get_state()
-        generator.set_state(jobs_state)
+        for place, (generator, state) in enumerate(jobs_states):
+            _weights_states[place] = generator.get_state()
+            generator.set_state(state)
 
 
 def _offer(dealer: Keeper | Server, name: str, result: Any, given: Any) -> Any:

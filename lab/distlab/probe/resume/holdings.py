@@ -18,7 +18,7 @@ from distlab.probe import channel, reads
 from distlab.probe.patching import before_call, guarded
 from distlab.probe.resume import measures
 from distlab.probe.resume.followers import Followers
-from distlab.probe.training import calls, following, steps, tensors
+from distlab.probe.training import calls, following, generators, steps, tensors
 from distlab.probe.training.hooking import Attached, around
 from distlab.protocol.resume import DATA_NAME, Held, ResumeClock, SoughtCheckpoint, State, StateTaken
 from distlab.protocol.stacks import trim_stack
@@ -64,7 +64,7 @@ class _Watch:
         self._before: State = {}
         self._buffers: dict[str, str] = {}
         self._sums: list[list[float]] = []
-        self._random_state = ""
+        self._random_states: list[str] = []
         self._loss_scale: float | None = None
 
     def note_taken(self, is_of_optimizer: bool) -> None:
@@ -84,7 +84,7 @@ class _Watch:
         if not torch.is_grad_enabled() or id(module) in self._called:
             return
         self._called.add(id(module))
-        self._random_state = self._random_state or measures.digest_of(torch.default_generator.get_state()) or ""
+        self._random_states = self._random_states or generators.states()
         for name, buffer in measures.named_tensors(module, "_buffers"):
             self._buffers.setdefault(name, measures.digest_of(buffer) or "")
         if not self._has_stepped:
@@ -123,7 +123,8 @@ class _Watch:
             self._introduce(optimizer, held)
         if self.measure:
             held.before, held.after = self._before, measures.state_of(optimizer, self.measure)
-            held.buffers, held.random_state, held.loss_scale = self._buffers, self._random_state, self._loss_scale
+            held.buffers, held.loss_scale = self._buffers, self._loss_scale
+            held.random_state = generators.joined(self._random_states, calls.State.drawn_from or [generators.CPU])
             held.followers = self._sums
         return held
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from distlab.probe.patching import hide_frame, unnoticed
-from distlab.probe.training import journal, steps, tensors
+from distlab.probe.training import generators, journal, steps, tensors
 from distlab.probe.training.hooking import around, is_compiling, shielded
 from distlab.protocol.training import Backward
 
@@ -28,6 +28,8 @@ class State:
     backwards = 0
     last_loss: float | None = None
     output = random_state = ""
+    drawn_from: frozenset[int] = frozenset()
+    """The places of the generators that models have used."""
     unscaled: tuple[int, Any] | None = None
     """The id of what a loss scaler has just returned, and the loss that it was given."""
 
@@ -66,13 +68,8 @@ def _watch_modules() -> None:
     torch.nn.Module.__call__ = functools.update_wrapper(unnoticed(__call__), original)
 
 
-def _random_state() -> str:
-    state = torch.default_generator.get_state()
-    return tensors.digest(tensors.memory_of(state))
-
-
-def _before_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    """Gives the state of the random generator if that is wanted, or None if this is no model."""
+def _before_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str] | None:
+    """Gives the states of the random generators if those are wanted, or None if this is no model."""
     if State.phase == "backward" or not hasattr(module, "_modules") or not tensors.is_eager():
         return None
     trainable = (
@@ -87,9 +84,9 @@ def _before_call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             listener(module, args, kwargs, site)
         if torch.is_grad_enabled():
             State.phase, is_detailed = "forward", State.backwards < _DETAILED_BACKWARDS
-    state = _random_state() if is_detailed else ""
+    states = generators.states() if is_detailed else []
     State.is_in_a_model = True
-    return state
+    return states
 
 
 def parts_of(module: Any) -> Iterator[Any]:
@@ -108,11 +105,13 @@ def named_parts_of(module: Any) -> Iterator[tuple[str, Any]]:
                 waiting.append((f"{prefix}{name}.", child))
 
 
-def _after_call(random_state: str, result: Any) -> None:
+def _after_call(states: list[str], result: Any) -> None:
     State.is_in_a_model = False
-    if random_state:
-        if _random_state() != random_state:
-            State.random_state = random_state
+    if states:
+        pairs = enumerate(zip(states, generators.states(), strict=False))
+        if drawn_from := {place for place, (before, after) in pairs if before != after}:
+            State.random_state = generators.joined(states, drawn_from)
+            State.drawn_from |= drawn_from
         outputs = [each for each in tensors.inside(result) if each.requires_grad]
         State.output = tensors.digest(tensors.glance(outputs[0])) if outputs else ""
 
