@@ -13,6 +13,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+import distlab
 from distlab.probe import channel
 from support.sharing import once
 
@@ -37,16 +38,25 @@ def case_names(program):
 def run_cases(program, tmp_path_factory):
     """Each case's ranks, by the case's name."""
     folder = Path(once(tmp_path_factory, Path(program).stem, lambda folder: _run_program(program, folder)))
-    return {
-        name: [_read_rank(each) for each in sorted((folder / name).glob("*.events"))] for name in case_names(program)
-    }
+    return {name: _read_case(folder / name) for name in case_names(program)}
 
 
-def _run_program(program, folder):
+def run_case(program, name, folder):
+    _run_program(program, folder, name)
+    return _read_case(folder / name)
+
+
+def _read_case(folder):
+    return [_read_rank(each) for each in sorted(folder.glob("*.events"))]
+
+
+def _run_program(program, folder, *names):
     folder.mkdir(exist_ok=True)
     env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    env.update(PYTHONPATH=str(TESTS), OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", HF_HUB_OFFLINE="1")
-    done = subprocess.run([sys.executable, PROGRAMS / program], cwd=folder, env=env, capture_output=True, text=True)
+    path = os.pathsep.join([str(TESTS), str(Path(distlab.__file__).parents[1])])
+    env.update(PYTHONPATH=path, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", HF_HUB_OFFLINE="1")
+    argv = [sys.executable, PROGRAMS / program, *names]
+    done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return str(folder)
 

@@ -1,4 +1,8 @@
-"""NCCL's results and refusals, on two simulated GPUs. The values follow from NCCL's rules, and not from gloo's."""
+"""NCCL's results and refusals, on two simulated GPUs. `make test-gpu` holds real NCCL to the same cases."""
+
+import os
+import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,9 +17,9 @@ NUMBERS = (torch.int8, torch.uint8, torch.int32, torch.int64, torch.half, torch.
 COPIED = (*NUMBERS, *FLOAT8, torch.float8_e4m3fnuz, torch.bool)
 
 
-def join(rank, backend="nccl"):
-    torch.cuda.set_device(rank)
-    dist.init_process_group(backend)
+def join(rank, backend="nccl", is_bound=False):
+    torch.cuda.set_device(device := torch.device("cuda", rank % torch.cuda.device_count()))
+    dist.init_process_group(backend, device_id=device if is_bound else None)
 
 
 def gpu(values, dtype=torch.float):
@@ -68,6 +72,26 @@ def case_means_and_scaled_sums(rank):
 
 
 @ranks(2)
+def case_extremes_pass_over_nans(rank):
+    join(rank)
+    nan = float("nan")
+    for dtype in (torch.half, torch.bfloat16, torch.float, torch.double):
+        for op in (ReduceOp.MIN, ReduceOp.MAX):
+            dist.all_reduce(values := gpu([[nan, 1, nan], [2, nan, nan]][rank], dtype), op)
+            assert str(listed(values)) == "[[2.0, 1.0, nan]]", (dtype, op)
+    assert listed(functional.all_reduce(gpu([[nan], [2]][rank]), "max", dist.group.WORLD)) == [[2]]
+    leave_group()
+
+
+@ranks(2)
+def case_a_transposed_tensor_is_scattered_as_it_lies_in_memory(rank):
+    join(rank)
+    dist.reduce_scatter_tensor(share := gpu([0, 0]), gpu([[1, 2], [3, 4]]).t())
+    assert listed(share) == [[[2, 4], [6, 8]][rank]]
+    leave_group()
+
+
+@ranks(2)
 def case_copies(rank):
     join(rank)
     for dtype in COPIED:
@@ -99,10 +123,23 @@ def case_uneven_parts(rank):
 
 
 @ranks(2)
+def case_the_first_call_waits_for_all_ranks(rank):
+    join(rank)
+    value = gpu([1])
+    if rank:
+        time.sleep(1)
+        Path("came").touch()
+    work = dist.all_reduce(value, async_op=True)
+    assert Path("came").exists() and work.wait() and value.item() == 2
+    leave_group()
+
+
+@ranks(2)
 def case_calls_do_not_block(rank):
     """Each rank makes the next call only once the other's has returned."""
     join(rank)
     host, mean = dist.new_group(backend="gloo"), gpu([3 * rank], torch.long)
+    dist.all_reduce(mean.clone(), ReduceOp.AVG)
     if rank:
         dist.barrier(host)
     work = dist.all_reduce(mean, ReduceOp.AVG, async_op=True)
@@ -141,8 +178,16 @@ def case_in_inference_mode(rank):
 
 
 @ranks(2)
-def case_split_group(rank):
+def case_split_group_needs_a_device(rank):
     join(rank)
+    with pytest.raises(RuntimeError, match="No device associated with the default pg"):
+        dist.split_group(split_ranks=[[0, 1]])
+    leave_group()
+
+
+@ranks(2)
+def case_split_group(rank):
+    join(rank, is_bound=True)
     second_alone, both, value = dist.split_group(split_ranks=[[1]]), dist.split_group(split_ranks=[[0, 1]]), gpu([rank])
     dist.all_reduce(value, ReduceOp.AVG, both)
     assert (value.item(), dist.get_backend(both), isinstance(second_alone, dist.ProcessGroup)) == (
@@ -190,6 +235,7 @@ def case_refusals(rank):
             lambda: dist.all_reduce(matrix[:, 0]),
             lambda: dist.broadcast(matrix.t(), 0),
             lambda: dist.all_gather_into_tensor(whole, matrix[:, 0]),
+            lambda: dist.gather(matrix.t(), None if rank else [matrix, matrix]),
         ],
         "non-overlapping and dense": [lambda: dist.send(matrix[:, 0], 1 - rank)],
         "does not support recvAnysource": [lambda: dist.recv(whole)],
@@ -268,5 +314,10 @@ def case_tensors_that_only_seem_to_be_on_the_cpu(rank):
     leave_group()
 
 
+def be_a_host():
+    """Ranks of different hosts may share a GPU."""
+    os.environ.update(NCCL_HOSTID=os.environ["RANK"], NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+
+
 capture_events()
-main(globals(), prepare=lambda: gpus.install(2))
+main(globals(), prepare=be_a_host if "ON_REAL_GPUS" in os.environ else lambda: gpus.install(2))

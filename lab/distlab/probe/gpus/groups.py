@@ -20,6 +20,12 @@ _is_alone: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 """The NCCL groups, and whether each has no other backend for tensors on the CPU."""
 _unclaimed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 """The stores of the groups in which this rank has yet to claim a GPU."""
+_connected: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class _World:
+    has_a_device = False
+    """Whether the default group was given a `device_id`, with which NCCL connects at once."""
 
 
 def is_nccl(group: Any) -> bool:
@@ -28,6 +34,15 @@ def is_nccl(group: Any) -> bool:
 
 def is_nccl_alone(group: Any) -> bool:
     return _is_alone.get(group, False)
+
+
+def has_yet_to_connect(group: Any) -> bool:
+    """NCCL then waits for all of the group's ranks within the call, even in one that is asynchronous."""
+    if _World.has_a_device or group in _connected or not is_nccl_alone(group):
+        return False
+    _connected.add(group)
+    # DDP's calls, and others from C++, may have come first.
+    return bool(group._get_sequence_number_for_group() == 0)
 
 
 def claim_only_gpu(group: Any) -> None:
@@ -61,6 +76,8 @@ def _new_group(original: Function) -> Function:
     def new_group(size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
         device = kwargs.pop("device_id", None)
         bound = node.place(device)
+        if not dist.is_initialized():
+            _World.has_a_device = device is not None
         parts = [part.rpartition(":")[2] for part in str(backend).lower().split(",")]
         if not {"nccl", "undefined"} & set(parts):
             return original(size, rank, ranks, backend, *args, **kwargs)
@@ -74,6 +91,8 @@ def _new_group(original: Function) -> Function:
             _unclaimed[group], _is_alone[group] = store, parts == ["nccl"]
             nccl_works.forget(group)
             claim_gpu(group, bound)
+            if device is not None:
+                _connected.add(group)
         return group, store
 
     return new_group
@@ -98,6 +117,8 @@ def _splitting(original: Function) -> Function:
 
     def split_group(parent_pg: Any = None, split_ranks: Any = None, timeout: Any = None, *_: Any, **__: Any) -> Any:
         c10d, parent = dist.distributed_c10d, parent_pg or dist.group.WORLD
+        if not _World.has_a_device:
+            raise RuntimeError("No device associated with the default pg, not safe to split any process groups")
         splits[parent] = splits.get(parent, 0) + 1
         if (part := next((list(each) for each in split_ranks if parent.rank() in each), None)) is None:
             return dist.GroupMember.NON_GROUP_MEMBER if has_a_word_for_none else None

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from distlab.probe.gpus import cpu_tensors, groups, nccl_rules
-from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, flat, reduction, write
+from distlab.probe.gpus.nccl_values import carried, flat, is_as_in_gloo, reduction, write
 from distlab.probe.gpus.nccl_works import Then, in_order
 from distlab.probe.gpus.patching import Function, wrap
 from distlab.probe.gpus.residence import is_dense
@@ -54,7 +54,7 @@ def _reduce(group: Any, given: Any, options: Any, keep: Callable[[Any], object],
     name = _name_of_op(options)
     _rules(group).check_reduction(given, name)
     factor = options.reduceOp.__getstate__()[1] if name == "PREMUL_SUM" else None
-    plan = reduction(name, given.dtype, group.size(), factor)
+    plan = reduction(name, given.data, group.size(), factor)
     values = plan.before(given.data) if plan.before else given.data.clone()
     kind = _native.ReduceOptions if method == "reduce" else _native.AllreduceOptions
     work = _gloo[method](group, [carried(values)], _like(kind, options, reduceOp=getattr(dist.ReduceOp, plan.op)))
@@ -65,7 +65,7 @@ def _allreduce(group: Any, tensors: list[Any], options: Any = None) -> Any:
     tensor, name = tensors[0], _name_of_op(options)
     _rules(group).check_reduction(tensor, name)
     _rules(group).check_tensor(tensor)
-    if tensor.is_sparse or (tensor.dtype in GLOO_DTYPES and name not in ("AVG", "PREMUL_SUM")):
+    if tensor.is_sparse or is_as_in_gloo(name, tensor.dtype):
         return _gloo["allreduce"](group, tensors, *filter(None, [options]))
     work, finish = _reduce(group, tensor, options, functools.partial(write, tensor))
     return Then([work], tensors, finish)
@@ -99,7 +99,9 @@ def _reduce_and_keep(group: Any, output: Any, whole: Any, start: int, options: A
 
 def _reduce_scatter_single(group: Any, output: Any, whole: Any, options: Any = None) -> Any:
     nccl_rules.check_scattering(whole, output, group.size())
-    return _reduce_and_keep(group, output, whole.data.reshape(-1), group.rank() * output.numel(), options)
+    # torch lets a transposed tensor through here, and NCCL reads it in the order of its memory.
+    memory = flat(whole) if is_dense(whole) and groups.is_nccl_alone(group) else whole.data.reshape(-1)
+    return _reduce_and_keep(group, output, memory, group.rank() * output.numel(), options)
 
 
 def _reduce_scatter(group: Any, outputs: list[Any], inputs: list[list[Any]], options: Any = None) -> Any:
@@ -154,7 +156,7 @@ def _broadcast(group: Any, tensors: list[Any], *options: Any) -> Any:
 
 
 def _gather(group: Any, outputs: list[list[Any]], inputs: list[Any], *options: Any) -> Any:
-    _rules(group).check_dtype(inputs[0])
+    _rules(group).check_tensor(inputs[0])
     return _gloo["gather"](group, [list(map(carried, each)) for each in outputs], [carried(inputs[0])], *options)
 
 
@@ -240,7 +242,10 @@ def _in_nccl_groups(call: Function, leading: tuple[type, ...], is_message: bool,
             return original(group, *args, **kwargs)
         if groups.is_nccl_alone(group):
             cpu_tensors.refuse_if_given_one()
+        is_first = not is_message and groups.has_yet_to_connect(group)
         work = call(group, *given)
+        if is_first:
+            work.wait()
         return work if is_message else in_order(group, work)
 
     return collective

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from distlab.probe.gpus import groups
-from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, reduction, write
+from distlab.probe.gpus.nccl_values import GLOO_DTYPES, carried, is_as_in_gloo, reduction, write
 from distlab.probe.gpus.patching import Function
 from distlab.probe.torch.dispatch import intercept
 
@@ -27,10 +27,10 @@ def _awaited(tensor: Any) -> Any:
 
 
 def _reducing(operator: Function, tensor: Any, op: Any, *rest: Any) -> Any:
-    is_plain = tensor.dtype in GLOO_DTYPES and op != "avg"
-    if is_plain or not isinstance(op, str) or not tensor.is_cpu or (group := _nccl_group(rest[-1])) is None:
+    is_plain = not isinstance(op, str) or is_as_in_gloo(op.upper(), tensor.dtype)
+    if is_plain or not tensor.is_cpu or (group := _nccl_group(rest[-1])) is None:
         return operator(tensor, op, *rest)
-    plan = reduction(op.upper(), tensor.dtype, group.size())
+    plan = reduction(op.upper(), tensor, group.size())
     total = operator(plan.before(tensor) if plan.before else tensor, plan.op.lower(), *rest)
     return plan.after(_awaited(total)) if plan.after else total
 

@@ -35,6 +35,8 @@ def check_message(tensor: Any) -> None:
 
 
 def check_reduction(tensor: Any, op: str) -> None:
+    if str(tensor.dtype).endswith(("fnuz", "e8m0fnu")):
+        raise RuntimeError("Unsupported Float8 type for NCCL reduction")
     check_dtype(tensor)
     if tensor.is_sparse:
         raise RuntimeError("NCCL does not support all_reduce with sparse tensors. Please use dense tensors instead.")
@@ -44,8 +46,6 @@ def check_reduction(tensor: Any, op: str) -> None:
         raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
     if op == "PREMUL_SUM" and tensor.dtype not in _SCALABLE and not tensor.is_complex():
         raise TypeError("PreMulSum Data type must be half, float, bfloat16 or double")
-    if tensor.dtype in (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz):
-        raise RuntimeError("Unsupported Float8 type for NCCL reduction")
 
 
 def check_gathering(whole: Any, part: Any, ranks: int) -> None:

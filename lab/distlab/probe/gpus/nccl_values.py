@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -50,11 +51,28 @@ class Reduction(NamedTuple):
     after: Callable[[Any], Any] | None = None
 
 
-def reduction(op: str, dtype: Any, ranks: int, factor: Any = None) -> Reduction:
+def is_as_in_gloo(op: str, dtype: Any) -> bool:
+    differing = ("AVG", "PREMUL_SUM", *(("MIN", "MAX") if dtype.is_floating_point else ()))
+    return dtype in GLOO_DTYPES and op not in differing
+
+
+def _passing_over_nans(op: str, own: Any) -> Reduction:
+    """NCCL's minimum or maximum is NaN only where every rank has NaN."""
+    neutral = math.inf if op == "MIN" else -math.inf
+    nans = own.isnan()
+    return Reduction(
+        op,
+        lambda each: each.masked_fill(nans, neutral),
+        lambda total: total.masked_fill(nans & (total == neutral), math.nan),
+    )
+
+
+def reduction(op: str, own: Any, ranks: int, factor: Any = None) -> Reduction:
+    dtype = own.dtype
     if dtype == torch.bool:
         return Reduction({"SUM": "MAX"}.get(op, op), lambda each: each.to(torch.uint8), lambda total: total.bool())
     if op == "AVG" and not (dtype.is_floating_point or dtype.is_complex):
-        return Reduction("SUM", after=lambda total: total.div(ranks, rounding_mode="trunc"))
+        return Reduction("SUM", after=lambda total: total.long().div(ranks, rounding_mode="trunc").to(dtype))
     # NCCL scales first, so that the mean of large halves does not overflow.
     scale = {"AVG": 1 / ranks, "PREMUL_SUM": factor}.get(op)
     if dtype.is_floating_point and dtype.itemsize == 1:
@@ -64,6 +82,8 @@ def reduction(op: str, dtype: Any, ranks: int, factor: Any = None) -> Reduction:
             lambda each: each.float() * (scale or 1),
             lambda total: total.clamp(-most, most).to(dtype),
         )
+    if op in ("MIN", "MAX") and dtype.is_floating_point:
+        return _passing_over_nans(op, own)
     if scale is None:
         return Reduction(op)
     return Reduction("SUM", lambda each: each * (scale.reshape(()) if torch.is_tensor(scale) else scale))
