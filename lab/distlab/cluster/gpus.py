@@ -32,9 +32,16 @@ class Gpus:
         return [describe_probe("gpu-demand", "distlab.probe.torch.gpu_demand", {})] if self.mode == "none" else []
 
     def variables(self, node: str) -> dict[str, str]:
-        # Nodes share a boot id. If NCCL took them for one host, it would pass the network by.
-        # Docker forbids get_mempolicy, without which NCCL 2.24 to 2.26.4 cannot get shared memory from CUDA.
-        return {"NCCL_HOSTID": node, "NCCL_CUMEM_HOST_ENABLE": "0"} if self.mode == "real" else {}
+        if self.mode != "real":
+            return {}
+        return {
+            # Nodes share a boot id. If NCCL took them for one host, it would pass the network by.
+            "NCCL_HOSTID": node,
+            # Docker forbids get_mempolicy, without which NCCL 2.24 to 2.26.4 cannot get shared memory from CUDA.
+            "NCCL_CUMEM_HOST_ENABLE": "0",
+            # This service for diagnosis has every rank take port 28028, which would count as the job's doing.
+            "NCCL_RAS_ENABLE": "0",
+        }
 
 
 def choose_gpus(scenario: Scenario, runtime: Runtime, system: System, caller: Caller) -> Gpus:
