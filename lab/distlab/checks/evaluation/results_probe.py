@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from distlab.checks.training import data_probe
 from distlab.probe.patching import when_imported
 
@@ -19,8 +17,7 @@ def install(experiment: dict[str, Any] | None = None) -> None:
         from distlab.probe.experiments import seeding, steady
 
         steady.stay_eager()
-        # With TF32, as with autocast, a sample's output depends on the size of its batch.
-        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+        steady.turn_tf32_off()
         seeding.install()
         steady.turn_dropout_off()
         steady.freeze_batch_norm()

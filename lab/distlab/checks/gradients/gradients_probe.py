@@ -18,6 +18,7 @@ def install(experiment: dict[str, Any] | None = None) -> None:
 
         # Ranks that draw their own data without a seed must still draw different data.
         seeding.install(int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0))
+        steady.turn_tf32_off()
         steady.turn_dropout_off()
         steady.freeze_batch_norm()
         if experiment["trials"]:

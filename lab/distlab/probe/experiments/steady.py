@@ -6,6 +6,7 @@ Call these as the process starts. They change torch's functions, so the job's `t
 from __future__ import annotations
 
 import functools
+import os
 import sys
 
 from distlab.probe.patching import after_call, when_imported
@@ -30,6 +31,11 @@ def _stay_eager(dynamo: Any) -> None:
         set_stance("force_eager")
     else:
         dynamo.config.disable = True
+
+
+def turn_tf32_off() -> None:
+    """With it, as with autocast, a sample's output depends on the size of its batch. Convolutions use it by default."""
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 
 
 @functools.cache
