@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from distlab.probe.patching import Owner, guarded, hide_frame, unnoticed
+from distlab.probe.patching import Owner, after_call, guarded, hide_frame, unnoticed
 from distlab.protocol.training import PROBE_NAME
 
 __all__ = ["OWNER", "Attached", "Function", "around", "hide_frame", "is_compiling", "shielded", "unnoticed"]
@@ -24,16 +24,31 @@ _set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 _without_overrides = torch._C.DisableTorchFunction
 
 
+class _Waits:
+    mode = 0
+    """Whether the job has asked torch to warn of each wait for a GPU, or to refuse it. The probes must wait."""
+    set_mode: Any = getattr(torch._C, "_cuda_set_sync_debug_mode", None)
+
+
+def excuse_waits_for_gpus() -> None:
+    if _Waits.set_mode:
+        after_call(torch._C, "_cuda_set_sync_debug_mode", lambda _, mode: setattr(_Waits, "mode", mode))
+
+
 def shielded(hook: Function) -> Function:
     """A hook that never raises, and that neither the compiler nor a tensor subclass of the job's sees."""
     hook = guarded(hook)
 
     def run(*args: Any) -> Any:
         compiler = _set_compiler(None)
+        if mode := _Waits.mode:
+            _Waits.set_mode(0)
         try:
             with _without_overrides():
                 return hook(*args)
         finally:
+            if mode:
+                _Waits.set_mode(mode)
             _set_compiler(compiler)
 
     return unnoticed(run)

@@ -15,7 +15,7 @@ import torch
 
 from distlab.probe.patching import before_call, when_imported
 from distlab.probe.training import journal, tensors
-from distlab.probe.training.hooking import OWNER, Attached, around, shielded
+from distlab.probe.training.hooking import OWNER, Attached, around, excuse_waits_for_gpus, shielded
 from distlab.protocol.training import Step
 
 # A short run is seen to its last step, however it ends.
@@ -61,6 +61,7 @@ def last() -> Step | None:
 @functools.cache
 def install() -> None:
     OWNER.run(journal.install)
+    OWNER.run(excuse_waits_for_gpus)
     OWNER.run(around, torch.optim.Optimizer, "add_param_group", lambda args, _: _meet(args[0]))
     for module, name, groups in _STEPPING_IN_PARTS:
         OWNER.run(when_imported, module, functools.partial(_watch_parts, name, groups))

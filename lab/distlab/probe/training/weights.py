@@ -11,7 +11,7 @@ import torch
 
 from distlab.probe.patching import guarded
 from distlab.probe.training import calls, following, journal, models, steps, tensors
-from distlab.probe.training.hooking import around
+from distlab.probe.training.hooking import around, shielded
 from distlab.probe.training.models import Model, Slot
 from distlab.protocol.codes import WeightsMoment
 from distlab.protocol.training import WIDTH, Weights
@@ -47,7 +47,7 @@ def install() -> None:
     steps.after_step.append(guarded(_after_step))
     calls.on_call.append(guarded(_on_call))
     calls.after_backward.append(guarded(_after_backward))
-    journal.on_leaving.append(guarded(_settle))
+    journal.on_leaving.append(shielded(_settle))
     if torch.distributed.is_available():
         # Under Join the ranks take different numbers of steps, and agree again from here.
         around(torch.nn.parallel.DistributedDataParallel, "_sync_final_model", lambda *_: True, lambda *_: _settle())
