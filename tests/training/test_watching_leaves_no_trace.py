@@ -79,3 +79,20 @@ def test_no_sample_is_in_the_run_folder(project, is_buggy):
     for file in filter(lambda path: path.is_file(), run.folder.path.rglob("*")):
         stored = file.read_bytes()
         assert not [trace for trace in traces if trace in stored], file
+
+
+def test_watching_for_a_hang_keeps_no_tensor_alive(project):
+    body = """
+        import gc, weakref
+
+        def wait_with_a_tensor():
+            tensor = torch.ones(1)
+            time.sleep(1.5)
+            return weakref.ref(tensor)
+
+        gc.disable()
+        tensor = wait_with_a_tensor()
+        time.sleep(0.5)
+        tell(is_freed=tensor() is None)
+    """
+    assert training_job(project, body, hang_after=1).assert_passed().facts(0) == {"is_freed": True}

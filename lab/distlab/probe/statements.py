@@ -164,5 +164,11 @@ def written_pause_s(file: str, line: int) -> float:
     return 0
 
 
+def sleeps(file: str, line: int) -> bool:
+    """Whether all that the line's statement calls is `sleep`."""
+    calls = {called(each) for statement in around(file, line)[-1:] for each in ast.walk(statement)}
+    return calls - {None} == {"sleep"}
+
+
 def called(node: ast.AST) -> str | None:
     return ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None

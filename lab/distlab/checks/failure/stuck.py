@@ -47,6 +47,7 @@ def describe_waits(history: History, snapshots: list[Snapshot]) -> list[str]:
         actors = [history.actor(each) for each in group]
         who = name_ranks(ranks_of(actors)) if ranks_of(actors) else " and ".join(map(str, actors[:4]))
         is_one = len(group) == 1
+        call = call if is_one or call is None else call.replace("its GPU's", "their GPUs'")
         doing = f"wait{'s' * is_one} in {call}" if call else f"{'is' if is_one else 'are'} running"
         lines.append(f"{who} {doing}{at(source) if actors[0].role != 'launcher' else ''}")
     return lines

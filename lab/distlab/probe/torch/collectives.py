@@ -11,7 +11,7 @@ from typing import Any
 
 from distlab.probe import channel
 from distlab.probe.torch import flight_recorder, own_recorder
-from distlab.probe.torch.flight_recorder import Entry, FlightRecorder
+from distlab.probe.torch.flight_recorder import Entry, FlightRecorder, UnderWay
 from distlab.probe.torch.folding import Folder, Made
 from distlab.protocol.codes import LossCause, Transfers
 from distlab.protocol.events import Collective, EvidenceLost, GroupEntered, GroupLeft
@@ -148,8 +148,8 @@ class Collectives:
             if is_nearly_full or time.monotonic() >= self._next_due:
                 self.report()
 
-    def under_way_on_the_gpu(self) -> tuple[int, str] | None:
-        """The number and the operation of the oldest call that real NCCL has not completed."""
+    def under_way_on_the_gpu(self) -> UnderWay | None:
+        """The oldest call that real NCCL has not completed."""
         with self._lock:
             return self._nccl.oldest_under_way() if _has_real_nccl() else None
 

@@ -11,7 +11,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from distlab.probe.patching import raise_if_the_jobs
 from distlab.protocol.versions import numbers
@@ -19,6 +19,14 @@ from distlab.protocol.versions import numbers
 Entry = dict[str, Any]
 _SIZE_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 _USUAL_CAPACITY = 2000
+_TIMING = "TORCH_NCCL_ENABLE_TIMING"
+
+
+class UnderWay(NamedTuple):
+    number: int
+    operation: str
+    is_queued: bool
+    """The GPU is known to be at other work still, and has begun none of the calls."""
 
 
 class FlightRecorder:
@@ -50,7 +58,8 @@ class FlightRecorder:
             self.has_entries = True
             self.has_forgotten = min(each["record_id"] for each in fresh) > self._last_read + 1
             self._last_read = max(each["record_id"] for each in fresh)
-        return [each for each in fresh if not each.get("is_p2p")]
+        # NCCL closes a batch with an entry that bears the number of the last collective, even a batch of messages.
+        return [each for each in fresh if not each.get("is_p2p") and operation_of(each) != "coalesced"]
 
     def unread(self) -> int:
         """How many calls were made since the last reading. Asking costs a thousandth of one."""
@@ -60,11 +69,14 @@ class FlightRecorder:
             raise_if_the_jobs(error)
             return 0
 
-    def oldest_under_way(self) -> tuple[int, str] | None:
-        """The number and the operation of a call that has not completed."""
+    def oldest_under_way(self) -> UnderWay | None:
         try:
-            entries = self._dump(True, False, True).get("entries", [])
-            return next(((each["record_id"], operation_of(each)) for each in entries if not each["retired"]), None)
+            entries = [each for each in self._dump(True, False, True).get("entries", []) if not each["retired"]]
+            if not entries:
+                return None
+            tells_starts = os.environ.get(_TIMING) == "1" and not self._which
+            is_queued = tells_starts and all(each["state"] == "scheduled" for each in entries)
+            return UnderWay(entries[0]["record_id"], operation_of(entries[0]), is_queued)
         except Exception as error:
             raise_if_the_jobs(error)
             return None
@@ -93,6 +105,13 @@ def switch_on() -> None:
     if _release() < (2, 11) and os.environ.keys().isdisjoint(_SIZE_VARIABLES):
         # Up to 2.7 there is only the older name, and from 2.8 it draws a warning.
         os.environ[_SIZE_VARIABLES[0 if knows_gloo() else 1]] = str(_USUAL_CAPACITY)
+    if is_on_a_gpu():
+        # Without it, a call that waits for its peers looks like one that waits its turn on a busy GPU.
+        os.environ.setdefault(_TIMING, "1")
+
+
+def is_on_a_gpu() -> bool:
+    return os.path.exists("/dev/nvidiactl")
 
 
 def knows_gloo() -> bool:

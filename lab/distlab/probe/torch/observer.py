@@ -9,11 +9,9 @@ from __future__ import annotations
 import _thread
 import atexit
 import contextlib
-import ctypes
 import os
 import signal
 import socket
-import struct
 import sys
 import time
 from collections.abc import Iterator
@@ -22,8 +20,17 @@ from types import FrameType
 from distlab.probe import caught, channel, exceptions
 from distlab.probe.patching import guarded
 from distlab.probe.torch.collectives import Collectives
-from distlab.probe.torch.threads import Threads, read_task, task_state
-from distlab.probe.torch.waits import BACKWARD, FUTURE, distributed_calls, patience_s, seconds_if_short
+from distlab.probe.torch.flight_recorder import is_on_a_gpu
+from distlab.probe.torch.threads import Threads, others_frames, read_task, task_state
+from distlab.probe.torch.traffic import Traffic
+from distlab.probe.torch.waits import (
+    BACKWARD,
+    FUTURE,
+    distributed_calls,
+    may_wait_for_a_gpu,
+    patience_s,
+    seconds_if_short,
+)
 from distlab.protocol.events import CallsReported, Finishing, Snapshot
 from distlab.protocol.probe_channel import POLL, SNAPSHOT, ObserverStarted, SnapshotDone
 from distlab.protocol.reports import FOR_COORDINATOR, Waiting
@@ -45,7 +52,6 @@ _PLAIN_NAMES = {
     FUTURE: "a future",
 }
 _RETURNED = "Ray Train, having left its training function"
-_BYTES_ACKED_OFFSET = 120
 # A rank that came before the store was up dials again after a second.
 _REDIAL_S = 1.5
 
@@ -53,9 +59,9 @@ _REDIAL_S = 1.5
 class Observer:
     def __init__(self) -> None:
         self.collectives = Collectives()
+        self.traffic = Traffic()
         self.store_waits_ended = 0
         self._pid = os.getpid()
-        self._payload_sockets: set[tuple[int, str]] = set()
         self._threads = Threads()
         self._short_timeout_s = 0.0
         self._framework_wait: tuple[str, int] | None = None
@@ -66,7 +72,6 @@ class Observer:
         self._place_since = 0.0
         self._has_joined = False
         self._has_read_recorder = False
-        self._libc = ctypes.CDLL(None)
         ours, theirs = socket.socketpair()
         ours.settimeout(None)
         channel.send(ObserverStarted(), fds=[theirs.fileno()])
@@ -100,13 +105,6 @@ class Observer:
             yield
         finally:
             self._framework_wait = None
-
-    @contextlib.contextmanager
-    def learning_payload_sockets(self) -> Iterator[None]:
-        """The sockets opened with a group carry its tensors. Others carry heartbeats even in a hang."""
-        before = _open_sockets()
-        yield
-        self._payload_sockets = self._payload_sockets | (_open_sockets() - before)
 
     def _report_collectives(self) -> None:
         if self._has_joined and os.getpid() == self._pid:
@@ -142,7 +140,7 @@ class Observer:
             self.collectives.stand_in()
 
     def _token(self) -> str | None:
-        frames = sys._current_frames()
+        frames = others_frames()
         if wait := self._framework_wait:
             return "{}{}#{}".format(FOR_COORDINATOR, *wait)
         thread = self._threads.waiter(frames)
@@ -157,19 +155,28 @@ class Observer:
         """NCCL's calls return at once. The rank waits later, at whatever needs its GPU: `.item()`, a copy, a kernel."""
         place, before = _place(frame), self._last_own_place
         self._last_own_place = place
-        under_way = self.collectives.under_way_on_the_gpu() if frame and place == before else None
-        self._gpu_waits_in = under_way and f"its GPU's {under_way[1]}"
-        return under_way and (place, under_way)
+        is_still = frame and place == before and may_wait_for_a_gpu(frame)
+        under_way = self.collectives.under_way_on_the_gpu() if is_still else None
+        if under_way is None or under_way.is_queued:
+            self._gpu_waits_in = None
+            return None
+        self._gpu_waits_in = f"its GPU's {under_way.operation}"
+        return place, under_way, self.traffic.of_nccl()
 
     def _call_token(self, native_id: int, frame: FrameType) -> object:
         calls = distributed_calls(frame)
         # A rendezvous polls, so it moves bytes and changes lines while it gets nowhere.
         is_rendezvous = any(each.f_code.co_name in _RENDEZVOUS for each in calls)
-        if not calls or (not is_rendezvous and task_state(native_id) == "R" and not _is_on_a_gpu()):
+        # A rank that waits for NCCL spins.
+        if not calls or (not is_rendezvous and task_state(native_id) == "R" and not is_on_a_gpu()):
             return None
         place: tuple[object, ...] = (_place(calls[-1].f_back),)
         if not is_rendezvous:
-            place += (_place(calls[0]), self.store_waits_ended, self._bytes_moved())
+            place += (_place(calls[0]), self.store_waits_ended, self.traffic.of_gloo())
+        if not is_rendezvous and is_on_a_gpu():
+            if (under_way := self.collectives.under_way_on_the_gpu()) and under_way.is_queued:
+                return None
+            place += (under_way, self.traffic.of_nccl())
         if place != self._last_place:
             self._last_place, self._place_since, self._has_read_recorder = place, time.monotonic(), False
         elif not self._has_read_recorder and not is_rendezvous:
@@ -182,7 +189,7 @@ class Observer:
         return None if is_own_code else place
 
     def _report_snapshot(self) -> None:
-        frames = sys._current_frames()
+        frames = others_frames()
         ident = (self._threads.waiter(frames) or self._threads.followed).ident
         frame = frames.get(ident)
         call = self._framework_wait[0] if self._framework_wait else self._name_call(distributed_calls(frame))
@@ -214,15 +221,6 @@ class Observer:
             return unfinished
         return "DDP's forward" if names[-1] == "forward" else _PLAIN_NAMES.get(names[-1], names[-1])
 
-    def _bytes_moved(self) -> int:
-        total = 0
-        info = ctypes.create_string_buffer(256)
-        for fd, _ in self._payload_sockets:
-            size = ctypes.c_int(len(info))
-            if self._libc.getsockopt(fd, socket.IPPROTO_TCP, socket.TCP_INFO, info, ctypes.byref(size)) == 0:
-                total += sum(struct.unpack_from("QQ", info, _BYTES_ACKED_OFFSET))
-        return total
-
 
 def _may_be_own_code(calls: list[FrameType]) -> bool:
     """A backward pass or a future waits for peers only if a collective is under way."""
@@ -231,11 +229,6 @@ def _may_be_own_code(calls: list[FrameType]) -> bool:
 
 def _place(frame: FrameType | None) -> tuple[int, int]:
     return (0, 0) if frame is None else (id(frame.f_code), frame.f_lasti)
-
-
-def _is_on_a_gpu() -> bool:
-    """A rank that waits for NCCL spins."""
-    return os.path.exists("/dev/nvidiactl")
 
 
 def let_workers_rest() -> None:
@@ -254,12 +247,3 @@ def let_workers_rest() -> None:
 
 def _is_running_gloo(tid: str) -> bool:
     return "gloo_runloop" in read_task(tid) and task_state(tid) == "R"
-
-
-def _open_sockets() -> set[tuple[int, str]]:
-    found = set()
-    for fd in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(OSError):
-            if (target := os.readlink(f"/proc/self/fd/{fd}")).startswith("socket:"):
-                found.add((int(fd), target))
-    return found

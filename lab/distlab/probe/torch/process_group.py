@@ -127,7 +127,7 @@ def _around_new_group(original: Any) -> Any:
         if (observer := observer_if_any()) is None:
             return original(*args, **kwargs)
         observer.note_timeout(kwargs.get("timeout"))
-        with observer.learning_payload_sockets():
+        with observer.traffic.learning_sockets():
             result = original(*args, **kwargs)
         report(args, kwargs)
         return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 import threading
 import time
 from types import FrameType
@@ -90,6 +91,16 @@ class Threads:
         then, before_s = self._cpu_s.get(native_id, (now, used_s))
         self._cpu_s[native_id] = now, used_s
         return used_s - before_s > _BUSY_SHARE * (now - then)
+
+
+def others_frames() -> Frames:
+    """Without the caller's own, which would hold these in a cycle, and with them the job's tensors.
+
+    They would then fill a GPU until the next collection, and abort a loader's worker that came to free a pinned one.
+    """
+    frames = sys._current_frames()
+    del frames[_thread.get_ident()]
+    return frames
 
 
 def _jobs_threads(frames: Frames) -> list[tuple[threading.Thread, FrameType]]:

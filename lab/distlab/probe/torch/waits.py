@@ -22,6 +22,7 @@ _WAITING_FILES = (
     "/distlab/probe/torch/own_recorder.py",
     "/distlab/probe/gpus/",
 )
+_WAITING_ON_THE_HOST = ("/threading.py", "/selectors.py", "/subprocess.py", "/socket.py", "/ssl.py")
 _TAKE_A_TIMEOUT = ("wait", "store_wait", "barrier", "monitored_barrier")
 # A longer timeout is a last resort, and no part of the job's plan.
 SHORT_TIMEOUT_S = 60
@@ -40,6 +41,11 @@ def distributed_calls(frame: FrameType | None) -> list[FrameType]:
             calls.append(frame)
         frame = frame.f_back
     return calls
+
+
+def may_wait_for_a_gpu(frame: FrameType) -> bool:
+    """Any operation may. A rank that sleeps or loads data does not, although it has a call under way."""
+    return not frame.f_code.co_filename.endswith(_WAITING_ON_THE_HOST) and not statements.sleeps(*line_of(frame))
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
