@@ -8,6 +8,7 @@ import pytest
 from distlab.lab.runner import Runner
 from distlab.runtimes import nvidia
 from support.engines import remote_engine
+from support.gpus import have_a_gpu_for_each_node
 from support.images import python_image
 from support.jobs import Project
 
@@ -147,6 +148,12 @@ def test_nccl_does_without_the_call_that_docker_forbids(project, machine):
     assert run.facts(0) == {"enabled": "0"}
 
 
+def test_nccl_takes_no_fixed_port(project, machine):
+    machine.fit(2)
+    run = project.job('barrier(); tell(enabled=os.environ["NCCL_RAS_ENABLE"])').assert_passed()
+    assert run.facts(0) == {"enabled": "0"}
+
+
 def test_srun_gives_each_task_its_own_real_gpu(project, machine):
     machine.fit(4)
     script = (
@@ -157,3 +164,11 @@ def test_srun_gives_each_task_its_own_real_gpu(project, machine):
     assert run.result.gpus == "real"
     assert ["sees 0." in run.log(rank) for rank in range(4)] == [True, False, True, False]
     assert "sees 1." in run.log(1)
+
+
+def test_the_tests_on_real_gpus_get_two_nodes_from_one(project, machine, tmp_path_factory, monkeypatch):
+    machine.fit(1)
+    have_a_gpu_for_each_node(tmp_path_factory.mktemp("programs"), monkeypatch)
+    run = machine.look(project, gpus="1").assert_passed()
+    assert [run.facts(rank)["host"] for rank in (0, 1)] == ["node0", "node1"]
+    assert run.facts(0)["devices"] == run.facts(1)["devices"] == ["nvidia-uvm", "nvidia0", "nvidiactl"]
