@@ -220,3 +220,17 @@ def test_a_sharded_load_fails_on_every_rank_and_one_lacked_the_file(project):
         checkpoint.load(state, checkpoint_id="out/sharded")
     """)
     assert run.only("missing-on-node", [1]).path == "out/sharded/.metadata"
+
+
+def test_an_abort_by_nccls_watchdog_is_blamed_on_the_rank_that_did_not_come(project):
+    body = """
+        dist.init_process_group("gloo")
+        RANK and time.sleep(100)
+        dist.all_reduce(torch.ones(1), async_op=True)
+        time.sleep(6)
+        print("  what():  [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1)", file=sys.stderr)
+        for number in range(12):
+            print(f"frame #{number}: <unknown function> + 0xecdb4 (0x7f77a68ecdb4 in libc10.so)", file=sys.stderr)
+        os.abort()
+    """
+    assert "kept rank 0 waiting" in project.torch_job(body, hang_after=4).only("rank-failed", [1]).message

@@ -68,7 +68,9 @@ class OutputPipes:
         for pipe in pipes:
             self._send(pipe, len(pipe.partial))
         text = b"".join(pipe.tail for pipe in pipes).decode(errors="replace")
-        process.last_output = [line for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+        # When torch aborts, pages of C++ frames follow the reason.
+        lines = [line for line in text.splitlines() if line.strip() and not line.startswith("frame #")]
+        process.last_output = lines[-_LAST_LINES:]
         if all(pipe.fd < 0 for pipe in pipes):
             self._pipes.pop(process, None)
 
