@@ -29,13 +29,12 @@ fit(model, moved(DataLoader(rows(32 + 8 * RANK, seed=RANK), 8)))
 
 def test_a_rank_with_a_batch_more_than_the_others(either_in_sweeps):
     run = cuda_job(either_in_sweeps, UNEVEN + "dist.barrier()", hang_after=4, timeout=40)
-    assert run.kinds in (["hang"], ["left-early"], ["collective-mismatch"]), repr(run)
-    assert "all_reduce" in repr(run.result.findings), repr(run)
+    assert run.verdict == "fail" and "rank 1 called all_reduce(float[178])" in repr(run.result.findings), repr(run)
 
 
 def test_a_rank_that_leaves_while_the_others_train(either_in_sweeps):
     run = cuda_job(either_in_sweeps, UNEVEN, hang_after=4, timeout=40)
-    assert run.kinds in (["hang"], ["left-early"], ["collective-mismatch"]), repr(run)
+    run.only("left-early", [0])
 
 
 def test_a_rank_that_raises_is_the_cause(either_in_sweeps):
@@ -159,11 +158,16 @@ def test_the_watchdogs_timeout_is_not_blamed_on_the_rank_that_waited(real):
         dist.init_process_group("nccl", timeout=timedelta(seconds=8))
         dist.all_reduce(ones(1))
         RANK and time.sleep(100)
-        dist.all_reduce(loss := ones(1))
+        dist.all_reduce(loss := ones(1))  # waits
         loss.item()
     """
     run = cuda_job(real, body, joins=False, timeout=60, env=["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=100"])
-    assert run.verdict == "fail" and "rank 1 never got there" in repr(run), repr(run)
+    finding = run.only("rank-failed", [1])
+    assert f"kept rank 0 waiting at {real.line_of('# waits')}" in finding.message, repr(run)
+
+
+def test_nccls_slow_start_is_no_hang(real):
+    cuda_job(real, "DDP(net().cuda()); dist.all_reduce(ones(1), group=dist.new_group())", hang_after=2).assert_passed()
 
 
 def test_a_rank_that_is_killed_is_the_cause(either_in_sweeps):

@@ -162,6 +162,7 @@ def case_calls_complete_in_their_order(rank):
     own, later = gpu([rank]), gpu([rank])
     future = dist.group.WORLD.allreduce([own], ReduceOp.AVG).get_future()
     future.then(lambda _: dist.all_reduce(later)).wait()
+    torch.cuda.synchronize()  # The callback has a stream of its own.
     assert listed(own, later) == [[0.5], [1]]
     leave_group()
 

@@ -25,7 +25,7 @@ _SAME_TENSORS = (
 
 
 def mismatched_call(failed: FailedJob) -> Finding | None:
-    """gloo aborts whichever rank is sent more than it expects."""
+    """gloo aborts whichever rank is sent more than it expects, and NCCL's watchdog one that has waited in vain."""
     history, first, divergence = failed.history, failed.first, failed.divergence
     if first is None or divergence is None or not divergence.odd_ranks:
         return None
@@ -36,9 +36,10 @@ def mismatched_call(failed: FailedJob) -> Finding | None:
     culprits, source = [failed.ranks[rank] for rank in odd if rank in failed.ranks], divergence.odd_call.stack
     is_a_tie = len(odd) == sum(map(len, divergence.sides.values()))
     what = "made different collectives" if is_a_tie else "made another collective than the rest"
+    backend = "NCCL" if any("ProcessGroupNCCL" in line for line in first.errors) else "gloo"
     return failed.finding(
         "rank-failed",
-        f"{name_ranks(odd)} {what}{at(history.source(source))}, and gloo aborted",
+        f"{name_ranks(odd)} {what}{at(history.source(source))}, and {backend} aborted",
         culprits,
         source=history.source(source),
         time=first.time,
@@ -67,7 +68,9 @@ def timed_out_call(failed: FailedJob) -> Finding | None:
     evidence = [divergence.describe(history)] if divergence else []
     if not absent:
         return _deadlock(failed, waiters, divergence.odd_ranks if divergence else [], evidence)
-    culprits, source = [failed.ranks[rank] for rank in absent if rank in failed.ranks], history.source(waiter.stack)
+    culprits = [failed.ranks[rank] for rank in absent if rank in failed.ranks]
+    # NCCL's watchdog aborts the waiter, which so raises nothing.
+    source = history.source(waiter.stack or (divergence.odd_call.stack if divergence and is_this_call else []))
     there = [each for each in rank_snapshots(failed) if history.actor(each) in culprits]
     who = culprits[0] if len(culprits) == 1 else name_ranks(absent)
     return failed.finding(

@@ -158,9 +158,18 @@ def _got_past(failed: FailedJob, dial: Dialled) -> bool:
     joined = failed.history.roster.processes[dial.process].joined
     snapshot = next((each for each in failed.snapshots if each.process == dial.process), None)
     is_in_collective = snapshot is not None and snapshot.call is not None and "group" not in snapshot.call
+    is_in_collective &= not _is_nccls(failed.history, dial)
     is_stale = failed.ending.time - dial.time > 3 and dial.outcome == "refused"
     has_failed = any(each.process.id == dial.process for each in failed.suspects)
     return not has_failed and ((joined is not None and is_in_collective) or (is_stale and joined is not None))
+
+
+def _is_nccls(history: History, dial: Dialled) -> bool:
+    """Real NCCL connects only within a collective, in the caller's thread or in one of its own."""
+    joined = history.roster.processes[dial.process].joined
+    if history.run.gpus != "real" or joined is None or joined.backend == "gloo":
+        return False
+    return not dial.stack or any("/torch/" in frame[0] for frame in dial.stack[-2:])
 
 
 def _target_node(history: History, dial: Dialled) -> str | None:
@@ -328,7 +337,7 @@ def _why_unanswered(history: History, dial: Dialled) -> tuple[str, str]:
         why = f"that address is on {owner}'s first interface, which reaches no peer"
         return (
             why,
-            "advertise the interface that leads to the peers, as with GLOO_SOCKET_IFNAME or --local-addr",
+            "advertise the interface that reaches the peers, with GLOO_SOCKET_IFNAME, NCCL_SOCKET_IFNAME or --local-addr",
         )
     if elsewhere := next(
         (each for each in _listeners(history, dial) if each.node != _target_node(history, dial)), None

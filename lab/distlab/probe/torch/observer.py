@@ -21,7 +21,7 @@ from distlab.probe import caught, channel, exceptions
 from distlab.probe.patching import guarded
 from distlab.probe.torch.collectives import Collectives
 from distlab.probe.torch.flight_recorder import is_on_a_gpu
-from distlab.probe.torch.threads import Threads, others_frames, read_task, task_state
+from distlab.probe.torch.threads import Threads, native_progress, others_frames, read_task, task_state
 from distlab.probe.torch.traffic import Traffic
 from distlab.probe.torch.waits import (
     BACKWARD,
@@ -173,10 +173,11 @@ class Observer:
         place: tuple[object, ...] = (_place(calls[-1].f_back),)
         if not is_rendezvous:
             place += (_place(calls[0]), self.store_waits_ended, self.traffic.of_gloo())
-        if not is_rendezvous and is_on_a_gpu():
-            if (under_way := self.collectives.under_way_on_the_gpu()) and under_way.is_queued:
+        if self._has_joined and is_on_a_gpu():
+            under_way, progress = self.collectives.under_way_on_the_gpu(), native_progress(native_id)
+            if progress is None or (under_way and under_way.is_queued):
                 return None
-            place += (under_way, self.traffic.of_nccl())
+            place += (under_way, progress, is_rendezvous or self.traffic.of_nccl())
         if place != self._last_place:
             self._last_place, self._place_since, self._has_read_recorder = place, time.monotonic(), False
         elif not self._has_read_recorder and not is_rendezvous:

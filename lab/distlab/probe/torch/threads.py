@@ -133,6 +133,17 @@ def _is_blocked(native_id: int) -> bool:
     return number == _FUTEX and arguments[3] == "0x0"
 
 
+def native_progress(waiter: int) -> int | None:
+    """NCCL takes seconds to start, and spins then as it does in a wait. But only work touches new memory.
+
+    This counts the page faults of the waiter and of the threads that are not Python's. None if one is in the driver.
+    """
+    others = {each.native_id for each in threading.enumerate()} - {waiter} | {_thread.get_native_id()}
+    tasks = [read_task(each) for each in os.listdir("/proc/self/task") if int(each) not in others]
+    fields = [each.rpartition(") ")[2].split() for each in tasks]
+    return None if any(each[0] == "D" for each in fields) else sum(int(n) for each in fields for n in each[7:10:2])
+
+
 def read_task(native_id: int | str, name: str = "stat") -> str:
     try:
         with open(f"/proc/self/task/{native_id}/{name}") as file:
