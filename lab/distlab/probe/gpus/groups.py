@@ -42,7 +42,8 @@ def has_yet_to_connect(group: Any) -> bool:
         return False
     _connected.add(group)
     # DDP's calls, and others from C++, may have come first.
-    return bool(group._get_sequence_number_for_group() == 0)
+    calls_made = getattr(group, "_get_sequence_number_for_group", None)
+    return calls_made is not None and calls_made() == 0
 
 
 def claim_only_gpu(group: Any) -> None:
