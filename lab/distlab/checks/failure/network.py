@@ -337,7 +337,7 @@ def _why_unanswered(history: History, dial: Dialled) -> tuple[str, str]:
         why = f"that address is on {owner}'s first interface, which reaches no peer"
         return (
             why,
-            "advertise the interface that reaches the peers, with GLOO_SOCKET_IFNAME, NCCL_SOCKET_IFNAME or --local-addr",
+            "name the interface that reaches the peers, with GLOO_SOCKET_IFNAME, NCCL_SOCKET_IFNAME or --local-addr",
         )
     if elsewhere := next(
         (each for each in _listeners(history, dial) if each.node != _target_node(history, dial)), None
