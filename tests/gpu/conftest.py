@@ -1,4 +1,4 @@
-"""A test that can runs on simulated GPUs too. That compares the two, and keeps it working where there is no GPU."""
+"""Most tests run on simulated GPUs too. That compares the two, and keeps them working where there is no GPU."""
 
 import pytest
 from support.gpus import have_a_gpu_for_each_node
