@@ -16,9 +16,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from distlab.base.interrupts import uninterrupted
+from distlab.checks.planning import active_checks
 from distlab.history.runs import Runs
 from distlab.lab.budget import Budget
 from distlab.lab.room import Crowded, Room, Turn
+from distlab.scenario.model.conditions import LateNode, SlowDisk
 from distlab.scenario.model.scenario import Scenario
 
 # A signal may reach another thread, and then wakes no one.
@@ -35,6 +37,15 @@ class Order:
     budget: Budget
     is_a_trial: bool = False
     """A trial is judged as a run in its own right, so its checks get their variants."""
+
+    @property
+    def length(self) -> int:
+        """Roughly how long it takes, with the runs that may have to follow it, in lives of the job."""
+        scenario = self.scenario
+        has_experiments = self.is_a_trial and any(each.check.is_audited for each in active_checks(scenario))
+        following = 3 if has_experiments else 0 if self.is_a_trial else 2
+        waits = 6 * len(scenario.cluster.conditions_of(LateNode)) + len(scenario.cluster.conditions_of(SlowDisk))
+        return 1 + len(scenario.faults) + waits + following
 
 
 @dataclass(eq=False)
@@ -109,11 +120,11 @@ class OtherRuns:
         untaken = (each for each in self._makings.values() if each.name not in self._taken)
         self._drop([each.name for each in untaken if expected.get(each.name) != each.order])
         new = [name for name in expected if name not in self._makings]
-        for name in sorted(new, key=lambda each: -self._room.urgency(expected[each].scenario, each in awaited)):
+        for name in sorted(new, key=lambda each: -self._room.urgency(expected[each].length, each in awaited)):
             self._start(name, expected[name])
 
     def _start(self, name: str, order: Order, is_alone: bool = False) -> None:
-        making = Making(name, order, self._room, Turn(order.scenario, is_alone))
+        making = Making(name, order, self._room, Turn(order.scenario, order.length, is_alone))
         # Ctrl-C between the two would leave a run that `close` does not know, or waits for in vain.
         with uninterrupted():
             threading.Thread(target=self._work, args=(making,), daemon=True).start()

@@ -15,12 +15,13 @@ from distlab.lab import capacity
 from distlab.lab.admission import FurtherPlaces, Need
 from distlab.lab.options import RunOptions
 from distlab.protocol.events import FaultMissed, JobEnded, Preempted, Remark, Spawned, UntilReached
-from distlab.scenario.model.conditions import LateNode, SlowDisk
 from distlab.scenario.model.scenario import Scenario
 
 # A short warm run spends much of its time asleep, so while cores are idle this many times the usual ranks may start.
 _OVERCOMMITMENT = 6
 _SHORT_SHARE_OF_LIMITS = 1 / 40
+# Of the usual ranks, so many may want a core. With fewer a core goes idle before the next run has started.
+_IDLE_SHARE = 0.75
 _LOOK_EVERY_S, _LOOKS = 0.01, 3
 # `cluster_tasks` is the least that a cluster has.
 _TASKS_TO_PLAN_WITH = 1 / 4
@@ -35,6 +36,7 @@ class Turn:
     """One run's wait for room, and then its stay."""
 
     scenario: Scenario
+    length: int = 1
     is_alone: bool = False
     is_awaited: bool = False
     """The lab can get no further without it. The others are only foreseen."""
@@ -108,11 +110,11 @@ class Room:
             yield
 
     def _is_next(self, turn: Turn) -> bool:
-        return turn is max(self._waiting, key=lambda each: self.urgency(each.scenario, each.is_awaited))
+        return turn is max(self._waiting, key=lambda each: self.urgency(each.length, each.is_awaited))
 
-    def urgency(self, scenario: Scenario, is_awaited: bool) -> float:
+    def urgency(self, length: int, is_awaited: bool) -> float:
         """Light runs all fit in the budget, so the longest start first, and their waits pass while others work."""
-        return _length(scenario) + 2 * is_awaited if self._may_overcommit else is_awaited
+        return length + is_awaited / 2 if self._may_overcommit else is_awaited
 
     def _may_get_gpus(self, scenario: Scenario) -> bool:
         """Two clusters would be dealt the same cards. A smaller one may find those that were too few for the first."""
@@ -172,7 +174,7 @@ class Room:
     def _has_idle_cores(self) -> bool:
         if time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
             self._looked_at, self._runnable = time.monotonic(), [*self._runnable, capacity.runnable()][-_LOOKS:]
-        return len(self._runnable) == _LOOKS and sum(self._runnable) / _LOOKS <= self._most_ranks
+        return len(self._runnable) == _LOOKS and sum(self._runnable) / _LOOKS <= self._most_ranks * _IDLE_SHARE
 
 
 def _is_light(first: Run, budget_s: float) -> bool:
@@ -184,10 +186,3 @@ def _is_light(first: Run, budget_s: float) -> bool:
         return False
     took_s = history.of(JobEnded)[-1].time - history.of(Spawned)[0].time
     return took_s < min(first.scenario.timeout, budget_s) * _SHORT_SHARE_OF_LIMITS
-
-
-def _length(scenario: Scenario) -> float:
-    """Roughly, in lives of the job."""
-    cluster = scenario.cluster
-    waits = 6 * len(cluster.conditions_of(LateNode)) + len(cluster.conditions_of(SlowDisk))
-    return 1 + len(scenario.faults) + waits + 3 * bool(scenario.audit)
