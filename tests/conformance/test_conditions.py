@@ -171,6 +171,11 @@ def test_shuffled_ranks_late_node_and_clock_skew(project):
         assert on_node1[clock] - on_node0[clock] == pytest.approx(1000, abs=20)
 
 
+def test_a_late_node_outlasts_a_warm_ranks_short_timeout(project):
+    body = "import datetime\ndist.init_process_group('gloo', timeout=datetime.timedelta(seconds=0.5))"
+    assert project.torch_job(body, condition=["late-node: {node: node0, seconds: 3}"]).verdict == "fail"
+
+
 def test_a_node_with_a_skewed_clock_starts_warm(project):
     body = "is_warm = 'torch' in sys.modules\ntime.sleep(0.01)\nbarrier()\ntell(wall=time.time(), is_warm=is_warm)"
     run = project.job(body, warm=True, condition=["clock-skew: {seconds: 1000}"]).assert_clean()

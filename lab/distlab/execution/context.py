@@ -50,6 +50,8 @@ class RunContext:
         """While someone is in a debugger, no limit runs out."""
         self.clock_s = 0.0
         """The time that counts against limits."""
+        self.lateness_s = 0.0
+        """The same, less the time that the other nodes took to start their processes, as to warm an interpreter."""
         self.patience_s = max(scenario.hang_after, _SHORTEST_PATIENCE_S)
         """How long a trigger waits for ranks that are behind and make no progress."""
         self.down_nodes: list[str] = []
@@ -94,8 +96,10 @@ class RunContext:
         of_launcher = [describe_probe(each.removeprefix("distlab.probe."), each, {}) for each in launchers_probes]
         own = {"DISTLAB_NODE": node, "DISTLAB_NODE_ADDRESS": self.cluster.addresses[node]}
         own["DISTLAB_PROBES"] = " ".join([*self.gpus.probes(node), *self._probes, *of_launcher])
+        if self.is_warm and self.effects.late_s:
+            own["DISTLAB_LATE_S"] = str(max(self.effects.late_s.values()))
         variables = self._base_environment | own | self.gpus.variables(node)
         return variables | self.effects.variables_of(node, self.cluster.plan.system) | self.shared_variables
 
     def is_up(self, node: str) -> bool:
-        return self.clock_s >= self.effects.late_s.get(node, 0) and node not in self.down_nodes
+        return self.lateness_s >= self.effects.late_s.get(node, 0) and node not in self.down_nodes

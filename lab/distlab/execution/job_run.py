@@ -155,6 +155,10 @@ class JobRun:
     def has_starts_to_come(self) -> bool:
         return bool(self._deferred)
 
+    @property
+    def is_spawning(self) -> bool:
+        return self.state == "running" and sum(each.process is None for each in self.starts) > len(self._deferred)
+
     def _environment(self, node: str, launchers: dict[str, str]) -> dict[str, str]:
         return job_environment(self.job, self._node_environment(node) | launchers, self._context.caller)
 

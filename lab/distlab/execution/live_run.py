@@ -48,7 +48,9 @@ class LiveRun:
             now = self.context.recorder.now()
             # A grace has its own limit.
             is_in_grace = any(job.state == "warned" for job in self.jobs.values())
-            self.context.clock_s += 0 if self.context.is_paused or is_in_grace else now - last_tick
+            passed_s = 0 if self.context.is_paused or is_in_grace else now - last_tick
+            self.context.clock_s += passed_s
+            self.context.lateness_s += 0 if any(job.is_spawning for job in self.jobs.values()) else passed_s
             last_tick = now
         self._faults.heal_disks()
 

@@ -174,7 +174,7 @@ def _around_destroy(original: Any) -> Any:
 def _around_store(original: Any) -> Any:
     @guarded
     def report(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        given = {**dict(zip(("host_name", "port", "world_size", "is_master"), args, strict=False)), **kwargs}
+        given = {**dict(zip(("host_name", "port", "world_size", "is_master", "timeout"), args, strict=False)), **kwargs}
         if isinstance(given.get("port"), int):
             _observer()
             host, is_server = str(given.get("host_name")), bool(given.get("is_master"))
@@ -182,7 +182,7 @@ def _around_store(original: Any) -> Any:
             if not is_server and "distlab.probe.warm.program" in sys.modules:
                 from distlab.probe.torch.store_knock import wait_for_listener
 
-                wait_for_listener(host, int(given["port"]))
+                wait_for_listener(host, int(given["port"]), given.get("timeout"))
 
     def open_store(store: Any, *args: Any, **kwargs: Any) -> Any:
         report(args, kwargs)
