@@ -108,6 +108,32 @@ def test_a_busy_process_seldom_stops_and_loses_no_file_when_it_is_killed(project
     assert paths == [f"{project.path}/out/{number}" for number in range(2000)]
 
 
+def test_an_open_that_a_signal_handler_cuts_short_is_not_lost(project):
+    body = """
+        import signal
+
+        def give_up(*_):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, give_up)
+        os.mkdir("out")
+        get_busy()
+        for number in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, (1 + number % 100) / 1e6)
+                open(f"out/{number}", "w").close()
+                for _ in range(10_000):
+                    time.sleep(0.001)
+                sys.exit("the handler's exception was swallowed")
+            except TimeoutError:
+                pass
+        tell(made=sorted(os.listdir("out"), key=int))
+        """
+    done = run(project, body, nodes=1).assert_passed()
+    told = [each.path.rpartition("/")[2] for each in done.events(FileChanged) if "/out/" in each.path]
+    assert told and told == done.facts(0)["made"]
+
+
 def test_a_conflict_between_busy_ranks_has_its_line(project):
     done = run(project, 'get_busy()\nopen("out/summary", "w").write("x")', shared=["out"])
     assert done.only("write-conflict", [0, 1]).source == project.line_of("out/summary")

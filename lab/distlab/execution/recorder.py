@@ -105,7 +105,8 @@ class Recorder:
 
     def _record(self, event: Event) -> None:
         is_plentiful = isinstance(event, _PLENTIFUL) or event.TAG not in events.KINDS
-        if not self._has_room_for(type(event)) if is_plentiful else self._is_a_repeat(event):
+        is_wanted = self._has_room_for(type(event)) if is_plentiful else not self._is_a_repeat(event)
+        if not is_wanted:
             return
         self.history.add(event)
         shown = self.secrets.mask_event(event)

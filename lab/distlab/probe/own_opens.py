@@ -42,6 +42,51 @@ class _LeftToTheTracer(Exception):
     pass
 
 
+class _File:
+    """One that is being opened."""
+
+    __slots__ = ("began", "flags", "folder_fd", "name", "old_size", "path", "stack", "told")
+
+    def __init__(self, began: float, path: str, folder_fd: int, name: str, flags: int, stack: bytes) -> None:
+        self.began, self.path, self.stack = began, path, stack
+        self.folder_fd, self.name, self.flags = folder_fd, name, flags
+        self.old_size: int | None = None
+        self.told: list[int] = []
+
+    def measure(self) -> None:
+        try:
+            status = os.lstat(self.name, dir_fd=self.folder_fd)
+        except FileNotFoundError:
+            return
+        if not stat.S_ISREG(status.st_mode):
+            raise _LeftToTheTracer
+        self.old_size = status.st_size
+
+    def is_empty(self) -> bool:
+        try:
+            status = os.lstat(self.name, dir_fd=self.folder_fd)
+        except OSError:
+            return False
+        return stat.S_ISREG(status.st_mode) and not status.st_size
+
+    def open_untrapped(self) -> int:
+        try:
+            return os.open(self.name, self.flags | os.O_EXCL, UNTRAPPED_MODE | 0o666, dir_fd=self.folder_fd)
+        except FileExistsError:
+            self.measure()
+        return os.open(self.name, self.flags | os.O_NOFOLLOW, UNTRAPPED_MODE | 0o666, dir_fd=self.folder_fd)
+
+    def tell(self, line: _socket.socket) -> None:
+        report = (self.began, self.path, self.flags, self.old_size, _thread.get_native_id(), self.stack)
+        try:
+            # In one call, so that no signal handler runs between sending and noting it.
+            self.told.extend(map(line.send, [marshal.dumps(report, MARSHAL_VERSION)]))
+        except OSError as error:
+            raise_if_the_jobs(error)
+            detail = f"a process could not report a file that it made: {error}"
+            channel.emit(EvidenceLost(evidence=[FileChanged.TAG], cause="unsendable", detail=detail))
+
+
 class _Line:
     """To the agent. It belongs to one process, and a fork gets its own."""
 
@@ -84,38 +129,42 @@ class _Line:
 
     def open(self, name: str | bytes, flags: int) -> int:
         """An `opener` for Python's `open`."""
-        return self.report(name if isinstance(name, str) else os.fsdecode(name), flags, _open_untrapped)
+        return self.report(name if isinstance(name, str) else os.fsdecode(name), flags, _File.open_untrapped)
 
-    def report(self, name: str, flags: int, opening: Callable[[int, str, int], tuple[Value, int | None]]) -> Value:
-        """Learns what the tracer would. `opening` gets the folder's descriptor, the file's name in it and the flags.
-
-        It returns its result, and the file's size if that was there before.
-        """
+    def report(self, name: str, flags: int, opening: Callable[[_File], Value]) -> Value:
+        """Has `opening` open a file, and tells the agent what the tracer would have learned."""
         began, line = time.monotonic(), self._socket
         if line is None:
             raise _LeftToTheTracer
         try:
             folder, _, base = (name if name.startswith("/") else f"{os.getcwd()}/{name}").rpartition("/")
             folder_fd = os.open(folder or "/", os.O_PATH)
-            try:
-                path = f"{self._resolve(folder or '/', folder_fd).rstrip('/')}/{base}"
-                stack = self._packed_stack(sys._getframe(1))
-                result, size = opening(folder_fd, base, flags)
-            finally:
-                os.close(folder_fd)
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError) as error:
             raise_if_the_jobs(error)
             raise _LeftToTheTracer from None
         try:
-            line.send(marshal.dumps((began, path, flags, size, _thread.get_native_id(), stack), MARSHAL_VERSION))
-        except OSError as error:
-            raise_if_the_jobs(error)
-            detail = f"a process could not report a file that it made: {error}"
-            channel.emit(EvidenceLost(evidence=[FileChanged.TAG], cause="unsendable", detail=detail))
-        return result
+            path = f"{self._resolve(folder or '/', folder_fd).rstrip('/')}/{base}"
+            file = _File(began, path, folder_fd, base, flags, self._packed_stack(sys._getframe(1)))
+            try:
+                result = _attempt(opening, file)
+                file.tell(line)
+            except _LeftToTheTracer:
+                raise
+            except BaseException:
+                # A signal handler of the job's has raised, most likely just after the system call.
+                if not file.told and file.is_empty():
+                    file.tell(line)
+                raise
+            return result
+        finally:
+            os.close(folder_fd)
 
     def _resolve(self, folder: str, fd: int) -> str:
-        real = os.readlink(f"/proc/self/fd/{fd}").removesuffix(" (deleted)")
+        try:
+            real = os.readlink(f"/proc/self/fd/{fd}").removesuffix(" (deleted)")
+        except OSError as error:
+            raise_if_the_jobs(error)
+            raise _LeftToTheTracer from None
         if real != folder and (folder, real) not in self._detours:
             # The tracer reports the links on the way.
             self._detours.add((folder, real))
@@ -139,22 +188,12 @@ class _Line:
         return known[0]
 
 
-def _size_of_file(folder_fd: int, name: str) -> int | None:
+def _attempt(opening: Callable[[_File], Value], file: _File) -> Value:
     try:
-        status = os.lstat(name, dir_fd=folder_fd)
-    except FileNotFoundError:
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        raise _LeftToTheTracer
-    return status.st_size
-
-
-def _open_untrapped(folder_fd: int, name: str, flags: int) -> tuple[int, int | None]:
-    try:
-        return os.open(name, flags | os.O_EXCL, UNTRAPPED_MODE | 0o666, dir_fd=folder_fd), None
-    except FileExistsError:
-        size = _size_of_file(folder_fd, name)
-    return os.open(name, flags | os.O_NOFOLLOW, UNTRAPPED_MODE | 0o666, dir_fd=folder_fd), size
+        return opening(file)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise_if_the_jobs(error)
+        raise _LeftToTheTracer from None
 
 
 _line = _Line()
@@ -198,11 +237,10 @@ def _patch_torchs_writer(_: object) -> None:
     original = writer.__init__
 
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        def open_through_proc(folder_fd: int, name: str, _: int) -> tuple[None, int | None]:
-            size = _size_of_file(folder_fd, name)
+        def open_through_proc(file: _File) -> None:
+            file.measure()
             # What torch writes depends on the file's own name, and not on its folder's.
-            original(self, f"/proc/self/fd/{folder_fd}/{name}", *args[1:], **kwargs)
-            return None, size
+            original(self, f"/proc/self/fd/{file.folder_fd}/{file.name}", *args[1:], **kwargs)
 
         try:
             if args and type(args[0]) is str:
