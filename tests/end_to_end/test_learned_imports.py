@@ -1,5 +1,7 @@
 """What a job imported is imported ahead the next time, and the job cannot tell."""
 
+import json
+import os
 import shutil
 import sys
 import venv
@@ -8,6 +10,8 @@ import pytest
 from benchmarks.commands import JOBS
 from distlab.lab.runner import Runner
 from support.jobs import Project
+from support.kept import family_of
+from support.labs import wait_until
 
 pytestmark = pytest.mark.needs("namespaces")
 
@@ -39,6 +43,7 @@ LIBRARIES = {
     **{f"unsafe_{name}": source for name, source in UNSAFE.items()},
     "slow": "import time\nend = time.thread_time() + 0.05\nwhile time.thread_time() < end: pass",
     "sleeper": "import time\nif AHEAD: time.sleep(999)",
+    **{f"{letter}_library": "" for letter in "abcdef"},
     "innocent": "",
     "package/__init__": "",
     "package/part": "import innocent",
@@ -191,6 +196,15 @@ def test_a_library_is_forgotten_when_the_job_ends_well_without_it(learner):
     assert learner.ahead("innocent", "package") == ["innocent"]
 
 
+def test_a_lesson_is_left_alone_if_a_library_comes_within_another(learner, cache):
+    """A new lesson would cost all of its imports again."""
+    body = "if RANK == 0: import user_of_innocent\nbarrier()\nif RANK == 1: import settings_reader as _\n"
+    learner.try_out(body.replace("settings_reader", "innocent, settings_reader"), ranks_per_node=2).assert_clean()
+    learner.try_out(body, ranks_per_node=2).assert_clean()
+    (file,) = cache.iterdir()
+    assert "innocent" in json.loads(file.read_text().splitlines()[1])["imports"]
+
+
 READ = "import settings_reader as it\ntell(value=it.VALUE, ahead=it.AHEAD, other=sys.modules['innocent'].AHEAD)"
 
 
@@ -236,10 +250,10 @@ def test_a_file_that_an_import_looks_for_is_found(learner):
     assert [learner.try_out(body).assert_passed().facts(0) for _ in range(3)] == [{"found": True}] * 3
 
 
-@pytest.mark.parametrize("folder", [".", "src"])
+@pytest.mark.parametrize("folder", [".", "src", "vendor/site-packages"])
 def test_a_new_module_of_the_jobs_wins_over_a_learned_one_and_over_a_missing_one(learner, folder):
     body = """
-    sys.path.insert(0, "src")
+    sys.path[:0] = ["src", "vendor/site-packages"]
     import user_of_innocent, optional_user
     tell(mine=hasattr(user_of_innocent.innocent, "MINE"), extra=bool(optional_user.extra))
     """
@@ -265,6 +279,20 @@ def test_a_damaged_or_unwritable_memory_is_harmless(learner, cache):
     shutil.rmtree(cache)
     cache.write_text("no folder")
     assert [learner.ahead("innocent") for _ in range(2)] == [[], []]
+
+
+def test_few_lessons_are_kept_and_none_leaves_a_process_or_a_descriptor(learner):
+    def footprint_after(*names):
+        for name in names:
+            learner.write(f"{name}.py", "import job")
+            assert [learner.ahead(name + "_library", command=f"python {name}.py") for _ in range(2)][1]
+        wait_until(lambda: len(set(family_of(os.getpid())) - others) <= most, 10)
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in set(family_of(os.getpid())) - others)
+
+    # The keeper's two, one template, and a tutor and a pupil for each of four lessons.
+    others, most = set(family_of(os.getpid())), 2 + 1 + 2 * 4
+    with Runner() as learner.lab:
+        assert footprint_after(*"abcd") == footprint_after(*"efa")
 
 
 def test_learning_can_be_turned_off(learner, monkeypatch):

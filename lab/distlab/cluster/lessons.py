@@ -111,6 +111,9 @@ class _JobsLesson:
             _log.debug("left cold in %s: %s", taken.job, taken.left_cold)
             memory = replace(memory, safe=taken.safe, read=taken.read)
         is_new = (memory.imports, memory.cold) != (self._memory.imports, self._memory.cold)
+        if is_new:
+            now, before = memory.imports.keys(), self._memory.imports.keys()
+            _log.debug("learned %s, forgot %s, outdated %s", sorted(now - before), sorted(before - now), memory.cold)
         is_kept = memory == stored or _write(self._file, memory)
         self._memory = memory
         return is_new and is_kept
@@ -139,7 +142,8 @@ def _still_needed(imports: dict[str, list[str]], news: list[Imports]) -> dict[st
         return dict(imports)
     asked = {name for each in news for name in each.asked}
     unasked = {name for each in news for name in each.unasked} - asked
-    packages = {name.partition(".")[0] for name in asked} | sys.stdlib_module_names
+    packages = {name.partition(".")[0] for name in asked}
+    packages.update(sys.stdlib_module_names, *(each.packages for each in news))
     return {name: each for name, each in imports.items() if name.partition(".")[0] in packages and name not in unasked}
 
 

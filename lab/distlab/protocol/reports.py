@@ -47,6 +47,8 @@ class Imports(Report):
     asked: list[str] = []
     unasked: list[str] = []
     """Imported ahead, and handed over only because others needed them."""
+    packages: list[str] = []
+    """Those that were handed over, by the end of a process."""
     loaded: dict[str, list[str]] = {}
     """Not imported ahead. Each is as in a `Lesson`."""
     seconds: float = 0.0

@@ -9,15 +9,17 @@ from typing import Any
 
 
 def _mend_lightning(module: Any) -> None:
-    module.rank_zero_only.rank = module._get_rank() or 0
+    """Its two packages share the function, and neither overrules a rank that a `Trainer` has set."""
+    vars(module.rank_zero_only).setdefault("rank", module._get_rank() or 0)
 
 
 def _mend_torchmetrics(module: Any) -> None:
     module.rank_zero_only.rank = int(os.environ.get("LOCAL_RANK", 0))
 
 
-# Each of these asks again in the rank.
+# Each of these asks again in the rank, in this order.
 MENDS: dict[str, Callable[[Any], object]] = {
+    "lightning_utilities.core.rank_zero": lambda module: vars(module.rank_zero_only).pop("rank", None),
     "lightning.fabric.utilities.rank_zero": _mend_lightning,
     "lightning_fabric.utilities.rank_zero": _mend_lightning,
     "rich": lambda module: setattr(module, "_IMPORT_CWD", os.getcwd()),

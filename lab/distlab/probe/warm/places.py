@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 import sysconfig
 from collections.abc import Collection, Iterable
 from importlib.machinery import ModuleSpec
+
+from distlab.protocol.node_paths import LIBRARY
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib").rpartition("/")[0] + "/python3"
 
 
 def is_installed(path: str) -> bool:
-    return "-packages/" in f"{path}/" or path.startswith(_STANDARD_LIBRARY)
+    return "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/" or path.startswith(_STANDARD_LIBRARY)
 
 
 def is_library(spec: ModuleSpec | None) -> bool:
@@ -22,10 +25,12 @@ def is_library(spec: ModuleSpec | None) -> bool:
     return all(map(is_installed, places))
 
 
+_OF_THE_INTERPRETER = frozenset(each for each in sys.path if is_installed(each)) | {LIBRARY}
+
+
 def own_folders(import_path: Iterable[object]) -> list[str]:
-    return [
-        each for each in import_path if isinstance(each, str) and not is_installed(each) and "/.distlab/" not in each
-    ]
+    """Those of the job's, among which may be the libraries of another environment."""
+    return [each for each in import_path if isinstance(each, str) and each not in _OF_THE_INTERPRETER]
 
 
 def modules_in(folder: str, loaded: Collection[str], missed: Collection[str] = ()) -> list[str]:

@@ -37,7 +37,7 @@ class Importer:
         channel.send(Imports(job=job, began=1, varying=varying))
 
     def tell_success(self) -> None:
-        channel.send(Imports(job=self._job, succeeded=1))
+        channel.send(Imports(job=self._job, succeeded=1, packages=self._shelf.handed_over))
 
     def _find_and_load(self, name: str, import_: Any) -> Any:
         if name in sys.modules:

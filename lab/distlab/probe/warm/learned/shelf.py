@@ -27,6 +27,8 @@ class Shelf:
         self._packed_needs = marshal.dumps(dict(needs or {}))
         self.owners = {name: batch for batch in self._batches.values() for name in batch.modules}
         self._dropped: set[str] = set()
+        self.handed_over: list[str] = []
+        """Top-level modules."""
         self.outdated: dict[str, str] = {}
         """The modules whose imports would end otherwise in this process, and why."""
         for batch in reversed(self._batches.values()):
@@ -63,6 +65,7 @@ class Shelf:
             if self._dropped:
                 modules = {name: module for name, module in modules.items() if name not in self._dropped}
             sys.modules.update(modules)
+            self.handed_over += batch.packages
             for change in batch.changes:
                 if not (self._dropped and change.author in self._dropped):
                     change.redo()
