@@ -16,7 +16,7 @@ TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-nfs test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -87,11 +87,17 @@ test-slurm: $(VENV)/.has-test
 	tests/slurm/unpack
 	$(PYTEST) -m '' tests/slurm $(ARGS)
 
+# Needs root. RECORD=1 stores what NFS does as the answers that `make test` expects of the lab.
+test-nfs: $(VENV)/.has-test
+	tests/nfs/unpack
+	$(PYTEST) -m '' tests/nfs/test_habits.py $(ARGS)
+
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
 sweeps: install programs
 	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore tests/slurm \
+		--deselect tests/nfs/test_habits.py::test_a_real_nfs_gives_the_stored_answers \
 		--ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
 
 audit-sweep: install programs

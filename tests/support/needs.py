@@ -72,6 +72,7 @@ _NEEDS = {
         lambda: os.getuid() == 0 and _programs("debootstrap", "micromamba")(),
     ),
     "root": ("root, which can give files to other users and groups", lambda: os.getuid() == 0),
+    "fuse": ("/dev/fuse, open to this user", lambda: os.access("/dev/fuse", os.R_OK | os.W_OK)),
     "compose": ("docker-compose 2 or later", _has_current_compose),
     "actionlint": ("actionlint", _programs("actionlint")),
     "chromium": ("chromium", lambda: program("chromium") or program("google-chrome")),

@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distlab.agent import disk
 from distlab.agent.linux import kernel, syscalls
@@ -35,6 +35,9 @@ from distlab.protocol.events import Snapshot, Stack
 from distlab.protocol.probe_channel import LAST_WORDS, StartRank
 from distlab.protocol.reports import TerminalTunnel
 from distlab.protocol.requests import Reply, Request, User
+
+if TYPE_CHECKING:
+    from distlab.agent.nfs.views import Views
 
 _SNAPSHOT_PATIENCE_S = 2
 
@@ -65,6 +68,7 @@ class Node:
         self._spawner = Spawner(self._processes, self._tracer, self._output, self._user)
         self._warm = WarmStarts(loop, self._spawner, templates)
         self._probes.on_take_over = TakeOvers(loop, self._processes, self._tracer, self._warm).hear
+        self._nfs: Views | None = None
         self._tracer.hold_signal = self._probes.hold_signal
         self._processes.before_exit += [
             self._probes.finish,
@@ -110,6 +114,8 @@ class Node:
             case requests.SendFiles():
                 self._send_files(request)
                 reply(request, requests.DiskState(is_full=disk.is_full("/tmp")))
+            case requests.MountNfs():
+                reply(request, requests.Mounted(refusal=self._mount_nfs(request)))
             case requests.Reset():
                 reply(request, requests.NodeState(is_as_new=self._reset()))
             case _:
@@ -144,6 +150,15 @@ class Node:
             case _:
                 raise ValueError(f"this agent cannot serve `{request.TAG}`")
 
+    def _mount_nfs(self, request: requests.MountNfs) -> str | None:
+        from distlab.agent.nfs.views import Views
+
+        try:
+            self._nfs = Views(self._loop, self._processes, self._tracer, request, self._user)
+        except OSError as error:
+            return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return None
+
     def _begin(self, request: requests.Begin) -> None:
         if request.watched:
             require_tracing()
@@ -153,6 +168,8 @@ class Node:
         locks = LockWatch(self._loop, self._probes.drain)
         self._files = FileWatch(self._loop, request.checked_paths, request.settings, locks, self._tracer)
         self._probes.take_own_opens = self._files.take_own_opens
+        if self._nfs:
+            locks.unlisted, self._files.is_on_nfs = self._nfs.locks_of, True
         self._ports = PortWatch(self._loop, self._processes, request.settings)
         self._dials = DialWatch(self._loop, self._ports, self._names)
         of_processes = (SignalWatch(self._processes), ProgramWatch(self._processes))
@@ -256,6 +273,8 @@ class Node:
             ask(process)
 
     def _send_files(self, request: requests.SendFiles) -> None:
+        if self._nfs:
+            self._nfs.stop_caching()
         self._files.settle()
         is_watched = self._spawner.filter is not None
         paths = self._files.written if is_watched else disk.modified_since(request.folders, self._began_ns)
@@ -266,4 +285,4 @@ class Node:
         self._files.settle()
         disk.remove([*self._files.written, *reversed(self._files.folders_made)])
         disk.clear_shared_memory()
-        return not (self._files.has_changed_old_files or self._processes.by_pid)
+        return not (self._files.has_changed_old_files or self._processes.by_pid or self._nfs)

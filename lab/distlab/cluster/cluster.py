@@ -7,13 +7,14 @@ import os
 from dataclasses import dataclass
 
 from distlab.base.caller import Caller
+from distlab.base.errors import LabError
 from distlab.base.interrupts import uninterrupted
 from distlab.base.paths import is_within
 from distlab.cluster.connection import Connection
 from distlab.cluster.copying import copy_entry, copy_folder
 from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring, settings_by_node
-from distlab.protocol.requests import Reset, WarmUp
+from distlab.protocol.requests import MountNfs, Reset, WarmUp
 from distlab.runtimes.base import ClusterPlan, Disk, Runtime
 from distlab.runtimes.scratch import Scratch
 
@@ -51,6 +52,7 @@ class LiveCluster:
             self.lessons: Lessons | None = None
             self.warm_up(lessons)
             self._copy_in()
+            self._mount_nfs()
         except BaseException:
             self.close()
             raise
@@ -96,6 +98,18 @@ class LiveCluster:
             copy_folder(self.connection, nodes[:1] if disk.shared else nodes, disk.seed, disk.path, left_out)
         for path in self.blueprint.files:
             copy_entry(self.connection, nodes, os.path.realpath(path), path)
+
+    def _mount_nfs(self) -> None:
+        if nfs := self.blueprint.wiring.nfs:
+            request = MountNfs(
+                folders=[disk.path for disk in self.plan.disks if disk.shared],
+                attribute_s=nfs.attribute_seconds,
+                missing_s=nfs.missing_seconds,
+                locks=nfs.locks,
+            )
+            for reply in self.connection.ask_all(self.plan.nodes, request).values():
+                if reply.refusal:
+                    raise LabError(f"the condition nfs cannot mount FUSE ({reply.refusal}); {self.runtime.fuse_advice}")
 
     def _mounted_inside(self, disk: Disk) -> list[str]:
         paths = [other.path for other in self.plan.disks] + [path for _, path in self.plan.system.read_only]

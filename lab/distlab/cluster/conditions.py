@@ -148,6 +148,7 @@ def _clock_skew(cluster: ConditionEffects, condition: kinds.ClockSkew) -> None:
 
 _EFFECTS: dict[type[kinds.Condition], Callable[[ConditionEffects, Any], None]] = {
     kinds.SharedDisk: lambda *_: None,  # It is a matter of disks: see `cluster/disks.py`.
+    kinds.Nfs: lambda cluster, nfs: cluster.rewire(nfs=nfs),
     kinds.SlowDisk: _slow_disk,
     kinds.PortThief: _port_thief,
     kinds.BusyPorts: _busy_ports,

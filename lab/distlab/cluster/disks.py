@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from distlab.base.errors import ScenarioError
 from distlab.base.paths import absolute, compile_pattern, is_within
 from distlab.runtimes.base import Disk
-from distlab.scenario.model.conditions import SharedDisk
 from distlab.scenario.model.scenario import Scenario
 
 
@@ -49,7 +48,7 @@ def plan_disks(scenario: Scenario, home: str, run_folders: Iterable[str]) -> tup
             seeds[path] = os.path.realpath(path)
     hidden = [*run_folders, *_hidden_by(cluster.hide, project, home), *_private_to_home(project, home)]
     disks = {path: Disk(path) for path in ("/tmp", home)} | {path: Disk(path, seed) for path, seed in seeds.items()}
-    for typed in cluster.shared + (["."] if cluster.conditions_of(SharedDisk) else []):
+    for typed in cluster.shared + (["."] if cluster.shares_the_project else []):
         path = _place(typed, project, home)
         is_callers = is_within(absolute(typed, project, home), project) or any(is_within(path, s) for s in seeds)
         has_contents = is_callers and os.path.isdir(path) and not any(is_within(path, each) for each in hidden)

@@ -14,6 +14,7 @@ from distlab.protocol.node_paths import BIN, ZONE
 from distlab.protocol.requests import NAME_SERVER, NetworkSettings, SetUp
 from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses
 from distlab.runtimes.namespaces.advice import read_setting
+from distlab.scenario.model.conditions import Nfs
 
 _DEAD_SUBNET = "10.76.0.0"
 _PID_STRIDE, _PID_SPAN = 211, 6000
@@ -31,6 +32,7 @@ class Wiring:
     """What a node's own name resolves to: "address", "loopback" or "dead"."""
     resolves_peers: bool = True
     pods: PodSettings | None = None
+    nfs: Nfs | None = None
 
 
 def user_name() -> str:

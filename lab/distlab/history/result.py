@@ -26,7 +26,7 @@ FAILURE_KINDS = (
     "timeout",
 )
 """Why a job failed or stalled. It gets the first that applies."""
-_CAUSES = ("world-mismatch", "read-race")
+_CAUSES = ("world-mismatch", "read-race", "stale-view")
 """A failure in the same run most likely follows from these."""
 
 

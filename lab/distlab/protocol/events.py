@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         ReasonCode,
         Role,
         Sighting,
+        StaleWhat,
         Transfers,
         Way,
     )
@@ -599,6 +600,40 @@ class FileRead(ProcessEvent):
 
 class FileSeen(FileRead):
     """A test such as `exists` found the path. That reads nothing, though a rank may have waited for it."""
+
+
+class StaleAnswer(ProcessEvent):
+    """Under the condition `nfs`, a process was told something about a shared file that was no longer so."""
+
+    path: str
+    what: StaleWhat
+    cached_for: float
+    """How long before this the node had learnt it. For `unsent`, how long the writer's node had held its writes."""
+    changed_ago: float | None = None
+    """How long before this the contents or attributes changed, where that is what the answer lacked."""
+    is_an_open: bool = False
+    stack: Stack = []
+
+
+class CaughtUp(ProcessEvent):
+    """A process got the truth about a path, after a stale answer about it."""
+
+    path: str
+    stack: Stack = []
+
+
+class AppendsLost(ProcessEvent):
+    """Under the condition `nfs`, what a process had appended was written over what another node had."""
+
+    path: str
+    size: int
+
+
+class LockGivenTwice(ProcessEvent):
+    """Under `nfs` with local locks, a process got a lock that another node's held."""
+
+    path: str
+    stack: Stack = []
 
 
 class Linked(Event):

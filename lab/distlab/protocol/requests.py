@@ -61,6 +61,20 @@ class SetUp(Request[Greeting]):
     pids_to_skip: int
 
 
+class Mounted(Reply):
+    refusal: str | None = None
+    """Why FUSE cannot be mounted."""
+
+
+class MountNfs(Request[Mounted]):
+    """From now on the node sees these shared folders as an NFS client would."""
+
+    folders: list[str]
+    attribute_s: float
+    missing_s: float
+    locks: str
+
+
 class PutFile(Request[Reply]):
     """Makes a folder or a link of the caller's, or writes a piece of a file."""
 

@@ -101,6 +101,8 @@ class ClusterPlan:
     """For the nodes that go by another name than the lab's for them."""
     shared_memory_bytes: dict[str, int] = field(default_factory=dict)
     """For the nodes whose /dev/shm has a size of its own."""
+    has_fuse: bool = False
+    """Its agents must be able to mount FUSE."""
 
     def hostname(self, node: str) -> str:
         return self.hostnames.get(node, node)
@@ -132,6 +134,8 @@ class Runtime(ABC):
     name: ClassVar[str]
     is_worth_reusing: ClassVar[bool] = False
     """Whether warm clusters cost so much to make that a lab keeps them for its next run."""
+    fuse_advice: ClassVar[str]
+    """How to get FUSE in this runtime's nodes."""
 
     @abstractmethod
     def __init__(self, caller: Caller) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from distlab.base.errors import ScenarioError
-from distlab.scenario.model.conditions import SharedDisk
 from distlab.scenario.model.declarations import option_name
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.registry import installed_checks
@@ -40,7 +39,7 @@ def only_for(scenario: Scenario, **checks: Any) -> Scenario:
 def has_open_disks(scenario: Scenario) -> bool:
     """Whether it leaves an audit to find out if the nodes may share a disk."""
     cluster = scenario.cluster
-    is_told = cluster.shared or cluster.conditions_of(SharedDisk) or (scenario.audit and not scenario.audit.disks)
+    is_told = cluster.shared or cluster.shares_the_project or (scenario.audit and not scenario.audit.disks)
     return cluster.nodes > 1 and not (is_told or cluster.pods)
 
 

@@ -19,6 +19,7 @@ PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_SECCOMP = 1, 4, 15, 22
 PR_CAPBSET_DROP, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 24, 38, 47
 _AMBIENT_RAISE, _AMBIENT_CLEAR = 2, 4
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+_PR_SET_KEEPCAPS, _CAP_SYS_PTRACE = 8, 19
 _CAPABILITY_COUNT = 41
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, SETGID, SETUID and NET_BIND_SERVICE: root's power over files and
 # low ports, but none over mounts, links or the agent.
@@ -103,6 +104,16 @@ def become_user(uid: int, gid: int, groups: list[int]) -> None:
         os.setuid(uid)
     _set_capabilities(sum(1 << capability for capability in kept), 0)
     prctl(PR_SET_DUMPABLE, 1)
+
+
+def act_for_user(uid: int, gid: int, groups: list[int]) -> None:
+    """Leaves the user's rights over files, and the power to look at and signal the user's processes."""
+    prctl(_PR_SET_KEEPCAPS, 1)
+    if os.getuid() != uid:
+        os.setgroups(groups)
+        os.setgid(gid)
+        os.setuid(uid)
+    _set_capabilities(sum(1 << each for each in (_CAP_SYS_PTRACE, *(_KEPT_BY_ROOT if uid == 0 else ()))), 0)
 
 
 def allow_debuggers() -> None:

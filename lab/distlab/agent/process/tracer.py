@@ -85,6 +85,8 @@ class Tracer:
         self._stack_queue: deque[Thread] = deque()
         self.watchers: dict[str, Callable[[Syscall], Routine | None]] = {}
         self.hold_signal: Callable[[NodeProcess, int, Callable[[], None]], bool] = lambda *_: False
+        self.own_signals: dict[int, Callable[[Thread], Routine]] = {}
+        """Signals by which the lab's own processes stop a thread. They are never delivered."""
         self.on_broken_pipe: Callable[[NodeProcess, int | None], None] = lambda *_: None
         """Gets the descriptor whose write raised SIGPIPE, where the kernel still shows it."""
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
@@ -293,12 +295,25 @@ class Tracer:
                 is_wanted = is_awaited and self._stacks.is_safe(thread.process, thread.tid)
                 self._resume(thread, number if is_wanted else 0)
             return
+        if number in self.own_signals:
+            self._on_own_signal(thread, self.own_signals[number](thread))
+            return
         if number == signal.SIGPIPE:
             self.on_broken_pipe(thread.process, _first_argument(thread.tid))
         if number in _IGNORED_BY_DEFAULT or number == signal.SIGPIPE:
             ptrace.undo_interruption(thread.tid)
         if not self.hold_signal(thread.process, number, lambda: self._resume(thread, number)):
             self._resume(thread, number)
+
+    def _on_own_signal(self, thread: Thread, routine: Routine) -> None:
+        if thread.routine is None:
+            thread.routine = routine
+            self._advance(thread, None)
+        else:
+            # The thread is in the midst of another, so this one does without what it asks for.
+            next(routine, None)
+            routine.close()
+            self._resume(thread)
 
 
 def _first_argument(tid: int) -> int | None:

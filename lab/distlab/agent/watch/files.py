@@ -75,7 +75,7 @@ class FileWatch:
         self._can_hold_saves = settings.get("can_hold_saves", False)
         self.saves = SaveWatch(loop, tracer, lambda path: names_of(path, self._paths.links))
         self._stacks_taken: Counter[object] = Counter()
-        self.is_full = False
+        self.is_full = self.is_on_nfs = False
         self.written: dict[str, None] = {}
         self.folders_made: dict[str, None] = {}
         self.has_changed_old_files = False
@@ -157,7 +157,7 @@ class FileWatch:
 
     def take_own_opens(self, process: NodeProcess, fds: list[int]) -> None:
         """Closing the line tells a process that it need not, or that this run disturbs writes and so must stop them."""
-        disturbs_writes = self.slow_disk.ranks or self._can_fill or self._can_hold_saves
+        disturbs_writes = self.slow_disk.ranks or self._can_fill or self._can_hold_saves or self.is_on_nfs
         if len(fds) == 2 and self._tracer.follows(process) and not disturbs_writes:
             self._own_opens.add(process, fds)
         else:

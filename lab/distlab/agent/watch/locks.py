@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
@@ -22,6 +22,8 @@ class LockWatch:
         self._hear_probes = hear_probes
         self._has_seen_one = False
         self.on_locking: Callable[[NodeProcess], None] = lambda _: None
+        self.unlisted: Callable[[NodeProcess], Iterable[tuple[str, bool]]] = lambda _: ()
+        """The locks of a process that the kernel does not list, each with whether it keeps writers out."""
 
     def watchers(self) -> dict[str, Callable[[Syscall], Routine | None]]:
         return dict.fromkeys(("flock", "fcntl"), self._on_lock)
@@ -61,7 +63,7 @@ class LockWatch:
         """The files that keep other writers out while a thread is stopped at a call."""
         held: list[str] = []
         for process in _holders(call.process) if self._has_seen_one else ():
-            now = dict(_locks_of(process))
+            now = dict([*_locks_of(process), *self.unlisted(process)])
             # Closing a file ends its lock with no call that stops.
             for path in process.locked_files - now.keys():
                 self._release(process, path, call.time - 1e-6)

@@ -131,4 +131,7 @@ class Conflicts:
 
 
 def _extent(change: FileChanged) -> int:
+    """numpy lays a file out by writing its last byte."""
+    if len(change.ranges) == 1 and change.size < change.ranges[0][0] == change.ranges[0][1] - 1:
+        return change.ranges[0][1]
     return sum(end - start for start, end in change.ranges)

@@ -80,17 +80,21 @@ class Containers:
 
     def _create(self, name: str, module: str, arguments: list[str], disks: list[Any], gpus: tuple[str, ...]) -> str:
         wires = volume_mount(f"{self._prefix}-switch", switch.FOLDER, self._labels)
+        has_fuse, devices = self._plan.has_fuse and module == "node", gpu_settings(gpus)
+        if has_fuse:
+            devices["devices"] = [*devices.get("devices", []), "/dev/fuse"]
         host_config = self._api.create_host_config(
             mounts=[*self._system_mounts(is_read_only=module == "node"), wires, *disks],
             network_mode="none",
-            cap_add=_CAPABILITIES,
+            cap_add=_CAPABILITIES + ["SYS_ADMIN"] * has_fuse,
             # SELinux would keep containers from the switch's socket, and from the caller's files.
-            security_opt=["label=disable"],
+            # AppArmor refuses every mount.
+            security_opt=["label=disable"] + ["apparmor=unconfined"] * has_fuse,
             sysctls=_SYSCTLS | (_IPV6_SYSCTLS if self._abilities.ipv6 else {}),
             shm_size=self._plan.shared_memory_bytes.get(name, SHARED_MEMORY_BYTES),
             auto_remove=True,
             log_config={"type": "none"},
-            **gpu_settings(gpus),
+            **devices,
         )
         argv = [*kit_command(self._plan.system.python, f"{__package__}.{module}"), *arguments]
         settings = command_settings(argv, has_gpus=bool(gpus))

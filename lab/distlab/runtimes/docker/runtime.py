@@ -38,6 +38,7 @@ def _explained() -> Iterator[None]:
 class DockerRuntime(Runtime):
     name = "docker"
     is_worth_reusing = True
+    fuse_advice = "the engine's machine needs /dev/fuse (`sudo modprobe fuse`), and must let containers have SYS_ADMIN"
 
     def __init__(self, caller: Caller) -> None:
         self._api = engine.connect(caller)
@@ -84,6 +85,8 @@ class DockerRuntime(Runtime):
                         abilities = dataclasses.replace(abilities, ipv6=False)
                     elif abilities.overlays and "overlay" in str(error):
                         abilities = dataclasses.replace(abilities, overlays=False)
+                    elif plan.has_fuse and "/dev/fuse" in str(error):
+                        raise LabError(f"the condition nfs cannot mount FUSE; {self.fuse_advice}") from None
                     else:
                         raise
                 else:

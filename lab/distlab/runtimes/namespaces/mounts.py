@@ -105,7 +105,7 @@ def _enter_root() -> None:
 
 def enter_node_root(plan: dict[str, Any], scratch: str, node: str) -> None:
     _begin_root(plan["links"], plan["shared_memory_bytes"].get(node))
-    for device in plan["gpus"].get(node, []):
+    for device in [*plan["devices"], *plan["gpus"].get(node, [])]:
         _bind(device, device)
     for mount in plan["mounts"]:
         if "source" in mount:

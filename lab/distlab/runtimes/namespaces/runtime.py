@@ -37,6 +37,10 @@ _SUBNET = "10.77.0.0"
 
 class NamespacesRuntime(Runtime):
     name = "namespaces"
+    fuse_advice = (
+        "it needs /dev/fuse, open to you: `sudo modprobe fuse && sudo chmod 666 /dev/fuse`, "
+        "or in a container `--device /dev/fuse`"
+    )
 
     def __init__(self, caller: Caller) -> None:
         if sys.platform != "linux":
@@ -116,6 +120,7 @@ def _describe(plan: ClusterPlan, addresses: dict[str, str], scratch: Scratch, un
         "hostnames": {node: plan.hostname(node) for node in plan.nodes},
         "shared_memory_bytes": plan.shared_memory_bytes,
     }
+    description["devices"] = ["/dev/fuse"] if plan.has_fuse and os.path.exists("/dev/fuse") else []
     description["gpus"] = dict(zip(plan.nodes, plan.gpus, strict=False))
     if templates := plan.templates:
         common = {

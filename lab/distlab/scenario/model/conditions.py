@@ -5,7 +5,7 @@ A file gives a bare name, or `{name: parameters}`. A `node` of None means the la
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
 
@@ -22,6 +22,15 @@ class Condition(Part):
 
 class SharedDisk(Condition):
     name = "shared-disk"
+
+
+class Nfs(Condition):
+    name = "nfs"
+    attribute_seconds: Seconds = 3
+    """How long a node believes a file's size, times and existence."""
+    missing_seconds: Seconds = 30
+    """How long it believes what a folder holds, and so that a name is missing."""
+    locks: Literal["shared", "local", "none"] = "shared"
 
 
 class SlowDisk(Condition):

@@ -23,7 +23,7 @@ from pydantic import (
 from distlab.scenario.model import limits
 from distlab.scenario.model.check_settings import dump_choices, read_choices
 from distlab.scenario.model.commands import Command, VariableName, Variables, is_assignment
-from distlab.scenario.model.conditions import AnyCondition, Condition
+from distlab.scenario.model.conditions import AnyCondition, Condition, Nfs, SharedDisk
 from distlab.scenario.model.declarations import LauncherTraits
 from distlab.scenario.model.faults import Fault, Trigger, Until
 from distlab.scenario.model.parts import STORED, Part, Port, Regex, Seconds, Text
@@ -80,6 +80,11 @@ class Cluster(Part):
     @property
     def node_names(self) -> list[str]:
         return [f"node{index}" for index in range(self.nodes)]
+
+    @property
+    def shares_the_project(self) -> bool:
+        """By a condition."""
+        return bool(self.conditions_of(SharedDisk) or (self.conditions_of(Nfs) and not self.shared))
 
     def conditions_of(self, kind: type[SomeCondition]) -> list[SomeCondition]:
         return [condition for condition in self.conditions if isinstance(condition, kind)]

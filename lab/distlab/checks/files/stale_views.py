@@ -1,0 +1,232 @@
+"""`stale-view`: under the condition `nfs`, a rank acted on an answer from its node's cache that was out of date."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+
+from distlab.base.paths import shape_of
+from distlab.checks.base import Outcome
+from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.history.batch_scripts import is_python
+from distlab.history.failed_processes import failed_processes
+from distlab.history.file_lives import REMOVALS, FileLives
+from distlab.history.history import History
+from distlab.history.order import Moment
+from distlab.history.result import Finding, Note
+from distlab.history.roster import Actor
+from distlab.protocol.events import CaughtUp, FileChanged, StaleAnswer
+from distlab.protocol.stacks import is_library
+from distlab.scenario.model.declarations import FindingKind
+
+STALE_VIEW = FindingKind(
+    "stale-view", "a rank acted on its node's cached answer about a file that another node had changed"
+)
+_WORTH_A_NOTE_S = 0.5
+_FAILS_WITHIN_S = 1.0
+# These ask for a file's attributes, and use only its kind.
+_TESTS = ("exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile")
+# These work the same whatever they are told, or ask again.
+_INDIFFERENT = ("realpath", "_joinrealpath", "resolve", "islink", "is_symlink", "ismount", "makedirs", "mkdir")
+_GOT = {
+    "missing": "was told that {path} does not exist",
+    "present": "was told that {path} still exists",
+    "replaced": "got the old {path}",
+    "size": "was told an old size of {path}",
+    "times": "was told an old time of {path}",
+    "contents": "read {path} as it had been",
+    "unsent": "read {path} without its latest writes",
+    "handle": "lost {path}, which it had open, to a stale file handle",
+}
+_FIXES = {
+    "missing": "let one rank look and broadcast the answer, or list the folder first, which refreshes the cache",
+    "size": "open the file and ask the open file, since opening it refreshes its attributes",
+    "contents": "open the file again after the other rank has closed it",
+    "unsent": "close the file, or call os.fsync, before the other ranks are told to read it",
+    "handle": "replace or remove the file only once no other node has it open, or write each version to a new name",
+}
+_FIXES |= dict.fromkeys(("present", "replaced"), _FIXES["missing"]) | {"times": _FIXES["size"]}
+
+
+@dataclass
+class StaleLook:
+    answer: StaleAnswer
+    change: FileChanged
+    """The other node's, which the answer lacked."""
+    is_ordered: bool
+    """On a disk with no cache, the rank would have been sure to see the change."""
+    caught_up: CaughtUp | None
+    """The rank asked again until it got the truth."""
+
+
+def stale_looks(lives: FileLives) -> list[StaleLook]:
+    """The stale answers that the job may have used."""
+    history, looks = lives.history, []
+    later: dict[tuple[str, str], list[CaughtUp]] = defaultdict(list)
+    for event in history.of(CaughtUp):
+        later[event.node, event.path].append(event)
+    ordered_since: dict[tuple[Actor, int], bool] = {}
+    for answer in sorted(history.of(StaleAnswer), key=lambda each: each.time):
+        if _may_be_used(answer) and (change := _change_behind(lives, answer)):
+            key = history.actor(answer), id(change)
+            ordered_since[key] = (ordered_since.get(key) and answer.changed_ago is None) or _is_ordered(
+                lives, change, answer
+            )
+            looks.append(
+                StaleLook(answer, change, ordered_since[key], _retry(lives, answer, later[answer.node, answer.path]))
+            )
+    return looks
+
+
+def _may_be_used(answer: StaleAnswer) -> bool:
+    if answer.stack and "/distlab/probe/" in answer.stack[-1][0] and not answer.is_an_open:
+        return False
+    inner = {name for file, _, name in answer.stack[-3:] if _is_pythons(file)}
+    if inner.intersection(_INDIFFERENT):
+        return False
+    is_about_attributes = answer.what in ("size", "times") or (answer.what == "replaced" and not answer.is_an_open)
+    return not (is_about_attributes and (inner.intersection(_TESTS) or (answer.what == "times" and "getsize" in inner)))
+
+
+def _is_pythons(file: str) -> bool:
+    return is_library(file) and "-packages/" not in file
+
+
+def _change_behind(lives: FileLives, answer: StaleAnswer) -> FileChanged | None:
+    life = lives.by_place.get(("shared", answer.path))
+    changes = life.changes[: life.index_after(answer.time)] if life else []
+    if answer.what == "missing":
+        # The first that made it exist, since any later one may have come too late to count on.
+        cached_at = answer.time - answer.cached_for
+        made = [each for each in changes if not each.existed and not each.failed and each.time > cached_at - 1]
+        changes = made or changes
+    return next((each for each in reversed(changes) if each.node != answer.node and not each.failed), None)
+
+
+def _is_ordered(lives: FileLives, change: FileChanged, answer: StaleAnswer) -> bool:
+    history = lives.history
+    writer, reader = history.actor(change), history.actor(answer)
+    if writer.cohort != reader.cohort:
+        processes = history.roster.processes
+        if processes[change.process].ended <= processes[answer.process].started:
+            return True
+    # A change is dated from the opening of its file, and the write that matters may have come much later.
+    changed_at = change.time if answer.changed_ago is None else max(change.time, answer.time - answer.changed_ago)
+    return lives.order.is_before(Moment(writer, changed_at), Moment(reader, answer.time))
+
+
+def _retry(lives: FileLives, answer: StaleAnswer, on_its_node: list[CaughtUp]) -> CaughtUp | None:
+    """A later look from the same line, or before the rank had talked to anyone."""
+    history, order = lives.history, lives.order
+    index = bisect_right(on_its_node, answer.time, key=lambda each: each.time)
+    actor = history.actor(answer)
+    again = next((each for each in on_its_node[index:] if history.actor(each) == actor), None)
+    if again is None:
+        return None
+    is_same_line = again.stack and history.source(again.stack) == history.source(answer.stack)
+    return again if is_same_line or not order.has_exchanged(actor, answer.time, again.time) else None
+
+
+def _is_acted_on(lives: FileLives, look: StaleLook) -> bool:
+    """By a job that got to its end, which may have asked and not cared."""
+    answer = look.answer
+    if look.caught_up or not look.is_ordered or answer.what in ("handle", "contents"):
+        return False
+    call = None if answer.is_an_open else lives.order.next_collective(answer)
+    if call is not None and call.operation == "broadcast":
+        return False
+    asker = next((file for file, *_ in reversed(answer.stack) if not _is_pythons(file)), "")
+    is_users = lives.history.is_user_code(asker) if answer.stack else not _is_python_process(lives.history, answer)
+    if answer.what == "times":
+        return is_users and any(name in ("getmtime", "getctime") for *_, name in answer.stack)
+    return answer.is_an_open or is_users
+
+
+def _is_python_process(history: History, answer: StaleAnswer) -> bool:
+    return is_python(history.roster.processes[answer.process])
+
+
+def has_failed_of_it(history: History, look: StaleLook) -> bool:
+    """The rank raised the error that the answer gave it, or was still waiting for the file when it gave up."""
+    answer = look.answer
+    process = history.roster.processes[answer.process]
+    if look.caught_up or not any(each.process is process for each in failed_processes(history, process.job)):
+        return False
+    raised = process.raised
+    if raised is None or not 0 <= raised.time - answer.time < _FAILS_WITHIN_S:
+        return False
+    own, at_fault = history.user_frame(answer.stack), history.user_frame(raised.stack)
+    is_its_line = bool(own and at_fault and own[0] == at_fault[0] and 0 <= at_fault[1] - own[1] <= 4)
+    return is_its_line and (
+        look.is_ordered or answer.what == "handle" or answer.time - look.change.time > _FAILS_WITHIN_S
+    )
+
+
+def acted_on(lives: FileLives) -> list[StaleLook]:
+    return [look for look in stale_looks(lives) if _is_acted_on(lives, look) or has_failed_of_it(lives.history, look)]
+
+
+def judge_stale_views(lives: FileLives, outcome: Outcome) -> None:
+    history = lives.history
+    by_line: dict[tuple[object, ...], list[StaleLook]] = defaultdict(list)
+    notes: dict[tuple[object, ...], Note] = {}
+    for look in stale_looks(lives):
+        answer = look.answer
+        line = history.actor(answer).job, history.source(answer.stack) or shape_of(answer.path)
+        if _is_acted_on(lives, look) or has_failed_of_it(history, look):
+            by_line[line].append(look)
+        elif line not in notes and (note := _note(history, look)):
+            notes[line] = note
+    outcome.findings += [finding_for(history, looks) for looks in by_line.values()]
+    outcome.notes += [note for line, note in notes.items() if line not in by_line]
+
+
+def _what_happened(history: History, look: StaleLook) -> str:
+    answer = look.answer
+    got = _GOT[answer.what].format(path=history.shorten(answer.path))
+    return f"{history.actor(answer)} {got}{at(history.source(answer.stack))}"
+
+
+def finding_for(history: History, looks: list[StaleLook]) -> Finding:
+    answer, change = looks[0].answer, looks[0].change
+    writer, readers = history.actor(change), {history.actor(each.answer) for each in looks}
+    verb = "removed" if change.how in (*REMOVALS, "rmdir") else "changed" if change.existed else "made"
+    since = answer.time - answer.cached_for
+    cache = f"{answer.node} had cached that answer at {since:.2f} s, and gave it again at {answer.time:.2f} s"
+    if answer.what == "unsent":
+        cache = (
+            f"{change.node} had held those writes in its cache since {since:.2f} s, and the file was still open there"
+        )
+    elif answer.what == "handle":
+        cache = (
+            f"{answer.node} had last seen it at {since:.2f} s, and NFS keeps no file for another node that has it open"
+        )
+    return Finding(
+        kind="stale-view",
+        message=f"{_what_happened(history, looks[0])}, after {writer} had {verb} it",
+        job=history.actor(answer).job,
+        ranks=ranks_of(readers),
+        nodes=nodes_of(readers),
+        path=history.shorten(answer.path),
+        source=history.source(answer.stack),
+        time=answer.time,
+        evidence=[cache, f"{writer} {verb} it at {change.time:.2f} s{at(history.source(change.stack))}"],
+        fix=_FIXES[answer.what],
+    )
+
+
+def _note(history: History, look: StaleLook) -> Note | None:
+    answer, actor = look.answer, history.actor(look.answer)
+    if look.caught_up:
+        if (waited_s := look.caught_up.time - answer.time) < _WORTH_A_NOTE_S:
+            return None
+        rest = f"and saw the change only {waited_s:.0f} s later; to list the folder before each look ends that wait"
+    elif look.is_ordered or answer.what == "handle":
+        rest = "from its node's cache, and the job went on"
+    else:
+        return None
+    message = f"{_what_happened(history, look)}, {rest}"
+    return Note(
+        kind="stale-view", message=message, job=actor.job, ranks=ranks_of([actor]), path=history.shorten(answer.path)
+    )
