@@ -49,6 +49,7 @@ class Node:
         self._pids_to_skip = settings.pids_to_skip
         disk.install_kit()
         disk.prepare(settings, self._user)
+        self._has_ipv6 = 6 in settings.network["families"]
         self._relay = network.configure(loop, settings.network)
         self._processes = ProcessTable(loop, settings.node)
         self._tracer = Tracer(loop, self._processes)
@@ -170,7 +171,7 @@ class Node:
         self._probes.take_own_opens = self._files.take_own_opens
         if self._nfs:
             locks.unlisted, self._files.is_on_nfs = self._nfs.locks_of, True
-        self._ports = PortWatch(self._loop, self._processes, request.settings)
+        self._ports = PortWatch(self._loop, self._processes, request.settings, self._has_ipv6)
         self._dials = DialWatch(self._loop, self._ports, self._names)
         of_processes = (SignalWatch(self._processes), ProgramWatch(self._processes))
         watches = (self._files, locks, self._ports, self._dials, *of_processes)

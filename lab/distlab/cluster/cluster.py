@@ -43,7 +43,8 @@ class LiveCluster:
                 self._undo.callback(scratch.remove)
             nodes = runtime.start(plan, scratch)
             self._undo.callback(nodes.remove)
-            self.addresses = nodes.addresses
+            self.addresses = blueprint.wiring.main_addresses(nodes.addresses)
+            self.second_addresses = blueprint.wiring.second_addresses(self.addresses)
             self.connection = Connection(nodes.streams)
             self._undo.callback(self.connection.close)
             greetings = self.connection.ask_each(settings_by_node(plan, nodes, blueprint.wiring, blueprint.home))

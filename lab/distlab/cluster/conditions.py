@@ -126,6 +126,10 @@ def _second_nic(cluster: ConditionEffects, condition: kinds.SecondNic) -> None:
     cluster.rewire(has_second_nic=True, **({"own_name": "dead"} if condition.named else {}))
 
 
+def _dual_stack(cluster: ConditionEffects, condition: kinds.DualStack) -> None:
+    cluster.rewire(with_ipv6=cluster.wiring.with_ipv6.union([condition.node] if condition.node else cluster.nodes))
+
+
 def _shuffled_ranks(cluster: ConditionEffects, _: kinds.ShuffledRanks) -> None:
     while len(cluster.nodes) > 1 and cluster.node_order[0] == cluster.nodes[0]:
         cluster.random.shuffle(cluster.node_order)
@@ -157,6 +161,8 @@ _EFFECTS: dict[type[kinds.Condition], Callable[[ConditionEffects, Any], None]] =
     kinds.LoopbackHostname: lambda cluster, _: cluster.rewire(own_name="loopback"),
     kinds.NoDns: lambda cluster, _: cluster.rewire(resolves_peers=False),
     kinds.SecondNic: _second_nic,
+    kinds.Ipv6Only: lambda cluster, _: cluster.rewire(with_ipv6=frozenset(cluster.nodes), has_ipv4=False),
+    kinds.DualStack: _dual_stack,
     kinds.ShuffledRanks: _shuffled_ranks,
     kinds.LateNode: _late_node,
     kinds.ClockSkew: _clock_skew,

@@ -8,6 +8,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from distlab.protocol.addresses import ipv6_for
 from distlab.base.paths import is_within
 from distlab.cluster.pods import PodSettings
 from distlab.protocol.node_paths import BIN, ZONE
@@ -33,6 +34,18 @@ class Wiring:
     resolves_peers: bool = True
     pods: PodSettings | None = None
     nfs: Nfs | None = None
+    with_ipv6: frozenset[str] = frozenset()
+    has_ipv4: bool = True
+
+    def families_of(self, node: str) -> list[int]:
+        return [4] * self.has_ipv4 + [6] * (node in self.with_ipv6)
+
+    def main_addresses(self, ipv4: dict[str, str]) -> dict[str, str]:
+        """Those that every node can reach, given the ones that the runtime has handed out."""
+        return ipv4 if self.has_ipv4 else {node: ipv6_for(address) for node, address in ipv4.items()}
+
+    def second_addresses(self, main: dict[str, str]) -> dict[str, str]:
+        return {node: ipv6_for(main[node]) for node in main if self.has_ipv4 and node in self.with_ipv6}
 
 
 def user_name() -> str:
@@ -43,7 +56,7 @@ def user_name() -> str:
 
 
 def dead_addresses(plan: ClusterPlan, wiring: Wiring) -> dict[str, str]:
-    return node_addresses(_DEAD_SUBNET, plan.nodes) if wiring.has_second_nic else {}
+    return wiring.main_addresses(node_addresses(_DEAD_SUBNET, plan.nodes)) if wiring.has_second_nic else {}
 
 
 def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str) -> dict[str, SetUp]:
@@ -55,8 +68,13 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
         # A container may write anywhere in its own files.
         parents = [str(parent) for link in wiring.pods.links for parent in PurePosixPath(link).parents]
         owned, sealed = dict.fromkeys([*sealed, *parents], 0o755) | owned, []
+    main = wiring.main_addresses(nodes.addresses)
+    second = wiring.second_addresses(main)
     if wiring.pods:
-        files |= wiring.pods.files | {ZONE: wiring.pods.zone(nodes.addresses)}
+        files |= wiring.pods.files | {ZONE: wiring.pods.zone(main) + wiring.pods.zone(second)}
+    if wiring.with_ipv6:
+        # Otherwise a name has only its first line in the hosts file.
+        files["/etc/host.conf"] = "multi on\n"
     dead = dead_addresses(plan, wiring)
     count = len(plan.nodes)
     is_crowded = count * count > (read_setting("net.ipv4.neigh.default.gc_thresh3") or _NEIGHBOUR_LIMIT) // 2
@@ -65,6 +83,7 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
         address = nodes.addresses[node]
         network: NetworkSettings = {
             "address": address,
+            "families": wiring.families_of(node),
             "prefix": PREFIX_LENGTH,
             "has_relay": node in wiring.relayed,
             "dead_address": dead.get(node),
@@ -72,8 +91,11 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
         }
         own_files = {
             "/etc/hostname": f"{plan.hostname(node)}\n",
-            "/etc/hosts": _hosts(node, nodes.addresses, dead, wiring),
+            "/etc/hosts": _hosts(node, main, second, dead, wiring),
         }
+        if wiring.with_ipv6:
+            # A name that the hosts file has in one family alone is asked of the name server in the other.
+            own_files[ZONE] = files.get(ZONE, "") + own_files["/etc/hosts"]
         settings[node] = SetUp(
             node=node,
             uid=uid,
@@ -89,17 +111,21 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
     return settings
 
 
-def _hosts(node: str, addresses: dict[str, str], dead: dict[str, str], wiring: Wiring) -> str:
+def _hosts(node: str, addresses: dict[str, str], second: dict[str, str], dead: dict[str, str], wiring: Wiring) -> str:
     own = {"address": addresses[node], "loopback": "127.0.1.1", "dead": dead.get(node, "")}[wiring.own_name]
     names = {each: [each] for each in (addresses if wiring.resolves_peers else [node])}
     if wiring.pods:
         names = wiring.pods.host_names(node)
     known = {" ".join(words): own if each == node else addresses[each] for each, words in names.items() if words}
     known |= wiring.pods.by_node[node].host_aliases if wiring.pods else {}
-    lines = ["127.0.0.1 localhost", "::1 ip6-localhost ip6-loopback"]
+    lines = ["127.0.0.1 localhost", f"::1 {'localhost ' * (node in wiring.with_ipv6)}ip6-localhost ip6-loopback"]
+    with_second = {addresses[each]: address for each, address in second.items()}
+    lines += [f"{with_second[address]} {name}" for name, address in known.items() if address in with_second]
     lines += [f"{address} {name}" for name, address in known.items()]
-    # c10d looks its peers up by their IPv6 form, and warns if that fails.
-    lines += [f"::ffff:{address} {name}" for name, address in known.items() if ":" not in address]
+    # c10d looks its peers up by their IPv6 form, and warns if that fails. Beside real IPv6, that has a name of its own.
+    for name, address in known.items():
+        if ":" not in address:
+            lines.append(f"::ffff:{address} {f'{name.split()[0]}-ipv4' if wiring.with_ipv6 else name}")
     return "\n".join(lines) + "\n"
 
 

@@ -47,7 +47,7 @@ class PodSettings:
     def zone(self, addresses: dict[str, str]) -> str:
         """What the name server knows, as lines of an address and its names."""
         named = {node: pod.names for node, pod in self.by_node.items() if self.has_dns}
-        return "".join(f"{addresses[node]} {' '.join(names)}\n" for node, names in named.items())
+        return "".join(f"{addresses[node]} {' '.join(names)}\n" for node, names in named.items() if node in addresses)
 
 
 def with_room_for(system: System, paths: Iterable[str]) -> System:

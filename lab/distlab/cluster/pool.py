@@ -149,7 +149,7 @@ def _blueprint(
     hostnames = {node: pod.hostname for node, pod in pods.items()}
     shared_memory = {node: pod.shared_memory_bytes for node, pod in pods.items() if pod.shared_memory_bytes}
     plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home), hostnames, shared_memory)
-    plan = dataclasses.replace(plan, has_fuse=wiring.nfs is not None)
+    plan = dataclasses.replace(plan, has_fuse=wiring.nfs is not None, with_ipv6=wiring.with_ipv6)
     return Blueprint(plan, wiring, home, tuple(mounted_files(scenario, home)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from distlab.protocol.addresses import ipv6_for
 from distlab.base.words import name_ranks
 from distlab.execution.context import RunContext
 from distlab.execution.job_run import JobRun
@@ -201,6 +202,7 @@ class Faults:
                     own = next(group for group in groups if node in group)
                     others = [each for group in groups for each in group] if len(groups) > 1 else addresses
                     cut = [addresses[other] for other in others if other not in own]
+                    cut += [ipv6_for(address) for address in cut if ":" not in address]
                     rules[node]["cut"] = rules[node].get("cut", []) + cut
                 elif fault.loss:
                     rules[node]["loss"], rules[node]["seed"] = fault.loss.percent, f"{effects.seed} {node}"

@@ -30,6 +30,7 @@ FROM_THE_WATCHER = (
     events.Dialled,
     events.ConnectionBroke,
     events.LookupFailed,
+    events.Ipv4Sought,
 )
 
 

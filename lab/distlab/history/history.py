@@ -115,7 +115,8 @@ class History:
         return not is_torchs_race and (ending is None or exit_.time <= ending.time)
 
     def node_at(self, address: str) -> str | None:
-        return next((node for node, own in self.run.addresses.items() if own == address), None)
+        owned = (*self.run.addresses.items(), *self.run.second_addresses.items())
+        return next((node for node, own in owned if own == address), None)
 
     def disk(self, node: str, path: str) -> str:
         """The disk that holds a path as a node sees it: "shared", or the node's name."""

@@ -10,7 +10,7 @@ from distlab.trials.conditions import between_nodes, suggested_by_deeds
 from distlab.trials.leads import Leads
 from distlab.trials.trial import Shape, Trial
 
-_HARSH = "loopback-hostname, no-dns, second-nic, firewall, nat, busy-ports, a clock that is 10 s off"
+_HARSH = "loopback-hostname, no-dns, second-nic, firewall, nat, busy-ports, ipv6-only, dual-stack, a clock that is 10 s off"
 
 
 @dataclass(frozen=True)
@@ -72,4 +72,4 @@ def _harsh(leads: Leads, scope: Scope, nodes: int) -> list[Condition]:
     skew = [kinds.ClockSkew()] if scope.can_skew_clocks else []
     names = [kinds.LoopbackHostname(), kinds.NoDns(), kinds.SecondNic(named=True)]
     open_ports: list[int | str] = [*sorted(leads.fixed_ports | {29500})]
-    return [*names, *taken, *skew, kinds.Nat(), kinds.Firewall(ports=open_ports)]
+    return [*names, *taken, *skew, kinds.Nat(), kinds.Firewall(ports=open_ports), kinds.Ipv6Only(), kinds.DualStack()]

@@ -243,6 +243,7 @@ class SingleRun:
             project=self._scenario.project,
             home=cluster.blueprint.home,
             addresses=cluster.addresses,
+            second_addresses=cluster.second_addresses,
             dead_addresses=dead_addresses(plan, cluster.blueprint.wiring),
             shared=[disk.path for disk in plan.disks if disk.shared],
             private=[disk.path for disk in plan.disks if not disk.shared],

@@ -50,8 +50,9 @@ class HivemindLauncher(Launcher):
 
     def _root_command(self, port: int) -> list[str]:
         layout = self.layout
+        address = layout.addresses[layout.first_node]
         options: dict[str, Any] = {
-            "host_maddrs": f"/ip4/{layout.addresses[layout.first_node]}/tcp/{port}",
+            "host_maddrs": f"/ip{6 if ':' in address else 4}/{address}/tcp/{port}",
             "identity_path": f"/tmp/distlab-{layout.name}-root.id",
             # There is no router to ask for a port.
             "nat_port_map": False,

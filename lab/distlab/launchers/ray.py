@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
+from distlab.protocol.addresses import endpoint
 from distlab.history.roster import Process
 from distlab.launchers.base import Launcher, Layout, PlainStart, Start, Wait
 from distlab.scenario.model.declarations import LauncherTraits, option_name
@@ -35,7 +36,7 @@ class RayLauncher(Launcher):
         super().__init__(layout)
         self._options = {option_name(name): value for name, value in layout.job.options.items()}
         self._port = self._options.get("port") or _DEFAULT_PORT
-        self._address = f"{layout.addresses[layout.first_node]}:{self._port}"
+        self._address = endpoint(layout.addresses[layout.first_node], self._port)
         self._joined: set[str] = set()
 
     def launch(self) -> Iterator[Start | Wait]:

@@ -65,6 +65,8 @@ class RunStarted(Event):
     project: str
     home: str
     addresses: dict[str, str] = {}
+    second_addresses: dict[str, str] = {}
+    """Under `dual-stack`: the IPv6 address of each node that has both."""
     dead_addresses: dict[str, str] = {}
     """Under `second-nic`: each node's address that reaches no peer."""
     shared: list[str] = []
@@ -331,6 +333,8 @@ class Raised(ProcessEvent):
     """If the job's own statement made it: the lines that decide whether that is reached. None if they are unknown."""
     thread: str | None = None
     """The name of the thread that it ended."""
+    bare_address: str | None = None
+    """A node's IPv6 address and a port with only a colon between them, if one of its frames held that."""
     is_daemon: bool = False
 
 
@@ -731,6 +735,12 @@ class ConnectionBroke(ProcessEvent):
 
 
 class LookupFailed(ProcessEvent):
+    name: str
+
+
+class Ipv4Sought(ProcessEvent):
+    """A process asked for the IPv4 address of a node that has only IPv6."""
+
     name: str
 
 

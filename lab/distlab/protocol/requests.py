@@ -30,6 +30,9 @@ class Request(Message, Generic[SomeReply]):
 
 class NetworkSettings(TypedDict):
     address: str
+    """The IPv4 address that the runtime has given it."""
+    families: list[int]
+    """4, 6 or both."""
     prefix: int
     has_relay: bool
     dead_address: str | None

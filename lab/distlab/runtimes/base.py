@@ -103,6 +103,8 @@ class ClusterPlan:
     """For the nodes whose /dev/shm has a size of its own."""
     has_fuse: bool = False
     """Its agents must be able to mount FUSE."""
+    with_ipv6: frozenset[str] = frozenset()
+    """The nodes whose links must allow IPv6."""
 
     def hostname(self, node: str) -> str:
         return self.hostnames.get(node, node)

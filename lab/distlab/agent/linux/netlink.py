@@ -8,6 +8,7 @@ import struct
 
 _NEW_LINK, _NEW_ADDRESS, _NEW_ROUTE, _NEW_NEIGHBOUR, _NEW_RULE = 16, 20, 24, 28, 32
 _REQUEST_WITH_ACK, _CREATE = 0x5, 0x600
+_NO_DUPLICATES = 2
 UP, NO_ARP = 0x1, 0x80
 _MAC, _NAME, _MASTER, _LINK_INFO, _NAMESPACE_FD = 1, 3, 10, 18, 28
 
@@ -24,9 +25,14 @@ def _link(index: int = 0, flags: int = 0, change: int = 0) -> bytes:
     return struct.pack("BxHiII", 0, 0, index, flags, change)
 
 
+def _parse(address: str) -> tuple[int, bytes]:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return family, socket.inet_pton(family, address)
+
+
 def mac_of(address: str) -> bytes:
     """A node's MAC follows from its address, as Docker's do, so any node can work out any other's."""
-    return b"\x02\x42" + socket.inet_aton(address)
+    return b"\x02\x42" + _parse(address)[1][-4:]
 
 
 class Netlink:
@@ -66,8 +72,11 @@ class Netlink:
         self._request(_NEW_LINK, body, f"changing link {index}", 0)
 
     def _address(self, index: int, address: str, prefix: int) -> bytes:
-        packed = socket.inet_aton(address)
-        return struct.pack("BBBBI", socket.AF_INET, prefix, 0, 0, index) + _attribute(1, packed) + _attribute(2, packed)
+        """`prefix` counts within the last four bytes."""
+        family, packed = _parse(address)
+        # To look for duplicates would keep an IPv6 address unusable for a second.
+        head = struct.pack("BBBBI", family, prefix + 8 * (len(packed) - 4), _NO_DUPLICATES * (len(packed) > 4), 0, index)
+        return head + _attribute(1, packed) + _attribute(2, packed)
 
     def add_address(self, index: int, address: str, prefix: int) -> None:
         self._request(_NEW_ADDRESS, self._address(index, address, prefix), f"adding the address {address}")
@@ -76,26 +85,27 @@ class Netlink:
         self._request(_NEW_ADDRESS + 1, self._address(index, address, prefix), f"removing {address}", 0)
 
     def add_neighbour(self, index: int, address: str) -> None:
-        permanent = 0x80
-        body = struct.pack("BxxxiHBB", socket.AF_INET, index, permanent, 0, 0)
-        body += _attribute(1, socket.inet_aton(address)) + _attribute(2, mac_of(address))
+        permanent, (family, packed) = 0x80, _parse(address)
+        body = struct.pack("BxxxiHBB", family, index, permanent, 0, 0)
+        body += _attribute(1, packed) + _attribute(2, mac_of(address))
         self._request(_NEW_NEIGHBOUR, body, f"adding the neighbour {address}")
 
-    def _route(self, scope: int, kind: int) -> bytes:
+    def _route(self, scope: int, kind: int, family: int = socket.AF_INET) -> bytes:
         main_table, static = 254, 4
-        return struct.pack("8BI", socket.AF_INET, 0, 0, 0, main_table, static if kind else 0, scope, kind, 0)
+        return struct.pack("8BI", family, 0, 0, 0, main_table, static if kind else 0, scope, kind, 0)
 
     def remove_default_route(self) -> None:
         self._request(_NEW_ROUTE + 1, self._route(255, 0), "removing the default route", 0)
 
     def add_default_route(self, index: int, source: str) -> None:
-        body = self._route(253, 1) + _attribute(4, index) + _attribute(7, socket.inet_aton(source))
+        family, packed = _parse(source)
+        body = self._route(253, 1, family) + _attribute(4, index) + _attribute(7, packed)
         self._request(_NEW_ROUTE, body, "adding the default route")
 
-    def refuse_tcp_outside(self) -> None:
+    def refuse_tcp_outside(self, family: int) -> None:
         """Two rules: use any route but the default one, and failing that refuse TCP."""
         to_table, unreachable, priority, suppress_prefix, protocol = 1, 7, 6, 14, 22
-        rule = struct.pack("8BI", socket.AF_INET, 0, 0, 0, 254, 0, 0, to_table, 0)
+        rule = struct.pack("8BI", family, 0, 0, 0, 254, 0, 0, to_table, 0)
         self._request(_NEW_RULE, rule + _attribute(priority, 100) + _attribute(suppress_prefix, 0), "adding a rule")
-        rule = struct.pack("8BI", socket.AF_INET, 0, 0, 0, 0, 0, 0, unreachable, 0) + _attribute(priority, 200)
+        rule = struct.pack("8BI", family, 0, 0, 0, 0, 0, 0, unreachable, 0) + _attribute(priority, 200)
         self._request(_NEW_RULE, rule + _attribute(protocol, bytes([socket.IPPROTO_TCP])), "adding a rule")

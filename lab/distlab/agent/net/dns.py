@@ -1,4 +1,4 @@
-"""The node's name server. It knows only the names of pods, so any other look-up fails at once and is seen."""
+"""The node's name server. It knows only the cluster's names, so any other look-up fails at once and is seen."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ import time
 
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess
-from distlab.protocol.events import LookupFailed
+from distlab.protocol.events import Ipv4Sought, LookupFailed
 from distlab.protocol.node_paths import ZONE
 from distlab.protocol.requests import NAME_SERVER
 
 _FOUND, _NO_SUCH_NAME = b"\x81\x80", b"\x81\x83"
 _IPV4 = b"\x00\x01"
-# A pointer to the question's name, the type A, the class IN, 30 s to live, and the length of an address.
-_RECORD = b"\xc0\x0c\x00\x01\x00\x01\x00\x00\x00\x1e\x00\x04"
+_FAMILIES = {_IPV4: socket.AF_INET, b"\x00\x1c": socket.AF_INET6}
+# A pointer to the question's name, the type, the class IN, 30 s to live, and the length of the address.
+_RECORD = b"\xc0\x0c%b\x00\x01\x00\x00\x00\x1e\x00%c%b"
 _MOST_RECORDS = 64
 
 
@@ -29,10 +30,12 @@ def _read_zone() -> dict[str, list[str]]:
 
 
 def _reply(question: bytes, addresses: list[str] | None) -> bytes:
-    """All of a reply but its id. A known name has no record of any other type than IPv4's."""
-    given = (addresses or [])[:_MOST_RECORDS] if question[-4:-2] == _IPV4 else []
+    """All of a reply but its id. A known name has no other records than its addresses."""
+    kind = question[-4:-2]
+    of_its_kind = (each for each in addresses or [] if kind in _FAMILIES and (":" in each) != (kind == _IPV4))
+    given = [socket.inet_pton(_FAMILIES[kind], each) for each in dict.fromkeys(of_its_kind)][:_MOST_RECORDS]
     counts = b"\x00\x01" + len(given).to_bytes(2, "big") + bytes(4)
-    records = b"".join(_RECORD + socket.inet_aton(address) for address in given)
+    records = b"".join(_RECORD % (kind, len(address), address) for address in given)
     return (_FOUND if addresses else _NO_SUCH_NAME) + counts + question + records
 
 
@@ -61,7 +64,8 @@ class NameServer:
             self._socket.sendto(query[:2] + _reply(query[12 : at + 5], addresses), sender)
         except (OSError, IndexError):
             return
-        asker = None if addresses else self._askers.get(sender[1])
+        lacks_ipv4 = query[at + 1 : at + 3] == _IPV4 and all(":" in each for each in addresses or [])
+        asker = self._askers.get(sender[1]) if not addresses or lacks_ipv4 else None
         if asker and not name.endswith(".arpa") and time.monotonic() - self._reported.get((asker.id, name), 0) >= 1:
             self._reported[asker.id, name] = time.monotonic()
-            self._loop.emit(LookupFailed(process=asker.id, name=name))
+            self._loop.emit((Ipv4Sought if addresses else LookupFailed)(process=asker.id, name=name))

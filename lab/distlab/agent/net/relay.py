@@ -15,7 +15,7 @@ import socket
 import struct
 import time
 from collections import deque
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
@@ -26,6 +26,8 @@ _ALL_PROTOCOLS, _SOL_PACKET, _VNET_HEADER, _IGNORE_OUTGOING = 3, 263, 15, 23
 # With the 10-byte virtio header, frames keep their offloaded checksums and sizes of up to 64 KB.
 _DESTINATION, _ETHER_TYPE, _IP = 10, 22, 24
 _SYN, _ACK = 0x02, 0x10
+_IPV6_EXTENSIONS = (socket.IPPROTO_HOPOPTS, socket.IPPROTO_ROUTING, socket.IPPROTO_FRAGMENT, socket.IPPROTO_DSTOPTS)
+_FIRST_NEIGHBOUR_MESSAGE = 130
 _QUEUE_BYTES = 8 << 20
 _QUEUE_S = 0.25
 
@@ -66,6 +68,34 @@ def _open_link(name: str) -> socket.socket:
         link.setsockopt(socket.SOL_SOCKET, option, _QUEUE_BYTES)
     link.bind((name, _ALL_PROTOCOLS))
     return link
+
+
+class _Packet(NamedTuple):
+    source: str
+    destination: str
+    protocol: int | None
+    """None for a fragment after the first, which has no ports."""
+    transport: int
+    """Where that protocol's header begins."""
+
+
+def _parse(frame: bytes) -> _Packet | None:
+    """None for what only holds the link together: ARP, and its counterparts in IPv6."""
+    kind = frame[_ETHER_TYPE:_IP]
+    if kind == b"\x08\x00":
+        source, destination = (socket.inet_ntoa(frame[_IP + at : _IP + at + 4]) for at in (12, 16))
+        is_first = not struct.unpack_from("!H", frame, _IP + 6)[0] & 0x1FFF
+        return _Packet(source, destination, frame[_IP + 9] if is_first else None, _IP + (frame[_IP] & 15) * 4)
+    if kind != b"\x86\xdd":
+        return None
+    source, destination = (socket.inet_ntop(socket.AF_INET6, frame[_IP + at : _IP + at + 16]) for at in (8, 24))
+    protocol, at = frame[_IP + 6], _IP + 40
+    while protocol in _IPV6_EXTENSIONS:
+        if protocol == socket.IPPROTO_FRAGMENT and struct.unpack_from("!H", frame, at + 2)[0] >> 3:
+            return _Packet(source, destination, None, at)
+        protocol, at = frame[at], at + 8 * (frame[at + 1] + 1)
+    is_housekeeping = protocol == socket.IPPROTO_ICMPV6 and frame[at] >= _FIRST_NEIGHBOUR_MESSAGE
+    return None if is_housekeeping else _Packet(source, destination, protocol, at)
 
 
 class _Direction:
@@ -114,10 +144,10 @@ class _Forwarder:
     def _accept(self, direction: _Direction, frame: bytes) -> None:
         now, rules = time.monotonic(), self._rules
         leaves_at = now
-        if frame[_ETHER_TYPE:_IP] == b"\x08\x00":
+        if packet := _parse(frame):
             # A bridge sends multicast at moments of its own, which must not use up the seed's numbers.
             draw = random.random if frame[_DESTINATION] & 1 else direction.random.random
-            if self._is_blocked(frame, direction.is_inbound) or draw() * 100 < rules.get("loss", 0):
+            if self._is_blocked(frame, packet, direction.is_inbound) or draw() * 100 < rules.get("loss", 0):
                 return
             if direction.queued_bytes > _QUEUE_BYTES or direction.busy_until > now + _QUEUE_S:
                 return
@@ -128,13 +158,10 @@ class _Forwarder:
         direction.queue.append((leaves_at, frame))
         direction.queued_bytes += len(frame)
 
-    def _is_blocked(self, frame: bytes, is_inbound: bool) -> bool:
-        rules = self._rules
-        source, destination = (socket.inet_ntoa(frame[_IP + at : _IP + at + 4]) for at in (12, 16))
+    def _is_blocked(self, frame: bytes, packet: _Packet, is_inbound: bool) -> bool:
+        rules, (source, destination, protocol, transport) = self._rules, packet
         peer = source if is_inbound else destination
-        protocol, transport = frame[_IP + 9], _IP + (frame[_IP] & 15) * 4
-        is_first_fragment = not struct.unpack_from("!H", frame, _IP + 6)[0] & 0x1FFF
-        if protocol not in (socket.IPPROTO_TCP, socket.IPPROTO_UDP) or not is_first_fragment:
+        if protocol not in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
             return peer in rules.get("cut", ())
         source_port, port = struct.unpack_from("!HH", frame, transport)
         if protocol == socket.IPPROTO_TCP:

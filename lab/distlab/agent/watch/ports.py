@@ -25,9 +25,10 @@ class Binding:
 
 
 class PortWatch:
-    def __init__(self, loop: Loop, processes: ProcessTable, settings: WatchSettings) -> None:
+    def __init__(self, loop: Loop, processes: ProcessTable, settings: WatchSettings, has_ipv6: bool) -> None:
         self._loop = loop
         self._processes = processes
+        self._has_ipv6 = has_ipv6
         self._has_thief = settings.get("port_thief", False)
         self._bindings: dict[int, Binding] = {}
         self._held: dict[int, tuple[socket.socket, str]] = {}
@@ -63,7 +64,8 @@ class PortWatch:
 
     def _hold(self, port: int, reason: str) -> None:
         """Listens without SO_REUSEADDR, so this fails harmlessly while anyone still has the port."""
-        held = socket.socket()
+        # An IPv6 socket takes the port in both families.
+        held = socket.socket(socket.AF_INET6 if self._has_ipv6 else socket.AF_INET)
         try:
             held.bind(("", port))
             held.listen()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from distlab.checks.failure.ipv6 import ipv4_assumed, ipv6_notes
 from distlab.base.words import counted, name_ranks
 from distlab.checks.base import Check, Outcome
 from distlab.checks.failure.batch_scripts import abandoned_steps, name_the_batch_job
@@ -61,6 +62,7 @@ from distlab.scenario.model.scenario import Scenario
 _EXPLANATIONS: tuple[Callable[[FailedJob], Finding | None], ...] = (
     unforwarded_variable,
     port_taken,
+    ipv4_assumed,
     loopback_only,
     rendezvous_mismatch,
     unreachable,
@@ -125,7 +127,7 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
             outcome.unknown.append(Reason("evidence-lost", f"the record of the job {job} ends before the job did"))
         elif ending.how != "skipped":
             outcome.unknown += stopped_too_soon(scenario, history, job) or _why_untested(scenario, history, job)
-            outcome.notes += _internet_notes(history, job) + abandoned_steps(history, job)
+            outcome.notes += _internet_notes(history, job) + ipv6_notes(history, job) + abandoned_steps(history, job)
             outcome.notes += miss_notes(history, job) + survived_errors(history, job)
             done.append(f"{job} {how_it_ended(scenario, history, job)}, with {_extent(history, job)}")
         outcome.notes += _restart_notes(history, job) + map_location_notes(history, job)

@@ -10,7 +10,7 @@ from distlab.checks.failure.batch_scripts import slurm_gap, stuck_on_slurm_gap
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.launch_gaps import launch_gap, own_host
 from distlab.checks.failure.missing_gpu import gpu_gap
-from distlab.checks.failure.network import is_inside, is_to_blame
+from distlab.checks.failure.network import is_to_blame, outside_dials
 from distlab.checks.failure.pod_gaps import pod_gap
 from distlab.checks.failure.until import uncounted_steps
 from distlab.checks.naming_ranks import at
@@ -43,7 +43,7 @@ _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
 
 def outside_contacts(history: History) -> list[tuple[Dialled | LookupFailed, str]]:
     """Every try at a host beyond the cluster, with its name or address."""
-    dials = [(each, each.address) for each in history.of(Dialled) if not is_inside(history, each.address)]
+    dials = [(each, each.address) for each in outside_dials(history)]
     names = [(each, each.name) for each in history.of(LookupFailed) if "." in each.name]
     return [*names, *dials]
 
@@ -147,6 +147,7 @@ def _out_of_disk(failed: FailedJob) -> Reason | None:
 def _is_internet(host: str) -> bool:
     """Libraries ask cloud metadata services on their own, and get by without an answer."""
     try:
-        return not ipaddress.ip_address(host).is_link_local
+        # The second is what comes of a node's address with a port stuck to it.
+        return not (ipaddress.ip_address(host).is_link_local or host.startswith("fd00:77:"))
     except ValueError:
         return not host.endswith(".internal")

@@ -6,6 +6,7 @@ import ipaddress
 import re
 from collections import defaultdict
 
+from distlab.protocol.addresses import endpoint
 from distlab.base.words import name_ranks
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.naming_ranks import at, minority_ranks, ranks_of
@@ -78,7 +79,16 @@ def is_loopback(address: str) -> bool:
 
 def is_inside(history: History, address: str) -> bool:
     run = history.run
-    return is_loopback(address) or address in run.addresses.values() or address in run.dead_addresses.values()
+    return is_loopback(address) or bool(history.node_at(address)) or address in run.dead_addresses.values()
+
+
+def outside_dials(history: History) -> list[Dialled]:
+    return [each for each in history.of(Dialled) if not is_inside(history, each.address)]
+
+
+def is_out_of_earshot(listener: Listened, dial: Dialled) -> bool:
+    """Whether the two are of different families. One that listens on :: hears both."""
+    return listener.address != "::" and (":" in listener.address) != (":" in dial.address)
 
 
 def has_connected(history: History, job: str) -> bool:
@@ -110,7 +120,7 @@ def is_to_blame(failed: FailedJob, event: Dialled | LookupFailed) -> bool:
     return failure.fault is None and (_is_about(failed, failure, event) or is_silent)
 
 
-def _failed_dials(failed: FailedJob) -> list[Dialled]:
+def failed_dials(failed: FailedJob) -> list[Dialled]:
     """Each rank's last try at each port inside the cluster, if it never got through there afterwards."""
     history = failed.history
     last: dict[tuple[object, str | None, int], Dialled] = {}
@@ -188,6 +198,7 @@ def _listener_had_gone(history: History, dial: Dialled) -> bool:
     return dial.outcome == "refused" and any(
         each.node == node and each.time < dial.time and (is_loopback(dial.address) or not _on_loopback(each))
         for each in _listeners(history, dial)
+        if is_loopback(dial.address) or not is_out_of_earshot(each, dial)
     )
 
 
@@ -207,7 +218,7 @@ def _on_loopback(listener: Listened) -> bool:
 
 def loopback_only(failed: FailedJob) -> Finding | None:
     history = failed.history
-    for dial in _failed_dials(failed):
+    for dial in failed_dials(failed):
         for listener in _listeners(history, dial):
             was_advertised = is_loopback(dial.address)
             is_bound_there = _on_loopback(listener) and (
@@ -221,13 +232,13 @@ def loopback_only(failed: FailedJob) -> Finding | None:
                 history.source(listener.stack),
             )
             if is_bound_there:
-                message = f"{binder} listens only on {listener.address}:{listener.port}{at(source)}"
+                message = f"{binder} listens only on {endpoint(listener.address, listener.port)}{at(source)}"
                 message += f", where {dialler} cannot reach it"
                 fix = "listen on the node's own address or 0.0.0.0; for gloo, set GLOO_SOCKET_IFNAME"
             else:
-                message = f"{dialler} looked for {binder} at {dial.address}:{dial.port}, which is its own loopback"
+                message = f"{dialler} looked for {binder} at {endpoint(dial.address, dial.port)}, which is its own loopback"
                 fix = "give peers the node's name or address, such as $MASTER_ADDR, and never localhost"
-            evidence = [_describe_dial(history, dial)]
+            evidence = [describe_dial(history, dial)]
             details = {
                 "port": dial.port,
                 "source": source,
@@ -239,9 +250,9 @@ def loopback_only(failed: FailedJob) -> Finding | None:
     return None
 
 
-def _describe_dial(history: History, dial: Dialled) -> str:
+def describe_dial(history: History, dial: Dialled) -> str:
     node = history.node_at(dial.address)
-    target = f"{node} ({dial.address}) port {dial.port}" if node else f"{dial.address}:{dial.port}"
+    target = f"{node} ({dial.address}) port {dial.port}" if node else f"{endpoint(dial.address, dial.port)}"
     return f"{history.actor(dial)} dialled {target}{at(history.source(dial.stack))}, and {_OUTCOMES[dial.outcome]}"
 
 
@@ -261,7 +272,7 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
     odd = minority_ranks(groups)
     culprits = [event for event in waiting if history.actor(event).rank in odd] or waiting
     parts = [
-        f"{name_ranks(groups[place]) if groups[place] else history.actor(events[0])} at {events[0].host}:{place[1]}"
+        f"{name_ranks(groups[place]) if groups[place] else history.actor(events[0])} at {endpoint(events[0].host, place[1])}"
         for place, events in sorted(places.items(), key=lambda item: len(item[1]))
     ]
     return failed.finding(
@@ -275,7 +286,7 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
 
 
 def _host_node(history: History, event: Rendezvous) -> str:
-    is_local = event.host in ("localhost", "0.0.0.0", "::1", "") or event.host.startswith("127.")
+    is_local = event.host in ("localhost", "0.0.0.0", "::1", "::", "") or event.host.startswith("127.")
     return event.node if is_local else history.node_at(event.host) or event.host
 
 
@@ -292,16 +303,16 @@ def unreachable(failed: FailedJob) -> Finding | None:
         fix = "give peers an address instead of a name (for torchrun, --local-addr), or make the names resolve"
         diallers = [history.actor(each) for each in lookups if each.name == name]
         return failed.finding("unreachable", f"{dialler} could not resolve {name}, which {known}", diallers, fix=fix)
-    dials = [dial for dial in _failed_dials(failed) if not _host_is_absent(failed, dial)]
+    dials = [dial for dial in failed_dials(failed) if not _host_is_absent(failed, dial)]
     if not dials:
         return None
     dial = min(dials, key=lambda each: _blocked_by(history, each) is None)
     why, fix = _why_unanswered(history, dial)
     diallers = [history.actor(each) for each in dials]
     details = {"port": dial.port, "source": history.source(dial.stack), "fix": fix, "time": dial.time}
-    others = [_describe_dial(history, each) for each in dials if each is not dial][:5]
+    others = [describe_dial(history, each) for each in dials if each is not dial][:5]
     return failed.finding(
-        "unreachable", f"{_describe_dial(history, dial)}: {why}", diallers, evidence=others, **details
+        "unreachable", f"{describe_dial(history, dial)}: {why}", diallers, evidence=others, **details
     )
 
 

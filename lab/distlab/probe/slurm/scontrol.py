@@ -53,6 +53,6 @@ def _address(host: str) -> str:
     import socket
 
     try:
-        return socket.gethostbyname(host)
+        return str(socket.getaddrinfo(host, None)[0][4][0])
     except OSError:
         raise ValueError(f"Node {host} not found") from None

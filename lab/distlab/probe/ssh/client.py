@@ -67,7 +67,7 @@ def main() -> None:
 
 def _address_of(host: str) -> str:
     try:
-        return str(_socket.getaddrinfo(os.fsencode(host), None, _socket.AF_INET)[0][4][0])
+        return str(_socket.getaddrinfo(os.fsencode(host), None)[0][4][0]).removeprefix("::ffff:")
     except OSError:
         # It may be an alias in the job's own ssh_config.
         _leave_to_real_ssh(f"ssh: Could not resolve hostname {host}: Name or service not known")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from distlab.protocol.addresses import endpoint
 from distlab.history.collectives import CallLog, call_logs
 from distlab.history.history import History
 from distlab.protocol import events
@@ -39,10 +40,6 @@ def dial_failed(history: History) -> Callable[[events.Dialled], bool]:
     dials = history.of(events.Dialled)
     reached = {(each.process, each.port): each.time for each in dials if each.outcome == "connected"}
     return lambda dial: reached.get((dial.process, dial.port), -math.inf) < dial.time
-
-
-def endpoint(address: str, port: int) -> str:
-    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
 def timeline(history: History, lanes: Lanes) -> dict[str, Any]:

@@ -31,6 +31,7 @@ _CAPABILITIES = ["NET_ADMIN", "SYS_PTRACE"]
 _SYSCTLS = {"net.ipv4.ip_unprivileged_port_start": "0"}
 # A node has ::1 and no link-local address, whose announcements would flood the bridge.
 _IPV6_SYSCTLS = {"net.ipv6.conf.lo.disable_ipv6": "0", "net.ipv6.conf.default.disable_ipv6": "1"}
+_IPV6_ON_LINKS = {"net.ipv6.conf.default.disable_ipv6": "0", "net.ipv6.conf.default.addr_gen_mode": "1"}
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Containers:
         has_fuse, devices = self._plan.has_fuse and module == "node", gpu_settings(gpus)
         if has_fuse:
             devices["devices"] = [*devices.get("devices", []), "/dev/fuse"]
+        ipv6 = _IPV6_SYSCTLS | (_IPV6_ON_LINKS if name in self._plan.with_ipv6 else {})
         host_config = self._api.create_host_config(
             mounts=[*self._system_mounts(is_read_only=module == "node"), wires, *disks],
             network_mode="none",
@@ -90,7 +92,7 @@ class Containers:
             # SELinux would keep containers from the switch's socket, and from the caller's files.
             # AppArmor refuses every mount.
             security_opt=["label=disable"] + ["apparmor=unconfined"] * has_fuse,
-            sysctls=_SYSCTLS | (_IPV6_SYSCTLS if self._abilities.ipv6 else {}),
+            sysctls=_SYSCTLS | (ipv6 if self._abilities.ipv6 else {}),
             shm_size=self._plan.shared_memory_bytes.get(name, SHARED_MEMORY_BYTES),
             auto_remove=True,
             log_config={"type": "none"},

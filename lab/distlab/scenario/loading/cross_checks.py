@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from distlab.scenario.model.conditions import DualStack, Ipv6Only
 from distlab.scenario.model import limits
 from distlab.scenario.model.faults import Fault, Trigger
 from distlab.scenario.model.problems import Keys, Problem, unknown
@@ -37,6 +38,8 @@ def cross_check(scenario: Scenario) -> None:
         keys = ("cluster", "conditions", index, condition.name)
         names.part(condition, keys)
         names.nodes(getattr(condition, "nodes", None) or [], (*keys, "nodes"))
+        if isinstance(condition, DualStack) and scenario.cluster.conditions_of(Ipv6Only):
+            raise Problem("cannot go with ipv6-only, under which no node has IPv4", *keys)
     for index, fault in enumerate(scenario.faults):
         _check_fault(fault, ("faults", index), names)
     for check in installed_checks().by_name.values():

@@ -80,6 +80,16 @@ class SecondNic(Condition):
     """The node's own name resolves to that interface too."""
 
 
+class Ipv6Only(Condition):
+    name = "ipv6-only"
+
+
+class DualStack(Condition):
+    name = "dual-stack"
+    node: str | None = None
+    """None means every node."""
+
+
 class ShuffledRanks(Condition):
     name = "shuffled-ranks"
 
