@@ -28,12 +28,18 @@ def choose_interface(store: dist.Store) -> None:
 
 
 def own_address_towards(host: str) -> str:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((host, 9))  # For UDP this only looks up the route.
+    # IPv4 where the host has it, since the other nodes may have no IPv6.
+    family, *_, place = min(socket.getaddrinfo(host, 9))
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(place)  # For UDP this only looks up the route.
         return probe.getsockname()[0]
 
 
 def interface_with(address: str) -> str | None:
+    if ":" in address:
+        wanted = socket.inet_pton(socket.AF_INET6, address).hex()
+        with open("/proc/net/if_inet6") as table:
+            return next((line.split()[-1] for line in table if line.startswith(wanted)), None)
     with socket.socket() as probe:
         for _, name in socket.if_nameindex():
             with contextlib.suppress(OSError):  # It has no address.

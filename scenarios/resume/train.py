@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from interface import prefer_ipv4
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -63,6 +64,7 @@ def main() -> None:
     warned = threading.Event()
     for number in (signal.SIGUSR1, signal.SIGTERM):
         signal.signal(number, lambda *_: warned.set())
+    prefer_ipv4()
     dist.init_process_group("gloo", rank=int(os.environ["SLURM_PROCID"]), world_size=int(os.environ["SLURM_NTASKS"]))
 
     torch.manual_seed(0)

@@ -99,6 +99,18 @@ def long_run():
         yield Sample(f"{style}: the lab's memory for a further step / its digests", growth, "B", digest_bytes, 3)
 
 
+def nfs():
+    def save(*options, memory=False):
+        shape = ("--launcher=env", "--independent", "--warm", "--shared=out")
+        return measure(distlab("namespaces", 2, 1, *shape, *options, job=("large_checkpoint.py",)), memory=memory)
+
+    plain, cached = (float(save(*options).logs["main.rank0.log"]) for options in ([], ["--condition=nfs"]))
+    yield Sample("saving 1 GB under nfs / on a plain shared folder", cached, "s", plain, 5)
+    yield Sample(
+        "a node's view of the folder meanwhile", save("--condition=nfs", memory=True).agent_mb, "MB", None, 100
+    )
+
+
 def gpus():
     simulated, plain = (statistics.median(each) * 1000 for each in simulated_gpus.measure(20))
     yield Sample("a step, simulated GPUs / CPU", simulated, "ms", plain, 1.05)
@@ -138,7 +150,7 @@ def project():
             yield Sample(f"a project of 200,000 files, 20 GB / a small one, {runtime}", big, "s", small, 1.2)
 
 
-_QUICK = (start, kept, audit, batches, small_files)
+_QUICK = (start, kept, audit, batches, small_files, nfs)
 _OTHERS = (sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project)
 GROUPS = {each.__name__: each for each in (*_QUICK, *_OTHERS)}
 ROUNDS = {name: 5 if each in _QUICK else 3 for name, each in GROUPS.items()}

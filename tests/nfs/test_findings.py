@@ -292,3 +292,18 @@ def test_a_killed_lab_leaves_no_mount(tmp_path, runtime):
     before = Path("/proc/mounts").read_text().count("fuse.distlab")
     kill_at(tmp_path, runtime, lambda lab: lab.wait_for_line("running"), "--condition", "nfs")
     assert Path("/proc/mounts").read_text().count("fuse.distlab") == before
+
+
+def test_a_layout_by_its_last_byte_is_no_write(project):
+    """As numpy's `open_memmap` makes one."""
+    body = """
+        if RANK == 0:
+            write("out/parts", "head")
+            with open("out/parts", "r+b") as file:
+                file.seek(8191), file.write(b"\\0")
+        barrier()
+        if RANK == 1:
+            with open("out/parts", "r+b") as file:
+                file.seek(4096), file.write(b"x" * 4096)
+    """
+    project.job(body, shared=["out"]).assert_clean()

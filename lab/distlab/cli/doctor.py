@@ -34,6 +34,7 @@ def doctor_command(runtime: RuntimeOption = None) -> None:
     chosen = candidates(runtime, Caller.now())
     runtimes = [_try_runtime(name) for name in names]
     _print("Runtimes", runtimes)
+    _print("The condition nfs", [_try_runtime(name, "nfs") for works, name, _ in runtimes if works])
     _print("Programs", list(_programs()))
     if added := list(_added_checks()):
         _print("Checks from other packages", added)
@@ -50,13 +51,15 @@ def doctor_command(runtime: RuntimeOption = None) -> None:
 
 
 def _print(title: str, rows: list[Row]) -> None:
+    if not rows:
+        return
     say(title)
     for works, name, text in rows:
         say(f"  {'ok' if works else 'no':4}{name:12} {text}")
     say("")
 
 
-def _try_runtime(name: str) -> Row:
+def _try_runtime(name: str, *conditions: str) -> Row:
     from distlab.cluster.pool import NoRuntime
     from distlab.lab.options import RunOptions
     from distlab.lab.runner import Runner
@@ -65,7 +68,8 @@ def _try_runtime(name: str) -> Row:
     job = {"command": ["python", "-c", "pass"], "launcher": "env", "independent": True}
     with tempfile.TemporaryDirectory(prefix="distlab-") as folder, Runner() as lab:
         os.mkdir(project := Path(folder, "project"))
-        scenario = load_scenario({"cluster": {"gpus": "none"}, "jobs": {"probe": job}, "timeout": 120}, base=project)
+        cluster = {"gpus": "none", "conditions": list(conditions)}
+        scenario = load_scenario({"cluster": cluster, "jobs": {"probe": job}, "timeout": 120}, base=project)
         options = RunOptions(runtime=name, seed=0, out=Path(folder, "run"), writes_report=False)
         try:
             # A run would only put the error into words.
@@ -76,6 +80,8 @@ def _try_runtime(name: str) -> Row:
             if isinstance(cause, NeedsImage):
                 return True, name, f"only for scenarios with an image: {cause}"
             return False, name, str(cause)
+        if conditions:
+            return True, name, "two nodes mounted FUSE"
         result = lab.run(scenario, options)
     if result.verdict == "pass":
         return True, name, "two nodes started, ran Python and were watched"

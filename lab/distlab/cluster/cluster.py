@@ -7,7 +7,6 @@ import os
 from dataclasses import dataclass
 
 from distlab.base.caller import Caller
-from distlab.base.errors import LabError
 from distlab.base.interrupts import uninterrupted
 from distlab.base.paths import is_within
 from distlab.cluster.connection import Connection
@@ -15,7 +14,7 @@ from distlab.cluster.copying import copy_entry, copy_folder
 from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring, settings_by_node
 from distlab.protocol.requests import MountNfs, Reset, WarmUp
-from distlab.runtimes.base import ClusterPlan, Disk, Runtime
+from distlab.runtimes.base import ClusterPlan, Disk, NoFuse, Runtime
 from distlab.runtimes.scratch import Scratch
 
 
@@ -110,7 +109,7 @@ class LiveCluster:
             )
             for reply in self.connection.ask_all(self.plan.nodes, request).values():
                 if reply.refusal:
-                    raise LabError(f"the condition nfs cannot mount FUSE ({reply.refusal}); {self.runtime.fuse_advice}")
+                    raise NoFuse(reply.refusal, self.runtime.fuse_advice)
 
     def _mounted_inside(self, disk: Disk) -> list[str]:
         paths = [other.path for other in self.plan.disks] + [path for _, path in self.plan.system.read_only]

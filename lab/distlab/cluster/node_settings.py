@@ -8,9 +8,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from distlab.protocol.addresses import ipv6_for
 from distlab.base.paths import is_within
 from distlab.cluster.pods import PodSettings
+from distlab.protocol.addresses import ipv6_for
 from distlab.protocol.node_paths import BIN, ZONE
 from distlab.protocol.requests import NAME_SERVER, NetworkSettings, SetUp
 from distlab.runtimes.base import PREFIX_LENGTH, ClusterPlan, Nodes, node_addresses

@@ -22,7 +22,7 @@ from distlab.cluster.images import bundled_build, fit_to_image, image_source, wi
 from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring
 from distlab.cluster.pods import with_room_for
-from distlab.runtimes.base import ClusterPlan, NeedsImage, Runtime, System, Templates
+from distlab.runtimes.base import ClusterPlan, NeedsImage, NoFuse, Runtime, System, Templates
 from distlab.runtimes.registry import candidates, make_runtime
 from distlab.runtimes.scratch import dead_folders, remove_tree
 from distlab.scenario.model.scenario import Scenario
@@ -38,6 +38,7 @@ class NoRuntime(LabError):
         reasons = ". ".join(f"{name}: {error}" for name, error in failures.items())
         super().__init__(f"no runtime could make the cluster. {reasons}. See `distlab doctor`")
         self.failures = failures
+        self.lacks_fuse = any(isinstance(each, NoFuse) for each in failures.values())
 
 
 class ClusterPool:

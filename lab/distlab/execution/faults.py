@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from distlab.protocol.addresses import ipv6_for
 from distlab.base.words import name_ranks
 from distlab.execution.context import RunContext
 from distlab.execution.job_run import JobRun
@@ -11,6 +10,7 @@ from distlab.execution.step_gates import StepGates
 from distlab.execution.triggers import TriggerWatch
 from distlab.history.roster import Process
 from distlab.launchers.base import Start
+from distlab.protocol.addresses import ipv6_for
 from distlab.protocol.events import FaultFired, FaultHealed, FaultMissed
 from distlab.protocol.requests import ClearMemory, FillDisk, SetLink, Signal
 from distlab.scenario.model.faults import Fault, Target

@@ -58,7 +58,12 @@ class Secrets:
     def learn(self, run: RunStarted, checked_files: list[str]) -> None:
         """The run's own places stay whole, as do the files that checks name by pattern."""
         self._run, self._checked_files = run, checked_files
-        addresses = [*run.addresses.values(), *run.second_addresses.values(), *run.dead_addresses.values(), *_OWN_ADDRESSES]
+        addresses = [
+            *run.addresses.values(),
+            *run.second_addresses.values(),
+            *run.dead_addresses.values(),
+            *_OWN_ADDRESSES,
+        ]
         self._spare([run.project, run.home, *run.shared, *run.private, *run.libraries, *addresses])
 
     def _spare(self, places: list[str]) -> None:

@@ -67,7 +67,11 @@ class SshCalls:
         if not isinstance(opening, SshTunnel):
             return False
         run = self._history.run
-        owners = {address: node for each in (run.addresses, run.second_addresses, run.dead_addresses) for node, address in each.items()}
+        owners = {
+            address: node
+            for each in (run.addresses, run.second_addresses, run.dead_addresses)
+            for node, address in each.items()
+        }
         if node := tunnel.node if opening.address.startswith(("127.", "::1")) else owners.get(opening.address):
             self._count += 1
             self._calls[self._count] = _Call(tunnel, opening, node, self._context.clock_s)

@@ -10,7 +10,9 @@ from distlab.trials.conditions import between_nodes, suggested_by_deeds
 from distlab.trials.leads import Leads
 from distlab.trials.trial import Shape, Trial
 
-_HARSH = "loopback-hostname, no-dns, second-nic, firewall, nat, busy-ports, ipv6-only, dual-stack, a clock that is 10 s off"
+_HARSH = (
+    "loopback-hostname, no-dns, second-nic, firewall, nat, busy-ports, ipv6-only, dual-stack, a clock that is 10 s off"
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ def make_plan(given: Trial, leads: Leads, scope: Scope, can_reshape: bool) -> Pl
     add(narrow)
     for conditions in suggested:
         add(narrow, *conditions)
+    if not leads.shares_files:
+        plan.left_out["nfs"] = "no rank was seen to use a file that another wrote"
+    elif len(narrow) > 1:
+        add(narrow, kinds.Nfs())
     add(wide)
     for condition in general:
         add(narrow, condition)

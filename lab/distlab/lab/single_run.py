@@ -24,7 +24,7 @@ from distlab.cluster.conditions import ConditionEffects
 from distlab.cluster.environment import withheld_variables
 from distlab.cluster.gpus import Gpus
 from distlab.cluster.node_settings import dead_addresses
-from distlab.cluster.pool import ClusterPool
+from distlab.cluster.pool import ClusterPool, NoRuntime
 from distlab.cluster.project_scan import scan_project
 from distlab.execution.collecting import checked_paths, collect_files, collect_reads
 from distlab.execution.context import RunContext
@@ -127,7 +127,9 @@ class SingleRun:
             was_interrupted = True
             self._note_trouble("interrupted", "the run was interrupted")
         except LabError as error:
-            self._note_trouble("lab-error", str(error))
+            self._note_trouble(
+                "no-fuse" if isinstance(error, NoRuntime) and error.lacks_fuse else "lab-error", str(error)
+            )
         except OSError as error:
             self._note_trouble("lab-error", f"the lab could not go on: {error}")
         except Exception as error:

@@ -7,9 +7,9 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from distlab.protocol.addresses import endpoint
 from distlab.history.roster import Process
 from distlab.launchers.base import Launcher, Layout, PlainStart, Start, Wait
+from distlab.protocol.addresses import endpoint
 from distlab.scenario.model.declarations import LauncherTraits, option_name
 
 _DEFAULT_PORT = 6379

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from distlab.protocol.addresses import bracketed
 from distlab.launchers.base import Launcher, Layout, PlainStart, Start, have_all_ended
 from distlab.launchers.commands.prefix import variables_on
 from distlab.launchers.commands.reading import read_command, refuse_a_second_launcher
 from distlab.launchers.commands.torchrun import TorchrunCommand
+from distlab.protocol.addresses import bracketed
 from distlab.protocol.node_paths import kit_command
 from distlab.protocol.variables import expand_variables
 from distlab.scenario.model.declarations import LauncherTraits, option_name
@@ -92,7 +92,11 @@ class TorchrunLauncher(Launcher):
         backend = self._chosen.get("rdzv-backend", "c10d" if self._is_elastic else "static")
         port = self._chosen.get("master-port", layout.master["MASTER_PORT"])
         if backend == "static":
-            return flags | {"node-rank": node_rank, "master-addr": bracketed(layout.master["MASTER_ADDR"]), "master-port": port}
+            return flags | {
+                "node-rank": node_rank,
+                "master-addr": bracketed(layout.master["MASTER_ADDR"]),
+                "master-port": port,
+            }
         meeting_node = min(layout.ranks, key=lambda name: (len(name), name))
         host = self._chosen.get("master-addr", layout.job.env.get("MASTER_ADDR"))
         if backend == "c10d" and host is None and "rdzv-endpoint" not in self._chosen:

@@ -6,6 +6,7 @@ import os
 
 from distlab.probe import channel
 from distlab.probe.patching import guarded, when_imported
+from distlab.protocol.addresses import BARE_JOIN, IPV6_START
 from distlab.protocol.colours import without_colours
 from distlab.protocol.events import Lines, Raised, Stack
 from distlab.protocol.stacks import is_library
@@ -63,7 +64,22 @@ def fields_of(error: BaseException) -> dict[str, Any]:
         "filename": None if filename is None else str(filename),
         "raised_in": raised_in,
         "decided_by": deciding_lines(stack) if raised_in[0] else None,
+        "bare_address": _bare_address_in(chain) if isinstance(error, ValueError | OSError | RuntimeError) else None,
     }
+
+
+def _bare_address_in(chain: list[BaseException]) -> str | None:
+    """What fails to parse `host:port` seldom says what it was given."""
+    for traceback in (each.__traceback__ for each in chain):
+        while traceback is not None:
+            for value in list(traceback.tb_frame.f_locals.values()):
+                if type(value) is str and len(value) < 1000 and IPV6_START in value:
+                    import re
+
+                    if found := re.search(BARE_JOIN, value):
+                        return found[0]
+            traceback = traceback.tb_next
+    return None
 
 
 def _raised_in(error: BaseException) -> str | None:

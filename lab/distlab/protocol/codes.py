@@ -45,6 +45,7 @@ ReasonCode = Literal[
     "missing-library",
     "never-connected",
     "never-started",
+    "no-fuse",
     "no-gpu",
     "no-internet",
     "not-installed",

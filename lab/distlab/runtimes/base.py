@@ -53,6 +53,11 @@ class Build:
     """Folders that are no part of the context, whatever it ignores."""
 
 
+class NoFuse(LabError):
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(f"the condition nfs cannot mount FUSE ({cause}); {advice}")
+
+
 class NeedsImage(LabError):
     """Nodes cannot run on the caller's own system here."""
 

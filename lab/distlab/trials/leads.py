@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from distlab.base.errors import ScenarioError
@@ -12,7 +12,8 @@ from distlab.base.paths import is_within
 from distlab.history.file_lives import FOLDER_CHANGES
 from distlab.history.history import History
 from distlab.history.result import Note
-from distlab.protocol.events import Bound, FileChanged, Listened
+from distlab.history.roster import Actor
+from distlab.protocol.events import Bound, FileChanged, FileRead, FileSeen, Listened
 from distlab.scenario.loading.overrides import read_condition
 from distlab.scenario.model.conditions import Condition, SharedDisk, parse_condition
 from distlab.trials.trial import Trial
@@ -32,6 +33,8 @@ class Leads:
     """A rank other than 0 made some."""
     suggested: tuple[Trial, ...] = ()
     """The trials that its notes ask for."""
+    shares_files: bool = False
+    """One rank changed a file there that another changed or looked at."""
 
     def __or__(self, other: Leads) -> Leads:
         return Leads(
@@ -40,6 +43,7 @@ class Leads:
             max(self.writes, other.writes),
             self.has_other_writers or other.has_other_writers,
             tuple(dict.fromkeys(self.suggested + other.suggested)),
+            self.shares_files or other.shares_files,
         )
 
 
@@ -64,6 +68,21 @@ def leads_of(history: History, trial: Trial, notes: list[Note]) -> Leads:
         writes=max(writers.values(), default=len(changes)),
         has_other_writers=any(writers),
         suggested=tuple(trial.plus(conditions) for note in notes if (conditions := suggested_by(note))),
+        shares_files=_shares_files(history, changes),
+    )
+
+
+def _shares_files(history: History, changes: list[FileChanged]) -> bool:
+    writers: dict[str, set[Actor]] = defaultdict(set)
+    for change in changes:
+        writers[change.path].add(history.actor(change))
+    of_files = (each for each in changes if each.how not in FOLDER_CHANGES)
+    # A listing is always fresh. Who makes a folder too is told that it is there.
+    looks = (each for each in (*history.of(FileRead), *history.of(FileSeen)) if each.how != "list")
+    return any(
+        writers.get(each.path, set()) - {history.actor(each)}
+        for each in (*of_files, *looks)
+        if not any(name in ("makedirs", "mkdir") for *_, name in each.stack)
     )
 
 

@@ -1,7 +1,7 @@
 # Rank 0 looks for the file, and all ranks follow its answer.
 cluster:
   shared: [out]
-  conditions: [{slow-disk: {seconds: 3}}]
+  conditions: [nfs]
 jobs:
   train: {launcher: env, command: python fixed.py}
 warm: true

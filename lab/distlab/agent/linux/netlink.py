@@ -75,7 +75,9 @@ class Netlink:
         """`prefix` counts within the last four bytes."""
         family, packed = _parse(address)
         # To look for duplicates would keep an IPv6 address unusable for a second.
-        head = struct.pack("BBBBI", family, prefix + 8 * (len(packed) - 4), _NO_DUPLICATES * (len(packed) > 4), 0, index)
+        head = struct.pack(
+            "BBBBI", family, prefix + 8 * (len(packed) - 4), _NO_DUPLICATES * (len(packed) > 4), 0, index
+        )
         return head + _attribute(1, packed) + _attribute(2, packed)
 
     def add_address(self, index: int, address: str, prefix: int) -> None:

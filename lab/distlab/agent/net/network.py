@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import socket
 
-from distlab.protocol.addresses import ipv6_for
 from distlab.agent.linux.netlink import NO_ARP, UP, Netlink, mac_of
 from distlab.agent.loop import Loop
 from distlab.agent.net.relay import Relay
+from distlab.protocol.addresses import ipv6_for
 from distlab.protocol.requests import NetworkSettings
 
 _LOOPBACK = 1

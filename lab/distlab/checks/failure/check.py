@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from distlab.checks.failure.ipv6 import ipv4_assumed, ipv6_notes
 from distlab.base.words import counted, name_ranks
 from distlab.checks.base import Check, Outcome
 from distlab.checks.failure.batch_scripts import abandoned_steps, name_the_batch_job
@@ -12,6 +11,7 @@ from distlab.checks.failure.broken_calls import mismatched_call, timed_out_call
 from distlab.checks.failure.earlier_errors import earlier_errors, survived_errors
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.forwarding import UNFORWARDED, forwarding_notes, unforwarded_variable
+from distlab.checks.failure.ipv6 import ipv4_assumed, ipv6_notes
 from distlab.checks.failure.lab_limits import lab_limit, outside_contacts
 from distlab.checks.failure.launch_gaps import incomplete_launch
 from distlab.checks.failure.misses import miss_notes, with_misses

@@ -107,7 +107,7 @@ def _mixed_families(failed: FailedJob, failure: FailedProcess) -> Finding | None
         return None
     by_family: dict[str, list[Listened]] = defaultdict(list)
     for each in history.of(Listened):
-        if history.actor(each) in failed.ranks.values() and history.node_at(each.address):
+        if history.actor(each).cohort == failure.actor.cohort and history.node_at(each.address):
             by_family["IPv6" if ":" in each.address else "IPv4"].append(each)
     if len(by_family) < 2:
         return None
@@ -129,7 +129,9 @@ def _bound_to_ipv4(failed: FailedJob) -> Finding | None:
     history = failed.history
     for dial in failed_dials(failed):
         there = [each for each in history.of(Listened) if each.port == dial.port]
-        there = [each for each in there if each.node == history.node_at(dial.address) and not each.address.startswith("127.")]
+        there = [
+            each for each in there if each.node == history.node_at(dial.address) and not each.address.startswith("127.")
+        ]
         if there and dial.outcome == "refused" and all(is_out_of_earshot(each, dial) for each in there):
             listener, source = there[-1], history.source(there[-1].stack)
             family, other = ("IPv6", "IPv4") if ":" in listener.address else ("IPv4", "IPv6")
@@ -150,9 +152,17 @@ def _still_seeking(failed: FailedJob) -> Finding | None:
         since = failed.troubled_since(event)
         repeats = sum(each.process == event.process for each in history.of(Ipv4Sought))
         has_got_on = any(each.process == event.process and each.time > event.time for each in history.of(Dialled))
-        if since and since - event.time < _JUST_BEFORE_S and repeats > 1 and event.process not in torchs and not has_got_on:
+        if (
+            since
+            and since - event.time < _JUST_BEFORE_S
+            and repeats > 1
+            and event.process not in torchs
+            and not has_got_on
+        ):
             stacks = (each.stack for each in failed.snapshots if each.process == event.process)
-            return _no_ipv4_address(failed, event.name, event.process, _lookup_stack(history, event) or next(stacks, []))
+            return _no_ipv4_address(
+                failed, event.name, event.process, _lookup_stack(history, event) or next(stacks, [])
+            )
     return None
 
 
@@ -172,7 +182,11 @@ def ipv6_notes(history: History, job: str) -> list[Note]:
         if each.address == "0.0.0.0"
     ]
     deeds += [
-        (each, _lookup_stack(history, each), f"asked in vain for the IPv4 address of {each.name}{{at}}, as gethostbyname does")
+        (
+            each,
+            _lookup_stack(history, each),
+            f"asked in vain for the IPv4 address of {each.name}{{at}}, as gethostbyname does",
+        )
         for each in history.of(Ipv4Sought)
     ]
     for event, stack, what in deeds:

@@ -6,7 +6,6 @@ import ipaddress
 import re
 from collections import defaultdict
 
-from distlab.protocol.addresses import endpoint
 from distlab.base.words import name_ranks
 from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.naming_ranks import at, minority_ranks, ranks_of
@@ -14,6 +13,7 @@ from distlab.history.error_messages import NO_SUCH_NAME
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
+from distlab.protocol.addresses import endpoint
 from distlab.protocol.events import Blocked, Caught, Dialled, Joined, Listened, LookupFailed, Rendezvous, Stack
 
 # What a job says when its own loop of tries runs out. It counts only straight after a try that did fail, and only if
@@ -236,7 +236,9 @@ def loopback_only(failed: FailedJob) -> Finding | None:
                 message += f", where {dialler} cannot reach it"
                 fix = "listen on the node's own address or 0.0.0.0; for gloo, set GLOO_SOCKET_IFNAME"
             else:
-                message = f"{dialler} looked for {binder} at {endpoint(dial.address, dial.port)}, which is its own loopback"
+                message = (
+                    f"{dialler} looked for {binder} at {endpoint(dial.address, dial.port)}, which is its own loopback"
+                )
                 fix = "give peers the node's name or address, such as $MASTER_ADDR, and never localhost"
             evidence = [describe_dial(history, dial)]
             details = {
@@ -272,7 +274,8 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
     odd = minority_ranks(groups)
     culprits = [event for event in waiting if history.actor(event).rank in odd] or waiting
     parts = [
-        f"{name_ranks(groups[place]) if groups[place] else history.actor(events[0])} at {endpoint(events[0].host, place[1])}"
+        f"{name_ranks(groups[place]) if groups[place] else history.actor(events[0])} "
+        f"at {endpoint(events[0].host, place[1])}"
         for place, events in sorted(places.items(), key=lambda item: len(item[1]))
     ]
     return failed.finding(
@@ -311,9 +314,7 @@ def unreachable(failed: FailedJob) -> Finding | None:
     diallers = [history.actor(each) for each in dials]
     details = {"port": dial.port, "source": history.source(dial.stack), "fix": fix, "time": dial.time}
     others = [describe_dial(history, each) for each in dials if each is not dial][:5]
-    return failed.finding(
-        "unreachable", f"{describe_dial(history, dial)}: {why}", diallers, evidence=others, **details
-    )
+    return failed.finding("unreachable", f"{describe_dial(history, dial)}: {why}", diallers, evidence=others, **details)
 
 
 def _host_is_absent(failed: FailedJob, dial: Dialled) -> bool:

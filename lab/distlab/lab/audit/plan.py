@@ -10,7 +10,7 @@ from typing import NamedTuple
 from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
 from distlab.checks.planning import ActiveCheck, active_checks
 from distlab.protocol.audit import TrialLeftOut, TrialRun
-from distlab.scenario.model.conditions import Condition, PortThief, SharedDisk, ShuffledRanks, SlowDisk
+from distlab.scenario.model.conditions import Condition, Nfs, PortThief, SharedDisk, ShuffledRanks, SlowDisk
 from distlab.scenario.model.scenario import Audit, Scenario
 from distlab.scenario.variants import has_open_disks, with_cluster
 from distlab.trials.conditions import between_nodes, suggested_by_deeds
@@ -62,6 +62,8 @@ class TrialPlan:
             elif self._has_a_disk_to_slow() and not self._has_slowed(conditions[-1]):
                 # No note suggests a race here. A fault may be meant to fall within a delay.
                 yield from self._plan(conditions, may_end_delays=not self._scenario.faults)
+        if leads.shares_files and self._scenario.cluster.nodes > 1 and self._has_a_shared_disk():
+            yield from self._plan([Nfs()])
         # These rarely matter, so they share a run, and are told apart only if it shows something new.
         yield from self._plan([*disks, *general])
         for condition in general:
@@ -75,12 +77,13 @@ class TrialPlan:
             leads |= leads_of(self._audit.runs_of(name).main.history, trial, self._audit.assessment(name).notes)
         return leads
 
-    def _has_a_disk_to_slow(self) -> bool:
+    def _has_a_shared_disk(self) -> bool:
         if self._may_share:
             return self._audit.has_succeeded(SHARED) or (self._is_a_forecast and SHARED not in self._audit.trials)
-        cluster = self._scenario.cluster
-        has_neighbours = max(self._space.given.shape) > 1
-        return bool(cluster.shared or cluster.conditions_of(SharedDisk)) or has_neighbours
+        return bool(self._scenario.cluster.shared or self._scenario.cluster.shares_the_project)
+
+    def _has_a_disk_to_slow(self) -> bool:
+        return self._has_a_shared_disk() or (not self._may_share and max(self._space.given.shape) > 1)
 
     def _has_slowed(self, condition: Condition) -> bool:
         """Whether a note has asked for the same writer to be slow, on the same disks."""

@@ -26,7 +26,7 @@ from distlab.lab.options import RunOptions
 from distlab.lab.other_runs import Order
 from distlab.lab.single_run import SingleRun
 from distlab.protocol.audit import ColdRun, TrialLeftOut, TrialRun
-from distlab.protocol.events import Remark
+from distlab.protocol.events import LabTrouble, Remark
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
 
@@ -114,6 +114,9 @@ class _AuditRun(SingleRun):
             audit.stored[name] = self._take(name, self._trial_run(trial), f"trying the job with {cluster}")
         except OutOfBudget:
             return TrialLeftOut(what=cluster, why="the budget ran out; raise --budget")
+        if any(each.code == "no-fuse" for each in audit.stored[name].main.history.of(LabTrouble)):
+            del audit.stored[name]
+            return TrialLeftOut(what=cluster, why="FUSE cannot be mounted here; `distlab doctor` says how to get it")
         return trial.event
 
     def _trial_run(self, trial: PlannedTrial) -> Order:

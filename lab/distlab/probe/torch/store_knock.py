@@ -15,7 +15,7 @@ _SHARE_OF_A_TIMEOUT = 0.05
 def wait_for_listener(host: str, port: int, timeout: object) -> None:
     """Only a refusal is waited out. Whatever else is wrong, torch's own attempt meets it and says so."""
     try:
-        address = _socket.getaddrinfo(host, port, _socket.AF_INET, _socket.SOCK_STREAM)[0][4]
+        family, *_, address = _socket.getaddrinfo(host, port, 0, _socket.SOCK_STREAM)[0]
     except (OSError, ValueError, OverflowError):
         return
     # Torch's sleeps grow while it waits for a late node. A timeout that the lateness may matter to is left to torch.
@@ -25,7 +25,7 @@ def wait_for_listener(host: str, port: int, timeout: object) -> None:
     began = time.monotonic()
     deadline = began + late_s + _PATIENCE_S
     while (left_s := deadline - time.monotonic()) > 0:
-        knock = _socket.socket()
+        knock = _socket.socket(family)
         try:
             knock.settimeout(max(left_s, _PAUSE_S * 10))
             if knock.connect_ex(address) != errno.ECONNREFUSED:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from distlab.protocol.addresses import endpoint
 from distlab.history.collectives import CallLog, call_logs
 from distlab.history.history import History
 from distlab.protocol import events
+from distlab.protocol.addresses import endpoint
 from distlab.report.board import exit_words, run_news
 from distlab.report.html.lanes import Lanes
 from distlab.report.text import clip, printable

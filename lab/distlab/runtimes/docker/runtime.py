@@ -13,7 +13,7 @@ from docker.errors import APIError
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
-from distlab.runtimes.base import Build, ClusterPlan, NeedsImage, Nodes, Runtime, System
+from distlab.runtimes.base import Build, ClusterPlan, NeedsImage, Nodes, NoFuse, Runtime, System
 from distlab.runtimes.docker import engine
 from distlab.runtimes.docker.containers import Abilities, Containers
 from distlab.runtimes.docker.gpus import engine_gpus, may_have_gpus
@@ -86,7 +86,7 @@ class DockerRuntime(Runtime):
                     elif abilities.overlays and "overlay" in str(error):
                         abilities = dataclasses.replace(abilities, overlays=False)
                     elif plan.has_fuse and "/dev/fuse" in str(error):
-                        raise LabError(f"the condition nfs cannot mount FUSE; {self.fuse_advice}") from None
+                        raise NoFuse("the engine has no such device", self.fuse_advice) from None
                     else:
                         raise
                 else:

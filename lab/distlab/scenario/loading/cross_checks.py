@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from distlab.scenario.model.conditions import DualStack, Ipv6Only
 from distlab.scenario.model import limits
+from distlab.scenario.model.conditions import DualStack, Ipv6Only
 from distlab.scenario.model.faults import Fault, Trigger
 from distlab.scenario.model.problems import Keys, Problem, unknown
 from distlab.scenario.model.registry import installed_checks
