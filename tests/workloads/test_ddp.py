@@ -82,6 +82,8 @@ SURVIVED = [
     ],
     ["nat", "no-dns", "second-nic: {named: true}", "late-node: {node: node0, seconds: 1}"],
     ["second-nic", "clock-skew"],
+    ["ipv6-only", "nfs", "port-thief"],
+    ["dual-stack"],
 ]
 
 

@@ -79,9 +79,10 @@ def _shares_files(history: History, changes: list[FileChanged]) -> bool:
     of_files = (each for each in changes if each.how not in FOLDER_CHANGES)
     # A listing is always fresh. Who makes a folder too is told that it is there.
     looks = (each for each in (*history.of(FileRead), *history.of(FileSeen)) if each.how != "list")
+    uses: list[FileChanged | FileRead] = [*of_files, *looks]
     return any(
         writers.get(each.path, set()) - {history.actor(each)}
-        for each in (*of_files, *looks)
+        for each in uses
         if not any(name in ("makedirs", "mkdir") for *_, name in each.stack)
     )
 
