@@ -55,6 +55,8 @@ class NameServer:
     def _answer(self) -> None:
         try:
             query, sender = self._socket.recvfrom(1500)
+            # The asker may have failed of the answer before this process runs again.
+            asked_at = time.monotonic()
             labels, at = [], 12
             while query[at]:
                 labels.append(query[at + 1 : at + 1 + query[at]].decode(errors="replace"))
@@ -68,4 +70,4 @@ class NameServer:
         asker = self._askers.get(sender[1]) if not addresses or lacks_ipv4 else None
         if asker and not name.endswith(".arpa") and time.monotonic() - self._reported.get((asker.id, name), 0) >= 1:
             self._reported[asker.id, name] = time.monotonic()
-            self._loop.emit((Ipv4Sought if addresses else LookupFailed)(process=asker.id, name=name))
+            self._loop.emit((Ipv4Sought if addresses else LookupFailed)(time=asked_at, process=asker.id, name=name))
