@@ -52,6 +52,7 @@ def test_disks_that_the_user_has_described_are_not_questioned(project, told):
     assert not any("shared-disk" in (name or "") for name in tried(run))
 
 
+@pytest.mark.needs("fuse")
 def test_a_failure_on_private_disks_says_so_and_the_rest_is_tried_on_a_shared_one(project):
     run = project.job(READS_RANK_ZEROS_FILE, audit=True)
     assert run.only("missing-on-node", [1]).needs.startswith("private disks")
@@ -59,6 +60,7 @@ def test_a_failure_on_private_disks_says_so_and_the_rest_is_tried_on_a_shared_on
         None: "fail",
         "shared-disk": "pass",
         "shared-disk-slow-disk": "pass",
+        "nfs": "pass",
         "shared-disk-shuffled-ranks-late-node-clock-skew": "pass",
     }
 
