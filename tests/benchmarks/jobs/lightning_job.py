@@ -1,6 +1,7 @@
 """A few steps of Lightning's DDP on a tiny model, with made-up samples."""
 
 import os
+import time
 
 import lightning
 import torch
@@ -34,3 +35,5 @@ trainer = lightning.Trainer(
     enable_model_summary=False,
 )
 trainer.fit(Regression(), DataLoader(TensorDataset(torch.randn(80, 8), torch.randn(80, 1)), batch_size=4))
+# Under plain torchrun, a gloo thread that has yet to free its last tensor aborts a Python that is shutting down.
+time.sleep(0.05)

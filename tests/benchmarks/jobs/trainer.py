@@ -1,6 +1,7 @@
 """A few steps of Transformers' Trainer on a tiny GPT-2, with made-up tokens."""
 
 import tempfile
+import time
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments, set_seed
@@ -25,3 +26,5 @@ with tempfile.TemporaryDirectory() as folder:
     Trainer(model=model, args=arguments, train_dataset=samples).train()
 torch.distributed.barrier()
 torch.distributed.destroy_process_group()
+# Under plain torchrun, a gloo thread that has yet to free its last tensor aborts a Python that is shutting down.
+time.sleep(0.05)
