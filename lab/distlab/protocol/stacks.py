@@ -21,4 +21,10 @@ def trim_stack(stack: Stack) -> Stack:
     """The innermost frames, and the innermost ones that are not a library's. Histories hold many stacks."""
     stack = [frame for frame in stack if not frame[0].endswith(_STAND_IN_FOR_OPEN)]
     own = [at for at, frame in enumerate(stack) if not is_library(frame[0])]
-    return [frame for at, frame in enumerate(stack) if at in own[-4:] or at >= len(stack) - 3]
+    # The last three may all be Python's or the lab's, and a package's call must not look like the user's own.
+    asker = [at for at, frame in enumerate(stack) if at in own or _is_of_a_package(frame[0])][-1:]
+    return [frame for at, frame in enumerate(stack) if at in own[-4:] or at in asker or at >= len(stack) - 3]
+
+
+def _is_of_a_package(file: str) -> bool:
+    return "-packages/" in file and "/distlab/probe/" not in file
