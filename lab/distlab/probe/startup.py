@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import faulthandler
 import os
 import sys
@@ -20,7 +21,7 @@ from distlab.probe import (
     reads,
     versions,
 )
-from distlab.probe.patching import Owner, before_call, guarded, when_imported
+from distlab.probe.patching import Owner, after_call, before_call, guarded, when_imported
 from distlab.probe.torch import process_group, shared_batches
 from distlab.probe.warm import stand_in
 from distlab.protocol import events
@@ -133,6 +134,14 @@ def _offer_stacks() -> None:
         pass
     finally:
         os.close(fd)
+    after_call(_signal, "signal", _keep_offering_stacks)
+
+
+def _keep_offering_stacks(_: object, number: int, handler: object) -> None:
+    """Lightning puts each signal's handler back as Python knew it, and Python does not know of this one."""
+    if number == STACK_SIGNAL and handler == _signal.SIG_DFL:
+        faulthandler.unregister(STACK_SIGNAL)
+        faulthandler.register(STACK_SIGNAL, STACK_FD, all_threads=False)
 
 
 def _route_breakpoints() -> None:
