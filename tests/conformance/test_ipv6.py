@@ -181,3 +181,10 @@ def test_gloo_between_two_families_is_explained(project):
     finding = project.torch_job(GROUP, condition=condition, hang_after=3).only("unreachable", [1])
     assert "rank 0 on IPv4 and rank 1 on IPv6" in finding.message
     project.torch_job(GROUP, condition=condition, env=["GLOO_SOCKET_IFNAME=eth0"]).assert_passed()
+
+
+@pytest.mark.needs("torch")
+def test_ray_forms_its_cluster(project):
+    project.write("job.py", "import ray; ray.init(); assert len(ray.nodes()) == 2")
+    jobs = {"main": {"launcher": "ray", "command": "python job.py"}}
+    project.run({"cluster": {"conditions": [ONLY]}, "jobs": jobs}).assert_passed()

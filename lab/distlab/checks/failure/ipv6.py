@@ -191,7 +191,9 @@ def ipv6_notes(history: History, job: str) -> list[Note]:
     ]
     for event, stack, what in deeds:
         actor, source = history.actor(event), history.source(stack)
-        if actor.job == job and history.user_frame(stack) and not any("-packages/" in file for file, *_ in stack):
+        # What a compiled module does as it is imported, as MPI's does, has no frame of its package.
+        is_a_librarys = any("-packages/" in file for file, *_ in stack) or (stack and "importlib" in stack[-1][0])
+        if actor.job == job and history.user_frame(stack) and not is_a_librarys:
             message = f"{actor} {what.replace('{at}', at(source))}"
             notes.setdefault(source, Note(kind="ipv4-only", message=message, job=job, ranks=ranks_of([actor])))
     return list(notes.values())

@@ -92,7 +92,7 @@ def _wait_for_head(address: str) -> None:
     deadline = time.monotonic() + _HEAD_PATIENCE_S
     while True:
         try:
-            socket.create_connection((host, int(port)), _ANSWER_PATIENCE_S).close()
+            socket.create_connection((host.strip("[]"), int(port)), _ANSWER_PATIENCE_S).close()
             return
         except ConnectionRefusedError:
             if time.monotonic() > deadline:
