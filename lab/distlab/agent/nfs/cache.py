@@ -140,6 +140,9 @@ class Cache:
     def is_fresh(self, inode: Inode) -> bool:
         return time.monotonic() - inode.fetched_at < self._lifetimes_s[inode.is_folder]
 
+    def is_behind(self, inode: Inode) -> bool:
+        return (truth := self.truth(inode)) is not None and version(truth) != version(inode.status)
+
     def fetch(self, inode: Inode, is_own_change: bool = False) -> os.stat_result:
         """Asks the server for the attributes. Raises ESTALE if it is no more."""
         if (status := self.truth(inode)) is None:

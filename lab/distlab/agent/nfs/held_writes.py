@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from distlab.agent.nfs import byte_locks
 from distlab.agent.nfs.cache import Cache, Inode
-from distlab.agent.nfs.witness import Witness
+from distlab.agent.nfs.witness import Witness, process_of
 
 # Linux sends what has waited so long, and what no longer fits in memory.
 _LONGEST_HELD_S, _MOST_BYTES, _MOST_PIECES = 30, 32 << 20, 1000
@@ -31,7 +31,8 @@ class _Piece:
 class _Held:
     fd: int
     since: float
-    thread: int = 0
+    appender: int = 0
+    """A process, since the thread that wrote may have ended by the time that the writes are sent."""
     end: int = 0
     pieces: list[_Piece] = field(default_factory=list)
 
@@ -69,7 +70,9 @@ class HeldWrites:
             last.data += data
         else:
             held.pieces.append(_Piece(start, bytearray(data), is_appended))
-        held.thread, held.end = thread, max(held.end, start + len(data))
+        held.end = max(held.end, start + len(data))
+        if is_appended and not held.appender:
+            held.appender = process_of(thread)
         self._bytes += len(data)
         if self._bytes > _MOST_BYTES:
             self._streaming = inode
@@ -121,7 +124,7 @@ class HeldWrites:
         byte_locks.take(held.fd, fcntl.F_WRLCK, _APPENDING, _APPENDING + 1, waits=True)
         if (covered := min(os.fstat(held.fd).st_size - piece.start, len(piece.data))) > 0:
             with contextlib.suppress(OSError):
-                self._witness.appends_lost(held.thread, self._cache.path(inode), covered)
+                self._witness.appends_lost(held.appender, self._cache.path(inode), covered)
 
     def send_all(self, held_before: float = float("inf")) -> None:
         for inode in [inode for inode, held in self._held.items() if held.since < held_before]:

@@ -55,6 +55,9 @@ class Names:
             return self._truth_for_the_lab(folder, name)
         believed = cache.belief(folder, name)
         self.note_misnaming(folder, thread)
+        if believed is None and cache.is_behind(folder) and calls.intent_for(thread, name) == "peeks":
+            # The answer would refresh the folder, and spare the job the stale answer that it is about to get.
+            return self._truth_for_the_lab(folder, name)
         if believed and not cache.is_right(folder, name, believed):
             intent = calls.intent_for(thread, name)
             if intent == "peeks" and believed.inode:
@@ -86,7 +89,7 @@ class Names:
             if intent == "creates":
                 # To write the file over is no second look at it.
                 self._witness.acquit(thread, path)
-            elif intent != "peeks":
+            elif intent != "peeks" and not (calls.flags_of_stat(thread) or 0) & os.O_PATH:
                 self._witness.fresh(thread, path)
 
     def note_misnaming(self, inode: Inode, thread: int) -> None:

@@ -71,10 +71,10 @@ class Witness:
             self.misled.pop(path, None)
         return bool(settled)
 
-    def appends_lost(self, thread: int, path: str, size: int) -> None:
+    def appends_lost(self, pid: int, path: str, size: int) -> None:
         self._repeats[-1, path] += 1
         if self._repeats[-1, path] <= _ALL_REPEATS:
-            self._tell(AppendsLost(time=time.monotonic(), path=path, size=size), thread, wants_stack=False)
+            self._tell(AppendsLost(time=time.monotonic(), path=path, size=size), pid, wants_stack=False)
 
     def lock_given_twice(self, thread: int, path: str) -> None:
         self._repeats[-2, path] += 1
