@@ -80,6 +80,12 @@ STALE = {
         "os.readlink('out/new')",
         "got the old out/new",
     ),
+    "through a link": (
+        "os.symlink('old', 'out/latest'); open('out/latest').close()",
+        "write('out/new', 'two'); os.symlink('new', 'out/tmp'); os.replace('out/tmp', 'out/latest')",
+        "assert open('out/latest').read() == 'one'",
+        "got the old out/latest",
+    ),
     "unclosed": (
         "pass",
         "file = open('out/new', 'w'); print(1, file=file, flush=True)",
@@ -110,6 +116,29 @@ def test_each_kind_of_stale_answer(project, name):
 def test_a_failure_is_put_down_to_the_stale_answer(project, before, change, after):
     run = project.job(around_a_change(before, change, after), **NFS)
     assert run.result.findings[0].kind == "stale-view" and run.result.findings[0].source == project.line_of("# after")
+
+
+def test_so_is_an_error_that_names_the_file_from_elsewhere_and_later(project):
+    project.write("site-packages/loader.py", "import os\ndef has(path): return os.path.exists(path)")
+    look = "import sys; sys.path.append('site-packages'); import loader; found = loader.has('out/new/a')"
+    fail = "assert not found; time.sleep(1.1); raise FileNotFoundError('No checkpoint: out/new/a')"
+    run = project.job(around_a_change(MISS, "write('out/new/a')", f"{look}; {fail}"), **NFS)
+    assert [each.kind for each in run.result.findings] == ["stale-view", "rank-failed"]
+
+
+def test_a_rank_that_puts_all_signal_handlers_back_still_gives_its_line(project):
+    """As Lightning does after `fit`."""
+    restore = """
+    import signal
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        if (handler := signal.getsignal(number)) is not None:
+            signal.signal(number, handler)"""
+    assert project.job(restore + LOOKS_AGAIN, **NFS).only("stale-view", [1]).source == project.line_of("# again")
+
+
+def test_a_folder_that_an_open_file_keeps_gets_a_hint(project):
+    body = "import shutil; write(f'out/{RANK}/log'); log = open(f'out/{RANK}/log'); shutil.rmtree(f'out/{RANK}')"
+    assert "stays as .nfs" in " ".join(project.job(body, **NFS).only("rank-failed").evidence)
 
 
 def test_a_wait_that_gives_up_is_put_down_to_it_too(project):
@@ -191,6 +220,18 @@ def test_appends_from_two_nodes_are_lost_unless_under_a_lock(project):
     )
     assert (run.assert_clean().folder.files / "shared/out/log.txt").read_text() == "line\n" * 10
     project.job(APPENDS.format(lock="", unlock=""), nodes=1, ranks_per_node=2, **NFS).assert_clean()
+
+
+def test_appends_are_lost_also_by_threads_that_have_ended(project):
+    body = """
+        import threading
+        with open("out/log.txt", "ab", 0) as log:
+            barrier()
+            writer = threading.Thread(target=log.write, args=[b"line\\n"])
+            writer.start(), writer.join()
+            barrier()
+    """
+    assert "5 bytes were written over" in project.job(body, **NFS).only("write-conflict", [0, 1]).message
 
 
 COUNTS_UNDER_A_LOCK = """

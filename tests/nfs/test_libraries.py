@@ -1,6 +1,7 @@
 """Libraries that write and read one another's files across nodes, on NFS."""
 
 import pytest
+from distlab.protocol.events import StaleAnswer
 
 pytestmark = pytest.mark.needs("fuse", "torch")
 
@@ -31,6 +32,7 @@ def test_checkpoints_mappings_and_databases_work(project):
         mesh = init_device_mesh("cpu", (WORLD,))
         dcp.save({"weights": distribute_tensor(weights, mesh, [Shard(0)])}, checkpoint_id="out/sharded")
         whole = {"weights": torch.zeros_like(weights)}
+        os.listdir("out/sharded")  # The save has looked for the metadata in vain.
         dcp.load(whole, checkpoint_id="out/sharded")
         assert whole["weights"].equal(weights)
 
@@ -53,6 +55,19 @@ def test_checkpoints_mappings_and_databases_work(project):
     """
     run = project.torch_job(body, shared=["out"], condition=["nfs"], ranks_per_node=2).assert_passed()
     assert run.facts(3) == {"rows": 40, "sum": 10 * 4096, "turns": [20, 20]}
+
+
+def test_a_librarys_test_for_a_file_is_not_taken_for_the_users(project):
+    """Each rank asks `Path.exists` about the checkpoint before it, and only to warn."""
+    body = """
+        import torch.distributed.checkpoint as dcp
+
+        dist.init_process_group("gloo")
+        for _ in range(3):
+            dcp.save({"weights": torch.ones(4)}, checkpoint_id="out/last")
+    """
+    run = project.torch_job(body, shared=["out"], condition=["nfs"]).assert_passed()
+    assert run.events(StaleAnswer)
 
 
 @pytest.mark.parametrize("name", ["ddp", "resume"])

@@ -52,6 +52,27 @@ def test_an_audit_tries_it_where_it_can(distlab):
     )
 
 
+@pytest.mark.needs("torch")
+def test_an_audit_does_not_blame_a_cache_that_outlasted_training(distlab):
+    job = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+os.path.exists("out/best.pt")
+for step in range(2):
+    model(torch.full((2, 4), 2.0 * RANK + step)).sum().backward()
+    optimizer.step()
+if RANK == 0:
+    torch.save(model.state_dict(), "out/best.pt")
+dist.barrier()
+torch.load("out/best.pt")
+"""
+    skipped = [f"--skip={name}" for name in ("resume", "gradients", "evaluation", "data")]
+    status, output = distlab("audit", "--shared=out", "--ranks-per-node=1", *skipped, job=job)
+    assert status == 0 and "a run that trains for over a minute is spared" in " ".join(output.split()), output
+
+
 def test_a_hunt_tries_it_when_ranks_share_files(distlab):
     status, output = distlab("hunt", "--first", "--shared=out")
     assert status == 1 and "stale-view" in output and "2 nodes of 1 rank, with nfs" in output, output

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from distlab.checks.files.stale_views import ACROSS_TRAINING, STALE_VIEW
 from distlab.checks.judging import Assessment, assess
-from distlab.history.result import Finding
+from distlab.history.result import Finding, Reason
 from distlab.history.runs import Runs
 from distlab.protocol.audit import TrialRun
-from distlab.scenario.model.conditions import SharedDisk
+from distlab.scenario.model.conditions import Nfs, SharedDisk
 from distlab.trials.causes import Cause, cause_of
 
 GIVEN = ""
@@ -44,6 +45,8 @@ class AuditRuns:
     def assessment(self, trial: str) -> Assessment:
         if trial not in self._assessments:
             self._assessments[trial] = assess(self.runs_of(trial))
+            if trial in self.trials and Nfs.name in self.trials[trial].conditions:
+                _excuse_a_short_run(self._assessments[trial])
         return self._assessments[trial]
 
     def has_succeeded(self, trial: str) -> bool:
@@ -60,3 +63,19 @@ class AuditRuns:
             for showing in self.showings_in(trial):
                 bugs.setdefault((showing.check, cause_of(showing.finding)), []).append(showing)
         return list(bugs.values())
+
+
+def _excuse_a_short_run(assessment: Assessment) -> None:
+    """Nobody asked for NFS here, and a cache that outlasts a short job's training would not outlast the real one's."""
+    files = assessment.outcomes.get("files")
+    stale = [each for each in files.findings if each.kind == STALE_VIEW.name] if files else []
+    excused = [each for each in stale if ACROSS_TRAINING in each.what]
+    if not (files and excused):
+        return
+    files.findings = [each for each in files.findings if each not in excused]
+    if excused == stale:
+        # What the other checks saw may have followed from it.
+        for outcome in (each for each in assessment.outcomes.values() if each is not files):
+            outcome.findings, outcome.unknown = [], []
+        text = f"{excused[0].message}; a run that trains for over a minute is spared. See it with --condition nfs"
+        files.unknown.insert(0, Reason("other", text))

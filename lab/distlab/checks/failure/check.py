@@ -24,6 +24,7 @@ from distlab.checks.failure.network import (
     says_it_gave_up,
     unreachable,
 )
+from distlab.checks.failure.nfs_hints import nfs_hints
 from distlab.checks.failure.pod_notes import pod_notes
 from distlab.checks.failure.pods import SHARED_MEMORY_FULL, pod_failure
 from distlab.checks.failure.preempted import add_preemption, preemptions, restarted_too_soon
@@ -164,6 +165,7 @@ def _explain(failed: FailedJob) -> Finding:
         finding.evidence.append(hint)
     if finding.kind == "rank-failed" and (first := failed.first):
         finding.evidence[:0] = name_the_batch_job(history, first)
+        finding.evidence += nfs_hints(failed)
         finding.evidence += [
             f"it had tried to reach {host}; if that is why it failed, note that nodes have no route to the internet"
             for event, host in outside_contacts(history)

@@ -35,7 +35,7 @@ class FilesCheck(Check):
         locks, outcome = Locks(lives), Outcome(summary="no two ranks wrote one file, and none read a stale copy")
         judge_writes(runs.main.scenario, lives, locks, outcome)
         outcome.findings += [*stale_reads(lives), *nfs_conflicts(lives)]
-        judge_stale_views(lives, outcome)
+        judge_stale_views(runs.main, outcome)
         if was_recorded(history, Exchanged):
             judge_races(lives, locks, outcome)
             outcome.summary = "no two ranks wrote one file, and none read a stale or an unfinished one"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 
-from distlab.base.paths import shape_of
+from distlab.base.paths import is_within, shape_of
 from distlab.checks.base import Outcome
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.history.batch_scripts import is_python
@@ -16,13 +17,17 @@ from distlab.history.history import History
 from distlab.history.order import Moment
 from distlab.history.result import Finding, Note
 from distlab.history.roster import Actor
-from distlab.protocol.events import CaughtUp, FileChanged, StaleAnswer
+from distlab.history.runs import MissingEvidence, Run
+from distlab.history.training.reading import read_trainees
+from distlab.protocol.events import CaughtUp, FileChanged, Raised, StaleAnswer
 from distlab.protocol.stacks import is_library
 from distlab.scenario.model.declarations import FindingKind
 
 STALE_VIEW = FindingKind(
     "stale-view", "a rank acted on its node's cached answer about a file that another node had changed"
 )
+ACROSS_TRAINING = "across-training"
+"""In a finding's `what`: the cache outlasted optimizer steps, which at their real number may outlast the cache."""
 _WORTH_A_NOTE_S = 0.5
 _FAILS_WITHIN_S = 1.0
 # These ask for a file's attributes, and use only its kind.
@@ -154,7 +159,11 @@ def has_failed_of_it(history: History, look: StaleLook) -> bool:
     if look.caught_up or not any(each.process is process for each in failed_processes(history, process.job)):
         return False
     raised = process.raised
-    if raised is None or not 0 <= raised.time - answer.time < _FAILS_WITHIN_S:
+    if raised is None or raised.time < answer.time:
+        return False
+    if look.is_ordered and answer.what == "missing" and _names_as_missing(history, raised, answer.path):
+        return True
+    if raised.time - answer.time >= _FAILS_WITHIN_S:
         return False
     own, at_fault = history.user_frame(answer.stack), history.user_frame(raised.stack)
     is_its_line = bool(own and at_fault and own[0] == at_fault[0] and 0 <= at_fault[1] - own[1] <= 4)
@@ -163,12 +172,20 @@ def has_failed_of_it(history: History, look: StaleLook) -> bool:
     )
 
 
+def _names_as_missing(history: History, raised: Raised, path: str) -> bool:
+    """That very file, or one in that folder. A library may test for it in one place and raise in another."""
+    if raised.type != "FileNotFoundError":
+        return False
+    names = [raised.filename] if raised.filename else re.findall(r"""[^\s'"]+""", raised.message)
+    return any(is_within(history.absolute(name), path) for name in names if raised.filename or "/" in name)
+
+
 def acted_on(lives: FileLives) -> list[StaleLook]:
     return [look for look in stale_looks(lives) if _is_acted_on(lives, look) or has_failed_of_it(lives.history, look)]
 
 
-def judge_stale_views(lives: FileLives, outcome: Outcome) -> None:
-    history = lives.history
+def judge_stale_views(run: Run, outcome: Outcome) -> None:
+    history, lives = run.history, run.file_lives
     by_line: dict[tuple[object, ...], list[StaleLook]] = defaultdict(list)
     notes: dict[tuple[object, ...], Note] = {}
     for look in stale_looks(lives):
@@ -178,8 +195,24 @@ def judge_stale_views(lives: FileLives, outcome: Outcome) -> None:
             by_line[line].append(look)
         elif line not in notes and (note := _note(history, look)):
             notes[line] = note
-    outcome.findings += [finding_for(history, looks) for looks in by_line.values()]
+    for looks in by_line.values():
+        # A look with no training before it shows a bug that a job of any length has.
+        at_once = [look for look in looks if not _has_trained_since_cached(run, look.answer)]
+        outcome.findings.append(finding := finding_for(history, [*at_once, *looks]))
+        if not at_once:
+            finding.what = [ACROSS_TRAINING]
+            finding.evidence.append("it trained in between, so a run that trains there for over a minute is spared")
     outcome.notes += [note for line, note in notes.items() if line not in by_line]
+
+
+def _has_trained_since_cached(run: Run, answer: StaleAnswer) -> bool:
+    if answer.what in ("handle", "unsent"):
+        return False
+    try:
+        trainees = [each for each in read_trainees(run) if each.actor == run.history.actor(answer)]
+    except MissingEvidence:
+        return False
+    return any(0 < answer.time - step.time < answer.cached_for for each in trainees for step in each.steps)
 
 
 def _what_happened(history: History, look: StaleLook) -> str:
