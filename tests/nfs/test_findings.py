@@ -110,8 +110,13 @@ def test_each_kind_of_stale_answer(project, name):
     [
         (MISS, "write('out/new')", "open('out/new')"),
         ("file = open('out/old')", "write('out/tmp'); os.replace('out/tmp', 'out/old')", "file.read()"),
+        (
+            "file = open('out/old')",
+            "own = open('out/old'); os.remove('out/old'); own.close(); time.sleep(0.2)",
+            "file.read()",
+        ),
     ],
-    ids=["missing", "handle"],
+    ids=["missing", "handle", "handle of a hidden file"],
 )
 def test_a_failure_is_put_down_to_the_stale_answer(project, before, change, after):
     run = project.job(around_a_change(before, change, after), **NFS)

@@ -75,3 +75,20 @@ def test_a_librarys_test_for_a_file_is_not_taken_for_the_users(project):
 def test_the_correct_scenarios_pass(project, runtime, name):
     project.runtime = runtime
     project.run(name, condition=["nfs"], warm=True).assert_passed()
+
+
+@pytest.mark.parametrize(("in_loop", "what"), [(True, []), (False, ["across-training"])])
+def test_only_a_look_that_is_not_renewed_at_each_step_is_spared_by_long_training(project, in_loop, what):
+    body = f"""
+        dist.init_process_group("gloo")
+        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 0.1)
+        {in_loop} or os.path.exists("out/stop")
+        for step in range(4):
+            optimizer.step()
+            dist.barrier()
+            if RANK == 0 and step == 3:
+                write("out/stop")
+            dist.barrier()
+            ({in_loop} or step == 3) and os.path.exists("out/stop")
+    """
+    assert project.torch_job(body, shared=["out"], condition=["nfs"]).only("stale-view", [1]).what == what

@@ -146,7 +146,11 @@ class Names:
             yield
         except OSError as problem:
             if problem.errno == errno.ESTALE and is_open and inode.fd is not None:
-                self._witness.stale(thread, self._cache.path(inode), "handle", inode.fetched_at, is_an_open=True)
+                path = self._cache.path(inode)
+                if os.path.basename(path).startswith(".nfs") and inode.place:
+                    # Another node had it open too, and hid it under a name that the job never used.
+                    path = os.path.join(os.path.dirname(path), os.fsdecode(inode.place[1]))
+                self._witness.stale(thread, path, "handle", inode.fetched_at, is_an_open=True)
             raise
 
     def _attributes(self, inode: Inode, status: os.stat_result) -> bytes:

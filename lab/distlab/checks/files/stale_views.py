@@ -141,15 +141,16 @@ def _is_acted_on(lives: FileLives, look: StaleLook) -> bool:
     call = None if answer.is_an_open else lives.order.next_collective(answer)
     if call is not None and call.operation == "broadcast":
         return False
-    asker = next((file for file, *_ in reversed(answer.stack) if not _is_pythons(file)), "")
-    is_users = lives.history.is_user_code(asker) if answer.stack else not _is_python_process(lives.history, answer)
+    is_users = _is_asked_by_the_user(lives.history, answer)
     if answer.what == "times":
         return is_users and any(name in ("getmtime", "getctime") for *_, name in answer.stack)
     return answer.is_an_open or is_users
 
 
-def _is_python_process(history: History, answer: StaleAnswer) -> bool:
-    return is_python(history.roster.processes[answer.process])
+def _is_asked_by_the_user(history: History, answer: StaleAnswer) -> bool:
+    if not answer.stack:
+        return not is_python(history.roster.processes[answer.process])
+    return history.is_user_code(next((file for file, *_ in reversed(answer.stack) if not _is_pythons(file)), ""))
 
 
 def has_failed_of_it(history: History, look: StaleLook) -> bool:
@@ -206,13 +207,22 @@ def judge_stale_views(run: Run, outcome: Outcome) -> None:
 
 
 def _has_trained_since_cached(run: Run, answer: StaleAnswer) -> bool:
-    if answer.what in ("handle", "unsent"):
+    if answer.what in ("handle", "unsent") or _is_polling(run.file_lives, answer):
         return False
     try:
         trainees = [each for each in read_trainees(run) if each.actor == run.history.actor(answer)]
     except MissingEvidence:
         return False
     return any(0 < answer.time - step.time < answer.cached_for for each in trainees for step in each.steps)
+
+
+def _is_polling(lives: FileLives, answer: StaleAnswer) -> bool:
+    """A line that tests for a file at each step, as for one that says to stop, renews its cache all through a run."""
+    history = lives.history
+    if answer.is_an_open or not _is_asked_by_the_user(history, answer):
+        return False
+    looks = [each for each in lives.at(answer.node, answer.path).looks if each.time < answer.time]
+    return all(history.source(each.stack) == history.source(answer.stack) for each in looks if each.node == answer.node)
 
 
 def _what_happened(history: History, look: StaleLook) -> str:
