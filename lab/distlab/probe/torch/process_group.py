@@ -179,7 +179,8 @@ def _around_store(original: Any) -> Any:
             _observer()
             host, is_server = str(given.get("host_name")), bool(given.get("is_master"))
             channel.emit(Rendezvous(host=host, port=int(given["port"]), server=is_server, stack=_jobs_stack()))
-            if not is_server and "distlab.probe.warm.program" in sys.modules:
+            is_labs_start = "distlab.probe.warm.program" in sys.modules or "DISTLAB_OWN_TORCHRUN" in os.environ
+            if not is_server and is_labs_start:
                 from distlab.probe.torch.store_knock import wait_for_listener
 
                 wait_for_listener(host, int(given["port"]), given.get("timeout"))

@@ -1,4 +1,4 @@
-"""Spares a warm rank the half second that torch sleeps if it dials a store a moment before that listens."""
+"""Spares a warm rank or the lab's torchrun the half second that torch sleeps if it dials a store a moment too soon."""
 
 from __future__ import annotations
 
