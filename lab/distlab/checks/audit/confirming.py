@@ -13,7 +13,7 @@ from distlab.protocol.audit import ColdRun
 
 _VARIANTS_REPEATED = 2
 # A race shows only now and then, and no way of starting adds the order that it lacks.
-_RACES = ("read-race",)
+_RACES = ("read-race", "stale-view")
 
 
 class Place(NamedTuple):
