@@ -85,7 +85,11 @@ def test_a_run_that_timed_out_beside_another_is_made_again_alone(project):
     assert run.result.check("napping").summary.startswith("nap-600 False")
 
 
-def test_ctrl_c_ends_them_all(project, tmp_path):
+def test_ctrl_c_ends_them_all(project, tmp_path, request):
+    # A suite that runs in a script's background has inherited the order to ignore it.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+
     def interrupt():
         while len([*tmp_path.glob("run0/references/*/logs/*.log")]) < 4:
             time.sleep(0.05)

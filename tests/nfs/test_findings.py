@@ -197,6 +197,13 @@ def test_a_rank_that_waits_for_the_file_only_gets_a_note(project):
     assert run.events(StaleAnswer) or run.result.seconds > 2
 
 
+def test_a_miss_that_only_some_orders_of_writes_keep_is_a_note(project):
+    body = around_a_change(f"{MISS}; write('out/part1')", "write('out/part0'); write('out/new')", "open('out/new')")
+    (note,) = project.job(body, **NFS).assert_passed().result.notes
+    assert "only by luck" in note.message and note.path == "out/new"
+    project.job(around_a_change(f"{MISS}; write('out/part1')", "write('out/new')", MISS), **NFS).only("stale-view")
+
+
 def test_ranks_that_follow_a_broadcast_may_look(project):
     body = "dist.init_process_group('gloo'); barrier = dist.barrier" + LOOKS_AGAIN.replace("\n    ", "\n")
     run = project.torch_job(body + "dist.broadcast_object_list([True])", **NFS)

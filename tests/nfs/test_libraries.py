@@ -32,7 +32,6 @@ def test_checkpoints_mappings_and_databases_work(project):
         mesh = init_device_mesh("cpu", (WORLD,))
         dcp.save({"weights": distribute_tensor(weights, mesh, [Shard(0)])}, checkpoint_id="out/sharded")
         whole = {"weights": torch.zeros_like(weights)}
-        os.listdir("out/sharded")  # The save has looked for the metadata in vain.
         dcp.load(whole, checkpoint_id="out/sharded")
         assert whole["weights"].equal(weights)
 

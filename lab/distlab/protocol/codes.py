@@ -10,8 +10,9 @@ Change = Literal["overwrite", "create", "append", "update", "rename", "move", "r
 A rename is onto the path, and a move is away from it."""
 Look = Literal["open", "hold", "list", "test"]
 """A file that is held was mapped or opened for update, so it may be read at any later time."""
-StaleWhat = Literal["missing", "present", "replaced", "size", "times", "contents", "unsent", "handle"]
-"""A name that is missing, present or another file's; attributes; what an open file holds; or an error."""
+StaleWhat = Literal["missing", "nearly-missing", "present", "replaced", "size", "times", "contents", "unsent", "handle"]
+"""A name that is missing, present or another file's; attributes; what an open file holds; or an error.
+A name that is nearly missing was found, and a real client might as well not have found it."""
 Way = Literal["sent", "received", "unseen"]
 """From an unseen exchange on, the process may talk to others in ways that the probe does not report."""
 DialOutcome = Literal["connected", "refused", "no-answer", "no-route"]

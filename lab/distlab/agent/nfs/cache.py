@@ -19,6 +19,7 @@ from typing import NamedTuple
 from distlab.agent.nfs.fuse import ROOT, error
 
 _MOST_DESCRIPTORS, _MOST_NAMES = 2000, 100_000
+_CLOCK_TICK_S = 0.01
 
 
 class Name(NamedTuple):
@@ -52,6 +53,8 @@ class Inode:
         self.fetched_at = -float("inf")
         self.is_folder = stat.S_ISDIR(status.st_mode)
         self.names: dict[bytes, Name] = {}
+        self.changed_here_at = -float("inf")
+        """When this node last changed the folder."""
         self.is_gone = False
         """The server has said that it is no more."""
         self.misnaming: Misnaming | None = None
@@ -172,6 +175,19 @@ class Cache:
         self.attributes(folder)
         believed = folder.names.get(name)
         return None if believed and believed.inode and believed.inode.is_gone else believed
+
+    def outlasted_a_race(self, folder: Inode, name: bytes, miss: Name) -> bool:
+        """Whether this node and another have both made files there since a miss, as ranks that save their shards do.
+
+        The miss would have been forgotten if the other's had come first.
+        """
+        if folder.changed_here_at < miss.cached_at:
+            return False
+        since = time.time() - (time.monotonic() - miss.cached_at) - _CLOCK_TICK_S
+        with contextlib.suppress(OSError), os.scandir(os.fsencode(self.link(folder))) as listing:
+            others = (each for each in listing if each.name != name and not folder.names.get(each.name, miss).inode)
+            return any(each.stat(follow_symlinks=False).st_ctime > since for each in others)
+        return False
 
     def look_up(self, folder: Inode, name: bytes) -> Inode:
         """Asks the server. Raises FileNotFoundError."""

@@ -60,9 +60,12 @@ class Names:
             return self._truth_for_the_lab(folder, name)
         if believed and not cache.is_right(folder, name, believed):
             intent = calls.intent_for(thread, name)
-            if intent == "peeks" and believed.inode:
+            is_luck = believed.inode is None and cache.outlasted_a_race(folder, name, believed)
+            if intent == "peeks" and (believed.inode or is_luck):
                 return self._truth_for_the_lab(folder, name)
-            if intent != "creates-exclusively" and (believed.inode or intent != "creates"):
+            if is_luck:
+                self._witness.stale(thread, cache.path(folder, name), "nearly-missing", believed.cached_at)
+            elif intent != "creates-exclusively" and (believed.inode or intent != "creates"):
                 path = cache.path(folder, name)
                 if believed.inode:
                     is_removed = cache.holder(folder, name) is None
@@ -197,6 +200,7 @@ class Names:
         """The server's answer tells others' changes to the folder from this one."""
         self._cache.fetch(folder)
         yield self._cache.fd(folder)
+        folder.changed_here_at = time.monotonic()
         with contextlib.suppress(OSError):
             self._cache.fetch(folder, is_own_change=True)
 

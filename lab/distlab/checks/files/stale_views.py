@@ -36,6 +36,7 @@ _TESTS = ("exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile
 _INDIFFERENT = ("realpath", "_joinrealpath", "resolve", "islink", "is_symlink", "ismount", "makedirs", "mkdir")
 _GOT = {
     "missing": "was told that {path} does not exist",
+    "nearly-missing": "found {path}",
     "present": "was told that {path} still exists",
     "replaced": "got the old {path}",
     "size": "was told an old size of {path}",
@@ -101,7 +102,7 @@ def _is_pythons(file: str) -> bool:
 def _change_behind(lives: FileLives, answer: StaleAnswer) -> FileChanged | None:
     life = lives.by_place.get(("shared", answer.path))
     changes = life.changes[: life.index_after(answer.time)] if life else []
-    if answer.what == "missing":
+    if answer.what in ("missing", "nearly-missing"):
         # The first that made it exist, since any later one may have come too late to count on.
         cached_at = answer.time - answer.cached_for
         made = [each for each in changes if not each.existed and not each.failed and each.time > cached_at - 1]
@@ -136,7 +137,7 @@ def _retry(lives: FileLives, answer: StaleAnswer, on_its_node: list[CaughtUp]) -
 def _is_acted_on(lives: FileLives, look: StaleLook) -> bool:
     """By a job that got to its end, which may have asked and not cared."""
     answer = look.answer
-    if look.caught_up or not look.is_ordered or answer.what in ("handle", "contents"):
+    if look.caught_up or not look.is_ordered or answer.what in ("handle", "contents", "nearly-missing"):
         return False
     call = None if answer.is_an_open else lives.order.next_collective(answer)
     if call is not None and call.operation == "broadcast":
@@ -157,6 +158,8 @@ def has_failed_of_it(history: History, look: StaleLook) -> bool:
     """The rank raised the error that the answer gave it, or was still waiting for the file when it gave up."""
     answer = look.answer
     process = history.roster.processes[answer.process]
+    if answer.what == "nearly-missing":
+        return False
     if look.caught_up or not any(each.process is process for each in failed_processes(history, process.job)):
         return False
     raised = process.raised
@@ -179,10 +182,6 @@ def _names_as_missing(history: History, raised: Raised, path: str) -> bool:
         return False
     names = [raised.filename] if raised.filename else re.findall(r"""[^\s'"]+""", raised.message)
     return any(is_within(history.absolute(name), path) for name in names if raised.filename or "/" in name)
-
-
-def acted_on(lives: FileLives) -> list[StaleLook]:
-    return [look for look in stale_looks(lives) if _is_acted_on(lives, look) or has_failed_of_it(lives.history, look)]
 
 
 def judge_stale_views(run: Run, outcome: Outcome) -> None:
@@ -261,7 +260,11 @@ def finding_for(history: History, looks: list[StaleLook]) -> Finding:
 
 def _note(history: History, look: StaleLook) -> Note | None:
     answer, actor = look.answer, history.actor(look.answer)
-    if look.caught_up:
+    if answer.what == "nearly-missing":
+        if not look.is_ordered:
+            return None
+        rest = "but only by luck: its node had looked for it before, and on NFS may still believe that it is missing"
+    elif look.caught_up:
         if (waited_s := look.caught_up.time - answer.time) < _WORTH_A_NOTE_S:
             return None
         rest = f"and saw the change only {waited_s:.0f} s later; to list the folder before each look ends that wait"

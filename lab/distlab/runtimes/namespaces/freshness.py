@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from distlab.agent.linux import kernel
 from distlab.base.paths import is_within
 from distlab.protocol import ledger
 from distlab.protocol.node_paths import PACKAGE
@@ -50,6 +49,9 @@ def _mounts() -> list[str]:
 
 
 def new_ledger(origin: Origin, system: System) -> int:
+    # This loads libc, which a lab on another system must never do.
+    from distlab.agent.linux import kernel
+
     fd = kernel.memory_file(ledger.NAME)
     fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
     os.write(fd, json.dumps(origin._asdict()).encode() + b"\n")
