@@ -297,7 +297,7 @@ class Names:
             cache.revalidate(folder)
             self.note_misnaming(folder, request.thread)
             for path in [each for each in self._witness.misled if os.path.dirname(each) == cache.path(folder)]:
-                self._witness.fresh(request.thread, path)
+                self._witness.listed(request.thread, path)
         with os.scandir(os.fsencode(cache.link(folder))) as listing:
             entries = [(each.inode(), _kind_of(each), each.name) for each in listing]
         self._listings[request.unique] = [

@@ -59,6 +59,12 @@ class Witness:
         if self.acquit(thread, path):
             self._tell(CaughtUp(time=time.monotonic(), path=path), thread)
 
+    def listed(self, thread: int, path: str) -> None:
+        """The listing may be for something else, such as an import, so a later look is told as well."""
+        self._repeats[-3, path] += 1
+        if self._repeats[-3, path] <= _ALL_REPEATS:
+            self._tell(CaughtUp(time=time.monotonic(), path=path), thread)
+
     def acquit(self, thread: int, path: str) -> bool:
         """Whether the thread had been misled about a path. A script looks by a new process each time."""
         threads = self.misled.get(path, {})

@@ -71,6 +71,8 @@ def hang(failed: FailedJob) -> Finding | None:
     if len(places) == 1 and failed.divergence:
         odd = failed.divergence.odd_ranks or odd
     culprits = [each for each in snapshots if history.actor(each).rank in odd] or snapshots
+    # The snapshots come in any order, and the finding's line is to be the same each time.
+    culprits = sorted(culprits, key=lambda each: (not each.handling, history.actor(each).rank or 0))
     message = "; ".join(describe_waits(history, snapshots)[:6]) or "every rank waits, and no data moves"
     fix = SAME_COLLECTIVES
     healed = {each.index for each in history.of(FaultHealed)}

@@ -71,7 +71,9 @@ def stale_looks(lives: FileLives) -> list[StaleLook]:
     history, looks = lives.history, []
     later: dict[tuple[str, str], list[CaughtUp]] = defaultdict(list)
     for event in history.of(CaughtUp):
-        later[event.node, event.path].append(event)
+        # An import lists the folder for itself, and tells the job nothing.
+        if not (event.stack and "importlib" in event.stack[-1][0]):
+            later[event.node, event.path].append(event)
     ordered_since: dict[tuple[Actor, int], bool] = {}
     for answer in sorted(history.of(StaleAnswer), key=lambda each: each.time):
         if _may_be_used(answer) and (change := _change_behind(lives, answer)):
