@@ -101,6 +101,14 @@ def test_an_edit_to_the_project_takes_effect_and_discards_nothing(cli, packages)
     assert len(pids) == 1
 
 
+@pytest.mark.parametrize("warm", [["library"], True], ids=["listed", "learned"])
+def test_a_lock_that_a_library_made_on_import_is_each_ranks_own(cli, packages, warm):
+    (packages / "library.py").write_text("import multiprocessing, time\nLOCK = multiprocessing.Lock()\ntime.sleep(0.1)")
+    cli.job("import library; assert library.LOCK.acquire(False); barrier()", warm=warm)
+    for _ in range(3):
+        cli("run", *KEEP)
+
+
 def test_a_disk_that_was_mounted_since_is_seen(cli, bare_python):
     cli.job("barrier(); tell(data=os.listdir('../data'))", cluster={"mounts": ["../data"]})
     (cli.path.parent / "data").mkdir()

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from distlab.probe.warm import shared_locks
 from distlab.probe.warm.known_libraries import MENDS
 
 
@@ -22,6 +23,7 @@ def reset_process(environment: dict[str, str]) -> None:
     sys.path_importer_cache.clear()
     importlib.invalidate_caches()
     reset_modules(sys.modules)
+    shared_locks.renew()
     if (threads := environment.get("OMP_NUM_THREADS", "")) != threads_before and threads.isdigit():
         _set_thread_counts(int(threads))
 

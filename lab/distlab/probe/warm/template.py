@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from distlab.agent.linux import kernel, syscalls
 from distlab.probe import startup
-from distlab.probe.warm import inheriting, places, program, reset
+from distlab.probe.warm import inheriting, places, program, reset, shared_locks
 from distlab.probe.warm.can_fork import ForkGuard
 from distlab.probe.warm.learned.deriving import Offspring
 from distlab.probe.warm.learned.importing import Importer
@@ -71,6 +71,7 @@ class Template:
         self._imported_ahead = {*sys.modules, *self._shelf.owners} - {"__main__"}
         self._environment = dict(os.environ)
         _spare_torchs_operators()
+        shared_locks.find()
         # Each fork must empty this cache, and to free a full one there would copy a thousand pages.
         sys.path_importer_cache.clear()
         # Frozen objects are never visited by the collector, so their pages stay shared between forks.
