@@ -81,6 +81,7 @@ _NEEDS = {
     "libfaketime": ("libfaketime", find_faketime),
     "sshd": ("ssh and sshd", _programs("ssh", "ssh-keygen", "sshd")),
     "pdsh": ("pdsh", _programs("pdsh")),
+    "openssl": ("openssl", _programs("openssl")),
     "cc": ("a C compiler", _programs("gcc")),
     "openmpi": _layer("openmpi"),
     "mpich": _layer("mpich"),
