@@ -55,7 +55,13 @@ def make_folder(path: str, user: User) -> None:
     if not os.path.lexists(path):
         make_folder(os.path.dirname(path), user)
         os.makedirs(path, exist_ok=True)
-        os.chown(path, user[0], user[1])
+        _give(path, user)
+
+
+def _give(path: str, user: User) -> None:
+    # A network disk may refuse even root, and then gives the file to whomever it takes the node for.
+    with contextlib.suppress(PermissionError):
+        os.lchown(path, user[0], user[1])
 
 
 def write_text(path: str, text: str) -> None:
@@ -70,6 +76,8 @@ def put(request: PutFile, user: User) -> None:
     path, mode = request.path, request.mode
     if stat.S_ISDIR(mode):
         os.makedirs(path, exist_ok=True)
+        if os.getuid() not in (0, os.stat(path).st_uid):
+            return  # The runtime has made it, on the way to a mount.
     elif stat.S_ISLNK(mode):
         os.symlink(request.link, path)
     else:
@@ -77,7 +85,7 @@ def put(request: PutFile, user: User) -> None:
         with open(path, "ab" if request.is_continued else "wb") as file:
             file.write(request.payload)
         os.utime(path, ns=(request.mtime_ns, request.mtime_ns))
-    os.lchown(path, user[0], user[1])
+    _give(path, user)
     if not stat.S_ISLNK(mode):
         os.chmod(path, stat.S_IMODE(mode))
 

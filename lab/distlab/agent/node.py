@@ -13,6 +13,7 @@ from distlab.agent import disk
 from distlab.agent.linux import kernel, syscalls
 from distlab.agent.loop import Loop
 from distlab.agent.net import network
+from distlab.agent.net.clock import ClockComparison
 from distlab.agent.net.dns import NameServer
 from distlab.agent.process import activity, rank_proxy
 from distlab.agent.process.output import OutputPipes
@@ -49,8 +50,8 @@ class Node:
         self._pids_to_skip = settings.pids_to_skip
         disk.install_kit()
         disk.prepare(settings, self._user)
-        self._has_ipv6 = 6 in settings.network["families"]
-        self._relay = network.configure(loop, settings.network)
+        self._has_ipv6 = bool(settings.network and 6 in settings.network["families"])
+        self._relay = network.configure(loop, settings.network) if settings.network else None
         self._processes = ProcessTable(loop, settings.node)
         self._tracer = Tracer(loop, self._processes)
         self._output = OutputPipes(loop)
@@ -85,6 +86,13 @@ class Node:
             case requests.Begin():
                 self._begin(request)
                 reply(request, requests.Clock(monotonic=time.monotonic()))
+            case requests.CompareClocks():
+                self._clock = ClockComparison(self._loop, (request.address, request.port) if request.address else None)
+                reply(request, requests.ClockPort(port=self._clock.port))
+            case requests.ReadClock():
+                reply(request, requests.Clock(monotonic=time.monotonic(), lead=self._clock.lead))
+            case requests.CountMemoryKills():
+                reply(request, requests.MemoryKills(count=kernel.memory_kills()))
             case requests.WarmUp():
                 self._warm.prepare(request, lambda: reply(request, Reply()))
             case requests.Spawn():

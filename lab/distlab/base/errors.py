@@ -7,3 +7,6 @@ class ScenarioError(Exception):
 
 class LabError(Exception):
     """The lab cannot do its work. The message says why and what to do; the verdict is unknown."""
+
+    code = "lab-error"
+    """The verdict's reason code."""

@@ -15,7 +15,7 @@ from distlab.base.words import counted
 from distlab.cli.options import RuntimeOption
 from distlab.cli.publishing import say, warn
 from distlab.cli.stored import recent_runs
-from distlab.runtimes.registry import candidates, make_runtime
+from distlab.runtimes.registry import make_runtime, to_look_at
 from distlab.runtimes.scratch import dead_folders, is_alive, remove_tree
 from distlab.scenario.model.parts import Seconds
 from distlab.scenario.model.problems import Problem
@@ -37,13 +37,15 @@ def clean_command(
     """
     age_s = _seconds(older_than) if older_than is not None else 0
     caller, removed, problems = Caller.now(), [], []
-    for name in candidates(runtime or "auto", caller):
+    for name in to_look_at(runtime, caller):
         try:
             engine = make_runtime(name, caller)
         except LabError as error:
             say(f"not looked at: {name}: {error}")
             continue
         try:
+            if engine.announcement:
+                say(engine.announcement)
             removed += engine.remove_leftovers() + engine.end_kept()
         except LabError as error:
             problems.append(f"{name}: {error}")

@@ -25,7 +25,7 @@ RuntimeOption = Annotated[
     typer.Option(
         "--runtime",
         metavar="NAME",
-        help="auto, docker or namespaces; also DISTLAB_RUNTIME.",
+        help="auto, docker, namespaces or kubernetes; also DISTLAB_RUNTIME.",
         autocompletion=completion.runtimes,
     ),
 ]

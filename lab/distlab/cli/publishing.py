@@ -38,8 +38,8 @@ def say_how_it_is_kept(pids: list[int], seconds: float, runtime: str | None) -> 
     if pids:
         unit, size = ("s", 1) if seconds % 60 else ("min", 60) if seconds % 3600 else ("h", 3600)
         say(f"kept warm  by process {pids[0]}, until idle for {seconds / size:g} {unit}; `distlab clean` ends it")
-    elif runtime == "docker":
-        warn("nothing is kept warm: on Docker the interpreters live in the nodes; use --runtime namespaces")
+    elif runtime in ("docker", "kubernetes"):
+        warn(f"nothing is kept warm: on {runtime.title()} the interpreters live in the nodes; use --runtime namespaces")
 
 
 def reproducer(result: Result) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from distlab.base.caller import Caller
@@ -30,7 +31,14 @@ class Blueprint:
 
 
 class LiveCluster:
-    def __init__(self, runtime: Runtime, blueprint: Blueprint, caller: Caller, lessons: Lessons | None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        blueprint: Blueprint,
+        caller: Caller,
+        lessons: Lessons | None,
+        tell: Callable[[str], None],
+    ) -> None:
         """Raises LabError if the runtime cannot make the nodes, and then leaves nothing behind."""
         self.runtime = runtime
         self.blueprint = blueprint
@@ -40,8 +48,9 @@ class LiveCluster:
             with uninterrupted():
                 scratch = Scratch(caller, outside_of=[disk.seed for disk in plan.disks if disk.seed])
                 self._undo.callback(scratch.remove)
-            nodes = runtime.start(plan, scratch)
+            nodes = runtime.start(plan, scratch, tell)
             self._undo.callback(nodes.remove)
+            self.spread, self.remarks = nodes.spread, nodes.remarks
             self.addresses = blueprint.wiring.main_addresses(nodes.addresses)
             self.second_addresses = blueprint.wiring.second_addresses(self.addresses)
             self.connection = Connection(nodes.streams)

@@ -18,7 +18,7 @@ from distlab.protocol.events import EvidenceLost
 from distlab.protocol.message import BadMessage, Message, build
 from distlab.protocol.reports import Crashed
 from distlab.protocol.requests import LookAtJob, Poll, Reply, Request, SomeReply
-from distlab.runtimes.base import Stream
+from distlab.runtimes.base import NodeLost, Stream
 from distlab.scenario.model.registry import installed_checks
 
 SILENCE_S = 180.0
@@ -54,6 +54,8 @@ class Connection:
         try:
             while data := self._streams[node].read():
                 self._deliver(node, [self._build(tag, fields) for tag, fields in decoder.feed(data)])
+        except NodeLost as error:
+            self._deliver(node, [Crashed(reason=str(error), is_lost=True)])
         except (ValueError, TypeError):
             self._deliver(node, [Crashed(reason="its messages were garbled")])
         self._deliver(node, [Crashed(reason="it was killed, or its runtime went away")])
@@ -136,7 +138,9 @@ class Connection:
 
     def _handle(self, node: str, message: Message) -> None:
         if isinstance(message, Crashed):
-            raise LabError(f"the agent of {node} died: {message.reason}")
+            raise (
+                NodeLost(message.reason) if message.is_lost else LabError(f"the agent of {node} died: {message.reason}")
+            )
         if isinstance(message, Reply):
             _log.debug("from %s: %s to %s", node, message.TAG, message.serial)
             self._on_reply.pop(message.serial)(message)

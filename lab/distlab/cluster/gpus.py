@@ -58,6 +58,9 @@ def choose_gpus(scenario: Scenario, runtime: Runtime, system: System, caller: Ca
     is_required = isinstance(wanted, int)
     counts = dict.fromkeys(nodes, wanted) if isinstance(wanted, int) else ranks
     needed = sum(counts.values())
+    if runtime.schedules_gpus:
+        handles = tuple(tuple(map(str, range(count))) for count in counts.values())
+        return Gpus("real", counts, handles) if is_required else Gpus("none", none)
     try:
         present = runtime.gpus(system, caller, is_required)
     except LabError as error:

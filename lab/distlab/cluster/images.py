@@ -13,7 +13,7 @@ from pathlib import Path
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.base.paths import is_within
-from distlab.runtimes.base import Build, Disk, System, is_environment
+from distlab.runtimes.base import Build, Disk, System, Unable, is_environment
 from distlab.scenario.loading.bundled import bundled_folder
 from distlab.scenario.model.conditions import ClockSkew
 from distlab.scenario.model.scenario import Scenario
@@ -49,7 +49,7 @@ def bundled_build(scenario: Scenario) -> Build | None:
 def fit_to_image(scenario: Scenario, system: System, disks: tuple[Disk, ...], caller: Caller) -> tuple[Disk, ...]:
     """The disks as they are to be copied. Raises LabError if the scenario cannot run in the image."""
     if scenario.cluster.conditions_of(ClockSkew) and system.faketime is None:
-        raise LabError("clock-skew needs libfaketime in the image; add `RUN apt-get install -y libfaketime` to it")
+        raise Unable("clock-skew needs libfaketime in the image; add `RUN apt-get install -y libfaketime` to it")
     fitted, sizes = [], Counter[str]()
     for disk in disks:
         if covered := next((path for path in (system.python, *system.libraries) if is_within(path, disk.path)), None):

@@ -96,6 +96,12 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
         if wiring.with_ipv6:
             # A name that the hosts file has in one family alone is asked of the name server in the other.
             own_files[ZONE] = files.get(ZONE, "") + own_files["/etc/hosts"]
+        all_files = files | own_files
+        if not nodes.can_change_system:
+            # The name server stands in for the hosts file. It knows the IPv6 form of an address by itself.
+            named = (line for line in own_files["/etc/hosts"].splitlines(True) if not line.startswith("::"))
+            all_files = {path: text for path, text in all_files.items() if not path.startswith("/etc/")}
+            all_files[ZONE] = files.get(ZONE, "") + "".join(named)
         settings[node] = SetUp(
             node=node,
             uid=uid,
@@ -103,9 +109,9 @@ def settings_by_node(plan: ClusterPlan, nodes: Nodes, wiring: Wiring, home: str)
             groups=groups,
             owned=owned,
             sealed=sealed,
-            files=files | own_files,
+            files=all_files,
             links=wiring.pods.links if wiring.pods else {},
-            network=network,
+            network=network if nodes.can_change_network else None,
             pids_to_skip=index * _PID_STRIDE % _PID_SPAN,
         )
     return settings

@@ -15,6 +15,7 @@ from distlab.base.paths import absolute
 from distlab.cluster.caller_system import caller_system
 from distlab.cluster.cluster import Blueprint, LiveCluster
 from distlab.cluster.conditions import skewed_nodes
+from distlab.cluster.demands import demands_of
 from distlab.cluster.disks import mounted_files, plan_disks
 from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus, choose_gpus
@@ -22,8 +23,8 @@ from distlab.cluster.images import bundled_build, fit_to_image, image_source, wi
 from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring
 from distlab.cluster.pods import with_room_for
-from distlab.runtimes.base import ClusterPlan, NeedsImage, NoFuse, Runtime, System, Templates
-from distlab.runtimes.registry import candidates, make_runtime
+from distlab.runtimes.base import ClusterPlan, ImageChanged, NeedsImage, Runtime, System, Templates
+from distlab.runtimes.registry import candidates, is_spread, make_runtime
 from distlab.runtimes.scratch import dead_folders, remove_tree
 from distlab.scenario.model.scenario import Scenario
 
@@ -36,9 +37,12 @@ _log = logging.getLogger(__name__)
 class NoRuntime(LabError):
     def __init__(self, failures: dict[str, LabError]) -> None:
         reasons = ". ".join(f"{name}: {error}" for name, error in failures.items())
-        super().__init__(f"no runtime could make the cluster. {reasons}. See `distlab doctor`")
+        if list(failures) == ["kubernetes"]:
+            super().__init__(reasons)
+        else:
+            super().__init__(f"no runtime could make the cluster. {reasons}. See `distlab doctor`")
         self.failures = failures
-        self.lacks_fuse = any(isinstance(each, NoFuse) for each in failures.values())
+        self.code = next((each.code for each in failures.values() if each.code != LabError.code), LabError.code)
 
 
 class ClusterPool:
@@ -47,11 +51,13 @@ class ClusterPool:
         self._runtimes: dict[str, Runtime] = {}
         self._idle: list[tuple[LiveCluster, str]] = []
 
-    def runtime(self, name: str, caller: Caller) -> Runtime:
+    def runtime(self, name: str, caller: Caller, announce: Callable[[str], None] = lambda _: None) -> Runtime:
         """On first use, a runtime is cleared of what this user's dead runs left in it."""
         with self._lock:
             if name not in self._runtimes:
                 runtime = make_runtime(name, caller)
+                if runtime.announcement:
+                    announce(runtime.announcement)
                 with contextlib.suppress(LabError):
                     runtime.remove_leftovers()
                 for folder in dead_folders(caller):
@@ -67,7 +73,8 @@ class ClusterPool:
         wiring: Wiring,
         run_folders: Iterable[str],
         fingerprint: str,
-        tell: Callable[[str], None] = lambda _: None,
+        tell: Callable[[str], None],
+        announce: Callable[[str], None],
     ) -> tuple[LiveCluster, Gpus]:
         """Takes the first runtime on which the cluster comes up. Raises NoRuntime with each one's reason."""
         run_folders = tuple(run_folders)
@@ -79,10 +86,12 @@ class ClusterPool:
         while tries:
             name, source = tries.pop(0)
             try:
-                runtime = self.runtime(name, caller)
+                runtime = self.runtime(name, caller, announce)
                 _log.debug("trying the runtime %s", name)
                 if source:
                     system = runtime.image_system(with_callers_arguments(source, caller), tell)
+                elif is_spread(name, caller):
+                    raise LabError("the nodes need an image that the cluster can pull; name one with --image")
                 else:
                     system = _callers_system(scenario, caller)
                 gpus = choose_gpus(scenario, runtime, system, caller)
@@ -90,11 +99,13 @@ class ClusterPool:
                 lessons = Lessons(scenario, system, gpus.mode, caller) if scenario.warm else None
                 if cluster := self._reuse(runtime, blueprint, fingerprint):
                     cluster.warm_up(lessons)
-                return cluster or LiveCluster(runtime, blueprint, caller, lessons), gpus
+                return cluster or LiveCluster(runtime, blueprint, caller, lessons, tell), gpus
             except LabError as error:
                 _log.debug("%s: %s", name, error)
                 if isinstance(error, NeedsImage) and source is None and (build := bundled_build(scenario)):
                     tries.append((name, build))
+                elif isinstance(error, ImageChanged):
+                    tries.append((name, source))
                 else:
                     failures[name] = error
         raise NoRuntime(failures)
@@ -150,8 +161,10 @@ def _blueprint(
     hostnames = {node: pod.hostname for node, pod in pods.items()}
     shared_memory = {node: pod.shared_memory_bytes for node, pod in pods.items() if pod.shared_memory_bytes}
     plan = ClusterPlan(nodes, system, disks, gpus.devices, _templates(scenario, system, home), hostnames, shared_memory)
-    plan = dataclasses.replace(plan, has_fuse=wiring.nfs is not None, with_ipv6=wiring.with_ipv6)
-    return Blueprint(plan, wiring, home, tuple(mounted_files(scenario, home)))
+    files = tuple(mounted_files(scenario, home))
+    demands = demands_of(scenario, wiring, disks, files)
+    plan = dataclasses.replace(plan, has_fuse=wiring.nfs is not None, with_ipv6=wiring.with_ipv6, demands=demands)
+    return Blueprint(plan, wiring, home, files)
 
 
 def _templates(scenario: Scenario, system: System, home: str) -> Templates | None:

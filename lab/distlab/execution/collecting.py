@@ -12,10 +12,10 @@ from distlab.execution.recorder import Recorder
 from distlab.history.file_lives import FOLDER_CHANGES
 from distlab.history.folder import RunFolder
 from distlab.history.observations import Observations
-from distlab.protocol.events import FileAltered, FileChanged, FileKept, Linked, Remark, RunStarted
+from distlab.protocol.events import FileAltered, FileChanged, FileKept, LabTrouble, Linked, Remark, RunStarted
 from distlab.protocol.message import Message
 from distlab.protocol.reports import FilePiece
-from distlab.protocol.requests import SendFiles, SendReads
+from distlab.protocol.requests import CountMemoryKills, SendFiles, SendReads
 from distlab.scenario.model.scenario import Scenario
 
 LARGEST_STORED_FILE = 100_000_000
@@ -101,6 +101,15 @@ def _append(place: str, data: bytes) -> bool:
     with file:
         file.write(data)
     return True
+
+
+def collect_memory_kills(cluster: LiveCluster, recorder: Recorder) -> None:
+    """Some kernels end a whole pod that is out of memory, and others only its largest process."""
+    if cluster.spread:
+        for node, kills in cluster.connection.ask_all(cluster.plan.nodes, CountMemoryKills()).items():
+            if kills.count:
+                reason = f"the kernel killed a process of {node} for want of memory; {cluster.spread.memory_advice}"
+                recorder.add(LabTrouble(reason=reason, code="out-of-memory"))
 
 
 def collect_reads(cluster: LiveCluster, recorder: Recorder) -> None:

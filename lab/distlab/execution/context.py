@@ -12,6 +12,7 @@ from distlab.cluster.conditions import ConditionEffects
 from distlab.cluster.disks import inner_folders
 from distlab.cluster.environment import base_environment
 from distlab.cluster.gpus import Gpus
+from distlab.execution.clocks import SeparateClocks, share_one_clock
 from distlab.execution.collecting import checked_paths, links_in_patterns
 from distlab.execution.recorder import Recorder
 from distlab.history.observations import Observations, PackagedProbe
@@ -64,6 +65,7 @@ class RunContext:
             self._probes.append(describe_probe(STEP_TRIGGER_PROBE, source, {"steps": steps}))
         if any(fault.preempt and fault.preempt.signal != "KILL" for fault in scenario.faults):
             self._probes.append(describe_probe("signal-handlers", "distlab.probe.signal_handlers", {}))
+        self.clocks: SeparateClocks | None = None
         self._begin()
 
     def _install(self, name: str, probe: PackagedProbe) -> str:
@@ -90,7 +92,10 @@ class RunContext:
                 for node, settings in self.effects.watch_settings.items()
             }
         )
-        self.recorder.align_clock(asked_at, replies[nodes[0]].monotonic)
+        if spread := self.cluster.spread:
+            self.clocks = SeparateClocks(self.connection, self.recorder, spread.addresses)
+        else:
+            share_one_clock(self.recorder, nodes, asked_at, replies[nodes[0]].monotonic)
 
     def node_environment(self, node: str, launchers_probes: tuple[str, ...] = ()) -> dict[str, str]:
         of_launcher = [describe_probe(each.removeprefix("distlab.probe."), each, {}) for each in launchers_probes]

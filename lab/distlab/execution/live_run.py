@@ -18,7 +18,7 @@ _TICK_S, _SHORT_TICK_S = 0.05, 0.005
 class LiveRun:
     def __init__(self, context: RunContext) -> None:
         self.context = context
-        self.on_tick: list[Callable[[], None]] = []
+        self.on_tick: list[Callable[[], None]] = [context.clocks.advance] if context.clocks else []
         self.stalls = StallWatch(context.recorder.history)
         self._polled_at = 0.0
         recorder = context.recorder

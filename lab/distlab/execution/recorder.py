@@ -71,7 +71,10 @@ class Recorder:
         self._data = BulkStore(folder, secrets, self.add)
         self._file = folder.history_file.open("w", encoding="ascii")
         self._began = self._flushed_at = time.monotonic()
-        self._clock_offset = 0.0
+        self.clock_leads: dict[str, float] = {}
+        """How far each node's monotonic clock was ahead of the lab's at the start."""
+        self.own_correction = 0.0
+        """How far the lab's clock has since fallen behind the first node's."""
         self._output_bytes = 0
         self._counts = Counter[type[Event]]()
         self._said: set[object] = set()
@@ -93,14 +96,13 @@ class Recorder:
         self._connection = connection
         connection.handlers.append(self._on_message)
 
-    def align_clock(self, asked_at: float, nodes_clock: float) -> None:
-        """An engine on another machine has another clock, which is read once and assumed to keep pace."""
-        if not asked_at <= nodes_clock <= time.monotonic():
-            self._clock_offset = nodes_clock - (asked_at + time.monotonic()) / 2
+    def lead_of(self, node: str) -> float:
+        """How far a node's monotonic clock was ahead of the run's at the start."""
+        return self.clock_leads.get(node, 0.0) + self._began
 
     def add(self, event: Event) -> None:
         """Records an event of the lab's own, as of now."""
-        event.time = self.now()
+        event.time = self.now() + self.own_correction
         self._record(event)
 
     def _record(self, event: Event) -> None:
@@ -149,10 +151,10 @@ class Recorder:
     def _on_message(self, node: str, message: Message) -> bool:
         match message:
             case Event():
-                message.time = self._runs_time(message.time) if message.time else self.now()
+                message.time = self._runs_time(node, message.time) if message.time else self.now()
                 self._record(message)
             case FilesOpened():
-                self._on_files_opened(message)
+                self._on_files_opened(node, message)
             case Output():
                 self._on_output(message)
             case Waiting():
@@ -164,7 +166,7 @@ class Recorder:
             case BulkData() if message.name.startswith(UNSTORED):
                 unstored.hold(self.history, message)
             case BulkData():
-                self._data.add(message, self._clock_offset + self._began)
+                self._data.add(message, self.lead_of(node))
             case TunnelOpened():
                 tunnel = self._tunnels[node, message.tunnel] = Tunnel(self._connection, node, message)
                 if not any(take(tunnel) for take in self.on_tunnel):
@@ -179,12 +181,13 @@ class Recorder:
                 return False
         return True
 
-    def _runs_time(self, nodes_time: float) -> float:
-        return round(nodes_time - self._clock_offset - self._began, 6)
+    def _runs_time(self, node: str, nodes_time: float) -> float:
+        uncorrected = nodes_time - self.lead_of(node)
+        return round(uncorrected + self.history.drift.correction(node, uncorrected), 6)
 
-    def _on_files_opened(self, batch: FilesOpened) -> None:
+    def _on_files_opened(self, node: str, batch: FilesOpened) -> None:
         for when, path, how, size, thread, stack in batch.files:
-            event = events.FileChanged(time=self._runs_time(when), process=batch.process, path=path, how=how)
+            event = events.FileChanged(time=self._runs_time(node, when), process=batch.process, path=path, how=how)
             event.existed, event.size, event.thread, event.stack = size is not None, size or 0, thread, stack
             self._record(event)
 

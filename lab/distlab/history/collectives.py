@@ -100,11 +100,11 @@ def _unpack_logs(history: History) -> list[CallLog]:
         forms.append(form)
     for folded in history.of(CollectivesFolded):
         sequences = list(unpack(folded.sequences))
-        log = log_for(folded, sequences[0])
+        log, node = log_for(folded, sequences[0]), folded.node
         for offset, sequence, number in zip(unpack(folded.microseconds), sequences, unpack(folded.forms), strict=True):
             # The event that described a form may have been lost, which the history then says.
             if (known := numbers.get((folded.process, number))) is not None:
-                log.add(folded.time + offset / 1e6, sequence, known)
+                log.add(history.drift.after(node, folded.time, offset / 1e6), sequence, known)
         if not log:
             logs[folded.process, folded.group, folded.membership].pop()
     return [log for own in logs.values() for log in own]

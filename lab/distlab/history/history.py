@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from typing import TypeVar, cast
 
 from distlab.base.paths import absolute, is_within, matches, shorten
+from distlab.history.drift import Drift
 from distlab.history.roster import Actor, Process, Roster
 from distlab.protocol.events import (
+    ClockMoved,
     Event,
     FaultFired,
     Frame,
@@ -30,6 +32,7 @@ class History:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.events: list[Event] = []
         self.roster = Roster()
+        self.drift = Drift()
         self.run = RunStarted(runtime="", seed=0, project="/", home="/")
         self._by_kind: dict[type[Event], list[Event]] = defaultdict(list)
         self._unsorted: set[type[Event]] = set()
@@ -48,6 +51,8 @@ class History:
             self.run = event
         elif isinstance(event, Linked):
             self._links.add((event.link, event.target))
+        elif isinstance(event, ClockMoved):
+            self.drift.add(event)
 
     def of(self, kind: type[SomeEvent]) -> list[SomeEvent]:
         """The events of one kind, in order of time."""

@@ -21,6 +21,10 @@ class Progress:
     def stage(self, text: str) -> None:
         """The lab has moved on to another part of its work, such as "starting 2 nodes"."""
 
+    def announce(self, text: str) -> None:
+        """The same for what must stay in sight."""
+        self.stage(text)
+
     def event(self, event: Event, history: History) -> None:
         """An event has just been added to the history."""
 

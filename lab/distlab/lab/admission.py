@@ -20,7 +20,15 @@ from pathlib import Path
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.base.words import counted
-from distlab.lab.capacity import cluster_bytes, cluster_tasks, memory_limit, rank_limit, ranks_at_once, task_limit
+from distlab.lab.capacity import (
+    cluster_bytes,
+    cluster_tasks,
+    is_queued_elsewhere,
+    memory_limit,
+    rank_limit,
+    ranks_at_once,
+    task_limit,
+)
 from distlab.scenario.matrix import cells
 from distlab.scenario.model.scenario import Scenario
 
@@ -78,7 +86,7 @@ def admit(
 
     `on_wait` gets a sentence whenever the reason for waiting changes. A run inside an admitted one does not wait.
     """
-    if getattr(_thread, "is_admitted", False):
+    if getattr(_thread, "is_admitted", False) or is_queued_elsewhere(caller, runtime):
         yield
         return
     tell = on_wait or (lambda _: None)

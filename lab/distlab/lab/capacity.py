@@ -14,6 +14,7 @@ from pathlib import Path
 
 from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
+from distlab.runtimes.registry import is_spread
 from distlab.scenario.model.scenario import Scenario
 
 PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
@@ -123,8 +124,14 @@ def _is_on_docker(scenario: Scenario, caller: Caller, runtime: str | None) -> bo
     return _has_image(scenario) or (runtime or caller.variables.get("DISTLAB_RUNTIME")) == "docker"
 
 
-def _is_elsewhere(scenario: Scenario, caller: Caller) -> bool:
-    return _has_image(scenario) and caller.variables.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:", "http"))
+def _is_elsewhere(scenario: Scenario, caller: Caller, runtime: str | None) -> bool:
+    has_remote_engine = caller.variables.get("DOCKER_HOST", "").startswith(("tcp:", "ssh:", "http"))
+    return is_spread(runtime, caller) or (_has_image(scenario) and has_remote_engine)
+
+
+def is_queued_elsewhere(caller: Caller, runtime: str | None) -> bool:
+    """A cluster's scheduler knows what room there is. A limit that the user has set is kept."""
+    return is_spread(runtime, caller) and _setting(caller, "DISTLAB_MAX_RANKS") is None
 
 
 def _has_cuda_torch() -> bool:
@@ -179,7 +186,7 @@ def memory_limit(scenario: Scenario, caller: Caller, runtime: str | None = None)
     """The tightest limit on the scenario's nodes. None if they run on another machine."""
     if (chosen := _setting(caller, "DISTLAB_MEMORY_GB")) is not None:
         return MemoryLimit(int(chosen * 2**30), "DISTLAB_MEMORY_GB", "raise that variable")
-    if _is_elsewhere(scenario, caller):
+    if _is_elsewhere(scenario, caller, runtime):
         return None
     swap = _swap_bytes()
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") + swap
@@ -197,7 +204,7 @@ def task_limit(scenario: Scenario, caller: Caller, runtime: str | None = None) -
     """The tightest limit on the scenario's processes and threads. None if none is known."""
     limits = [
         TaskLimit(number, f"kernel.{name}", f"raise it with `sudo sysctl -w kernel.{name}=N`")
-        for name in (() if _is_elsewhere(scenario, caller) else ("pid_max", "threads-max"))
+        for name in (() if _is_elsewhere(scenario, caller, runtime) else ("pid_max", "threads-max"))
         for number in _numbers(PROC / "sys/kernel" / name)
     ]
     if not _is_on_docker(scenario, caller, runtime):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from distlab.base.errors import LabError
 from distlab.base.words import counted
@@ -20,13 +20,13 @@ from distlab.checks import evidence
 from distlab.checks.judging import judge
 from distlab.checks.planning import ActiveCheck, active_checks, plan_observations, wanted_variants
 from distlab.cluster.cluster import LiveCluster
-from distlab.cluster.conditions import ConditionEffects
+from distlab.cluster.conditions import ConditionEffects, find_faketime
 from distlab.cluster.environment import withheld_variables
 from distlab.cluster.gpus import Gpus
 from distlab.cluster.node_settings import dead_addresses
-from distlab.cluster.pool import ClusterPool, NoRuntime
+from distlab.cluster.pool import ClusterPool
 from distlab.cluster.project_scan import scan_project
-from distlab.execution.collecting import checked_paths, collect_files, collect_reads
+from distlab.execution.collecting import checked_paths, collect_files, collect_memory_kills, collect_reads
 from distlab.execution.context import RunContext
 from distlab.execution.live_run import LiveRun
 from distlab.execution.recorder import Recorder
@@ -83,6 +83,7 @@ class SingleRun:
         """
         self._stop = stop or threading.Event()
         self._is_reusable = False
+        self._last_wait = ""
         self._held: LiveRun | None = None
         self._pool = pool
         self._scenario = scenario
@@ -94,6 +95,7 @@ class SingleRun:
         self._budget = budget or Budget()
         self._tell: Callable[[str], None] = making.news.append if making else options.progress.stage
         self._memory = MemoryGauge()
+        self.can_skew_clocks = False
         self.remarks: list[Remark] = []
         """What the history is to open with."""
         self._observations, self._troubles = plan_observations(scenario)
@@ -127,9 +129,7 @@ class SingleRun:
             was_interrupted = True
             self._note_trouble("interrupted", "the run was interrupted")
         except LabError as error:
-            self._note_trouble(
-                "no-fuse" if isinstance(error, NoRuntime) and error.lacks_fuse else "lab-error", str(error)
-            )
+            self._note_trouble(cast("ReasonCode", error.code), str(error))
         except OSError as error:
             self._note_trouble("lab-error", f"the lab could not go on: {error}")
         except Exception as error:
@@ -205,6 +205,13 @@ class SingleRun:
         if self._making and self._making.is_dropped:
             raise Dropped
 
+    def _tell_of_wait(self, text: str) -> None:
+        """A runtime calls it again and again while it waits."""
+        self._raise_if_stopped()
+        if text and text != self._last_wait:
+            self._last_wait = text
+            self._options.progress.stage(text)
+
     def _start_cluster(self, undo: contextlib.ExitStack) -> LiveRun:
         scenario, options, recorder = self._scenario, self._options, self._recorder
         if scenario.warm and not options.watched:
@@ -222,15 +229,17 @@ class SingleRun:
             effects.wiring,
             run_folders,
             scan.fingerprint,
-            options.progress.stage,
+            self._tell_of_wait,
+            options.progress.announce,
         )
         undo.callback(lambda: self._pool.release(cluster, scan.fingerprint, self._is_reusable))
+        self.can_skew_clocks = bool(cluster.plan.system.faketime if cluster.plan.system.image else find_faketime())
         start = self._describe(cluster, gpus, scan.fingerprint)
         recorder.secrets.learn(start, self._observations.file_patterns)
         for event in (start, *self._troubles, *self.remarks):
             recorder.add(event)
-        if gpus.remark:
-            recorder.add(Remark(kind="gpus", message=gpus.remark))
+        for kind, message in (cluster.remarks | ({"gpus": gpus.remark} if gpus.remark else {})).items():
+            recorder.add(Remark(kind=kind, message=message))
         names = "\n".join(sorted(withheld_variables(options.caller, cluster.plan.system)))
         for node in cluster.plan.nodes:
             cluster.connection.tell(node, WriteText(path=WITHHELD_NAMES, text=names))
@@ -247,6 +256,7 @@ class SingleRun:
             addresses=cluster.addresses,
             second_addresses=cluster.second_addresses,
             dead_addresses=dead_addresses(plan, cluster.blueprint.wiring),
+            machines=cluster.spread.machines if cluster.spread else {},
             shared=[disk.path for disk in plan.disks if disk.shared],
             private=[disk.path for disk in plan.disks if not disk.shared],
             gpus=gpus.mode,
@@ -265,6 +275,7 @@ class SingleRun:
             checked_paths(scenario, self._observations, recorder.history.run), cluster, recorder, self._folder
         )
         collect_reads(cluster, recorder)
+        collect_memory_kills(cluster, recorder)
         failed = [failed_processes(recorder.history, job) for job in scenario.jobs]
         if any(failed):
             from distlab.execution.withheld.noting import note_withheld

@@ -69,6 +69,8 @@ class RunStarted(Event):
     """Under `dual-stack`: the IPv6 address of each node that has both."""
     dead_addresses: dict[str, str] = {}
     """Under `second-nic`: each node's address that reaches no peer."""
+    machines: dict[str, str] = {}
+    """The machine that each node was on, where the runtime has several."""
     shared: list[str] = []
     private: list[str] = []
     gpus: GpuMode = "none"
@@ -88,6 +90,17 @@ class RunStarted(Event):
 
 class RunEnded(Event):
     """The last line of a history. One without it was cut short."""
+
+
+class ClockMoved(Event):
+    """A node's clock has drifted. The times of events allow for that, and those in bulk data do not."""
+
+    on: str
+    """The node."""
+    start: float
+    """From when, before any correction."""
+    correction: float
+    """The seconds that are added to its times from then on."""
 
 
 class JobStarted(Event):
@@ -803,7 +816,7 @@ class DataStored(ProcessEvent):
     name: str
     file: str
     clock_lead: float | None = None
-    """How far the nodes' monotonic clock, by which the bytes may give times, is ahead of the run's."""
+    """How far its node's monotonic clock, by which the bytes may give times, was ahead of the run's at the start."""
 
 
 KINDS = {

@@ -16,6 +16,8 @@ class Report(Message):
 
 class Crashed(Report):
     reason: str
+    is_lost: bool = False
+    """The runtime gave the reason, which is a whole sentence."""
 
 
 class FilesOpened(Report):

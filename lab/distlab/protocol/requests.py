@@ -60,7 +60,8 @@ class SetUp(Request[Greeting]):
     files: dict[str, str]
     links: dict[str, str] = {}
     """Symbolic links with their targets. None is made where the node has files of its own."""
-    network: NetworkSettings
+    network: NetworkSettings | None
+    """None leaves it as the runtime has made it."""
     pids_to_skip: int
 
 
@@ -146,6 +147,23 @@ class WatchSettings(TypedDict, total=False):
 
 class Clock(Reply):
     monotonic: float
+    lead: float | None = None
+    """Over the first node's, once `CompareClocks` has measured that."""
+
+
+class ClockPort(Reply):
+    port: int
+
+
+class CompareClocks(Request[ClockPort]):
+    """From now on, with the first node's, which answers at this address and port. That node gets none."""
+
+    address: str | None = None
+    port: int = 0
+
+
+class ReadClock(Request[Clock]):
+    pass
 
 
 class Begin(Request[Clock]):
@@ -342,6 +360,14 @@ class SendReads(Request[Reply]):
     """Emits the reads of these paths, which the agent has held back."""
 
     paths: list[str]
+
+
+class MemoryKills(Reply):
+    count: int
+
+
+class CountMemoryKills(Request[MemoryKills]):
+    """The processes that the kernel has killed for want of memory, in a node that has a cgroup of its own."""
 
 
 class DiskState(Reply):

@@ -32,7 +32,9 @@ def changed_variables() -> list[str]:
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("distlab", "distributed tests on a simulated cluster")
     group.addoption(
-        "--distlab-runtime", choices=("auto", "docker", "namespaces"), help="default: DISTLAB_RUNTIME, or else auto"
+        "--distlab-runtime",
+        choices=("auto", "docker", "namespaces", "kubernetes"),
+        help="default: DISTLAB_RUNTIME, or else auto",
     )
     group.addoption("--distlab-out", metavar="DIR", help="where run folders go; default: .distlab/runs")
     group.addoption("--distlab-warm", action="store_true", help="fork ranks from an interpreter that has torch loaded")

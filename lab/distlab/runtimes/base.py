@@ -16,7 +16,7 @@ from distlab.runtimes.nvidia import Gpu, local_gpus
 from distlab.runtimes.scratch import Scratch
 
 PACKAGE_FOLDER = Path(__file__).resolve().parent.parent
-PREFIX_LENGTH = 21
+SUBNET, PREFIX_LENGTH = "10.77.0.0", 21
 SHARED_MEMORY_BYTES = 16 << 30
 
 
@@ -53,9 +53,27 @@ class Build:
     """Folders that are no part of the context, whatever it ignores."""
 
 
-class NoFuse(LabError):
+class Unable(LabError):
+    """The runtime cannot give a scenario one of its conditions or faults, and could run it without."""
+
+    code = "not-allowed"
+
+
+class NoFuse(Unable):
+    code = "no-fuse"
+
     def __init__(self, cause: str, advice: str) -> None:
         super().__init__(f"the condition nfs cannot mount FUSE ({cause}); {advice}")
+
+
+class NodeLost(LabError):
+    """A node went away under the run, so what its peers then did says nothing of the job."""
+
+    code = "node-lost"
+
+
+class ImageChanged(LabError):
+    """What was known of an image is out of date, and is now forgotten. Another try may work."""
 
 
 class NeedsImage(LabError):
@@ -95,6 +113,19 @@ class Templates:
 
 
 @dataclass(frozen=True)
+class Demands:
+    """What a run asks of its nodes, for a runtime that must ask for it in turn."""
+
+    ranks: tuple[int, ...] = ()
+    """The most that each node has at once."""
+    timeout_s: float = 0
+    root_for: tuple[str, ...] = ()
+    """In words, what changes a node's own files, such as those under /etc."""
+    network_for: tuple[str, ...] = ()
+    """And what reshapes its network."""
+
+
+@dataclass(frozen=True)
 class ClusterPlan:
     nodes: tuple[str, ...]
     system: System
@@ -110,6 +141,7 @@ class ClusterPlan:
     """Its agents must be able to mount FUSE."""
     with_ipv6: frozenset[str] = frozenset()
     """The nodes whose links must allow IPv6."""
+    demands: Demands = field(default=Demands(), compare=False)
 
     def hostname(self, node: str) -> str:
         return self.hostnames.get(node, node)
@@ -117,12 +149,22 @@ class ClusterPlan:
 
 class Stream(Protocol):
     def read(self) -> bytes:
-        """Blocks for the next bytes. Empty once the agent is gone."""
+        """Blocks for the next bytes. Empty once the agent is gone, unless it raises NodeLost with the cause."""
 
     def write(self, data: bytes) -> None:
         """Raises TimeoutError if the agent has stopped reading."""
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Nodes on several machines, each with a clock and a cgroup of its own."""
+
+    machines: dict[str, str]
+    addresses: dict[str, str]
+    """Where they reach each other, whatever a condition or a fault does."""
+    memory_advice: str
 
 
 @dataclass
@@ -135,6 +177,12 @@ class Nodes:
     """Disks that start empty, and need a copy of their seed. Agents may name more in their greeting."""
     has_own_root: bool = False
     """The engine maps the nodes' root to the caller, so jobs run as root."""
+    can_change_system: bool = True
+    """Agents may write under /etc."""
+    can_change_network: bool = True
+    spread: Spread | None = None
+    remarks: dict[str, str] = field(default_factory=dict)
+    """What the run is to say of the nodes, by the kind of note."""
 
 
 class Runtime(ABC):
@@ -143,18 +191,22 @@ class Runtime(ABC):
     """Whether warm clusters cost so much to make that a lab keeps them for its next run."""
     fuse_advice: ClassVar[str]
     """How to get FUSE in this runtime's nodes."""
+    schedules_gpus: ClassVar[bool] = False
+    """It cannot list its GPUs, and finds as many as a plan has handles for."""
+    announcement: str | None = None
+    """What the user is told before it is first used."""
 
     @abstractmethod
     def __init__(self, caller: Caller) -> None:
         """Raises LabError if the runtime is not there for this caller."""
 
     @abstractmethod
-    def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
-        """Raises LabError, with the cause and the cure, and then leaves nothing behind."""
+    def start(self, plan: ClusterPlan, scratch: Scratch, tell: Callable[[str], None]) -> Nodes:
+        """Raises LabError, with the cause and the cure, and then leaves nothing behind. `tell` hears of a wait."""
 
     def image_system(self, source: str | Build, tell: Callable[[str], None] = lambda _: None) -> System:
         """What the nodes see of an image. `tell` hears of it if that must be pulled or built first."""
-        raise LabError("an image needs the docker runtime")
+        raise LabError("an image needs the docker or the kubernetes runtime")
 
     def gpus(self, system: System, caller: Caller, is_required: bool = False) -> list[Gpu]:
         """The GPUs that nodes can get. Raises LabError if there is a sign of some, but none can be used."""

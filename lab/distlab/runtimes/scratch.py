@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -26,6 +27,11 @@ def _roots(caller: Caller) -> Iterator[Path]:
 def _is_ours(root: Path) -> bool:
     status = root.lstat()
     return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+
+
+def owner() -> str:
+    """Only this user on this machine can tell whether a run of theirs is alive."""
+    return f"{os.getuid()}@{socket.gethostname()}"
 
 
 def own_root(caller: Caller, create: bool) -> Path | None:

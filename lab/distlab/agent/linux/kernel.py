@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import struct
+from functools import cache
 from typing import Any
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -70,6 +72,16 @@ def copy_fd(pid: int, fd: int) -> int:
         os.close(pidfd)
 
 
+@cache
+def can_copy_fds() -> bool:
+    """A container's default seccomp profile allows it only with SYS_PTRACE, which a pod may not be given."""
+    try:
+        os.close(copy_fd(os.getpid(), 0))
+    except PermissionError:
+        return False
+    return True
+
+
 def signal_fd(number: int) -> int:
     """A descriptor that is readable while a signal, which the caller has blocked, is pending."""
     mask = ctypes.create_string_buffer(struct.pack("Q", 1 << (number - 1)), 128)
@@ -130,6 +142,14 @@ def read_status(task: int | str) -> dict[str, str]:
     except OSError:
         return {}
     return {name: value for name, _, value in (line.partition(":\t") for line in lines)}
+
+
+def memory_kills() -> int:
+    """In the caller's container, under either version of cgroups."""
+    for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
+        with contextlib.suppress(OSError), open(path) as file:
+            return sum(int(line.split()[1]) for line in file if line.startswith("oom_kill "))
+    return 0
 
 
 class Cores:

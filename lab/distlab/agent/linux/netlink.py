@@ -8,7 +8,7 @@ import struct
 
 _NEW_LINK, _NEW_ADDRESS, _NEW_ROUTE, _NEW_NEIGHBOUR, _NEW_RULE = 16, 20, 24, 28, 32
 _REQUEST_WITH_ACK, _CREATE = 0x5, 0x600
-_NO_DUPLICATES = 2
+_NO_DUPLICATES, _BRIDGE_FAMILY, _PERMANENT = 2, 7, 0x80
 UP, NO_ARP = 0x1, 0x80
 _MAC, _NAME, _MASTER, _LINK_INFO, _NAMESPACE_FD = 1, 3, 10, 18, 28
 
@@ -53,6 +53,21 @@ class Netlink:
         body = _link(index, UP, UP) + _attribute(_NAME, name) + _attribute(_LINK_INFO, _attribute(1, "bridge"))
         self._request(_NEW_LINK, body, f"making the bridge {name}")
 
+    def add_vxlan(self, name: str, index: int, port: int, peers: list[str]) -> None:
+        """A link whose frames go to these addresses by UDP. It is down."""
+        number, udp_port = 1, 15
+        settings = _attribute(number, 1) + _attribute(udp_port, port.to_bytes(2, "big"))
+        info = _attribute(1, "vxlan") + _attribute(2, settings)
+        self._request(
+            _NEW_LINK, _link(index) + _attribute(_NAME, name) + _attribute(_LINK_INFO, info), "making a VXLAN"
+        )
+        create_or_append, own_table = 0xC00, 2
+        for peer in peers:
+            # The entries for the MAC of zeros get each frame whose receiver is not known yet.
+            body = struct.pack("BxxxiHBB", _BRIDGE_FAMILY, index, _PERMANENT, own_table, 0)
+            body += _attribute(1, _parse(peer)[1]) + _attribute(2, bytes(6))
+            self._request(_NEW_NEIGHBOUR, body, f"adding the peer {peer}", create_or_append)
+
     def add_veth(
         self, name: str, peer: str, *, bridge: int = 0, peer_index: int = 0, peer_namespace: int | None = None
     ) -> None:
@@ -86,15 +101,24 @@ class Netlink:
     def remove_address(self, index: int, address: str, prefix: int) -> None:
         self._request(_NEW_ADDRESS + 1, self._address(index, address, prefix), f"removing {address}", 0)
 
-    def add_neighbour(self, index: int, address: str) -> None:
-        permanent, (family, packed) = 0x80, _parse(address)
-        body = struct.pack("BxxxiHBB", family, index, permanent, 0, 0)
-        body += _attribute(1, packed) + _attribute(2, mac_of(address))
+    def add_neighbour(self, index: int, address: str, mac: bytes | None = None) -> None:
+        family, packed = _parse(address)
+        body = struct.pack("BxxxiHBB", family, index, _PERMANENT, 0, 0)
+        body += _attribute(1, packed) + _attribute(2, mac or mac_of(address))
         self._request(_NEW_NEIGHBOUR, body, f"adding the neighbour {address}")
 
     def _route(self, scope: int, kind: int, family: int = socket.AF_INET) -> bytes:
         main_table, static = 254, 4
         return struct.pack("8BI", family, 0, 0, 0, main_table, static if kind else 0, scope, kind, 0)
+
+    def add_host_route(self, index: int, address: str, gateway: str | None) -> None:
+        """The gateway is taken to be on the link, whatever its address."""
+        main_table, static, link_scope, unicast, on_link = 254, 4, 253, 1, 4
+        scope, flags = (0, on_link) if gateway else (link_scope, 0)
+        body = struct.pack("8BI", socket.AF_INET, 32, 0, 0, main_table, static, scope, unicast, flags)
+        body += _attribute(1, _parse(address)[1]) + _attribute(4, index)
+        body += _attribute(5, _parse(gateway)[1]) if gateway else b""
+        self._request(_NEW_ROUTE, body, f"adding a route to {address}")
 
     def remove_default_route(self) -> None:
         self._request(_NEW_ROUTE + 1, self._route(255, 0), "removing the default route", 0)

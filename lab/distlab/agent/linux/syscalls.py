@@ -29,6 +29,7 @@ _TABLE: dict[str, tuple[int, int | None]] = {
     "accept": (43, 202),
     "bind": (49, 200),
     "listen": (50, 201),
+    "getsockname": (51, 204),
     "getsockopt": (55, 209),
     "execve": (59, 221),
     "kill": (62, 129),

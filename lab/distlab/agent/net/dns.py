@@ -13,7 +13,7 @@ from distlab.protocol.node_paths import ZONE
 from distlab.protocol.requests import NAME_SERVER
 
 _FOUND, _NO_SUCH_NAME = b"\x81\x80", b"\x81\x83"
-_IPV4 = b"\x00\x01"
+_IPV4, _POINTER = b"\x00\x01", b"\x00\x0c"
 _FAMILIES = {_IPV4: socket.AF_INET, b"\x00\x1c": socket.AF_INET6}
 # A pointer to the question's name, the type, the class IN, 30 s to live, and the length of the address.
 _RECORD = b"\xc0\x0c%b\x00\x01\x00\x00\x00\x1e\x00%c%b"
@@ -27,6 +27,11 @@ def _read_zone() -> dict[str, list[str]]:
             for name in names:
                 addresses.setdefault(name, []).append(address)
     return addresses
+
+
+def _reply_with_name(question: bytes, name: str) -> bytes:
+    labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b".")) + b"\0"
+    return _FOUND + b"\x00\x01\x00\x01" + bytes(4) + question + _RECORD % (_POINTER, len(labels), labels)
 
 
 def _reply(question: bytes, addresses: list[str] | None) -> bytes:
@@ -43,6 +48,11 @@ class NameServer:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._zone = _read_zone()
+        self._names = {
+            ".".join(reversed(address.split("."))) + ".in-addr.arpa": name
+            for name, addresses in reversed(self._zone.items())
+            for address in addresses
+        }
         self._askers: dict[int, NodeProcess] = {}
         self._reported: dict[tuple[str, str], float] = {}
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
@@ -62,6 +72,9 @@ class NameServer:
                 labels.append(query[at + 1 : at + 1 + query[at]].decode(errors="replace"))
                 at += 1 + query[at]
             name = ".".join(labels)
+            if name in self._names and query[at + 1 : at + 3] == _POINTER:
+                self._socket.sendto(query[:2] + _reply_with_name(query[12 : at + 5], self._names[name]), sender)
+                return
             addresses = self._zone.get(name.lower())
             self._socket.sendto(query[:2] + _reply(query[12 : at + 5], addresses), sender)
         except (OSError, IndexError):

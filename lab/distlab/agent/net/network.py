@@ -1,4 +1,4 @@
-"""Shapes a node's network, starting from the `lo` and `eth0` that either runtime hands over."""
+"""Shapes a node's network, starting from the `lo` and `eth0` that the runtime hands over."""
 
 from __future__ import annotations
 

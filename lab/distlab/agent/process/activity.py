@@ -9,7 +9,7 @@ import stat
 import struct
 from collections.abc import Callable
 
-from distlab.agent.linux import kernel
+from distlab.agent.linux import kernel, socket_table
 from distlab.agent.linux.syscalls import IS_X86
 from distlab.agent.process.table import NodeProcess
 from distlab.agent.process.tracer import Tracer
@@ -20,13 +20,13 @@ from distlab.protocol.requests import Activity, Link
 _READS = (0, 45, 47) if IS_X86 else (63, 207, 212)
 _POLLS = (7, 271) if IS_X86 else (73,)
 _SLEEPS = (35, 230, 23, 270, 202, 232, 281, 61, 34, 43, 288) if IS_X86 else (101, 115, 72, 98, 22, 260, 202, 242)
-_BYTES_ACKED = struct.Struct("120xQ")
 
 
 def look_at(
     processes: list[NodeProcess], stacks_of: list[str], tracer: Tracer, deliver: Callable[[list[Activity]], None]
 ) -> None:
-    found = {process: _activity(process) for process in processes}
+    table = None if kernel.can_copy_fds() else socket_table.by_inode(socket.IPPROTO_TCP)
+    found = {process: _activity(process, table) for process in processes}
     left = [process for process in processes if process.id in stacks_of and process.is_probed]
 
     def take_next_stack() -> None:
@@ -46,7 +46,7 @@ def look_at(
     take_next_stack()
 
 
-def _activity(process: NodeProcess) -> Activity:
+def _activity(process: NodeProcess, table: dict[int, socket_table.Row] | None) -> Activity:
     call = _blocking_call(process)
     awaited = _awaited_fd(process, *call) if call else None
     activity = Activity(
@@ -60,8 +60,10 @@ def _activity(process: NodeProcess) -> Activity:
     for fd in fds:
         target = kernel.link_target(f"{folder}/{fd}") or ""
         with contextlib.suppress(OSError, struct.error):
-            if target.startswith("socket:") and (link := _link(process, fd, fd == awaited)):
-                activity["links"].append(link)
+            if target.startswith("socket:"):
+                if row := _connection(process, fd) if table is None else table.get(int(target[8:-1])):
+                    link = Link(port=row.port, peer_port=row.peer_port, sent=row.bytes_acked, is_awaited=fd == awaited)
+                    activity["links"] += [link] if row.peer_port else []
             elif target.startswith("/") and fd > 2 and _is_open_to_overwrite(process, fd):
                 status = os.stat(f"{folder}/{fd}")
                 if stat.S_ISREG(status.st_mode) and status.st_nlink:
@@ -86,7 +88,7 @@ def _awaited_fd(process: NodeProcess, number: int, argument: int) -> int | None:
     return argument if number in _READS else None
 
 
-def _link(process: NodeProcess, fd: int, is_awaited: bool) -> Link | None:
+def _connection(process: NodeProcess, fd: int) -> socket_table.Row | None:
     copy = kernel.copy_fd(process.pid, fd)
     try:
         own = socket.socket(fileno=copy)
@@ -96,8 +98,9 @@ def _link(process: NodeProcess, fd: int, is_awaited: bool) -> Link | None:
     with own:
         if own.proto != socket.IPPROTO_TCP:
             return None
-        (sent,) = _BYTES_ACKED.unpack(own.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_ACKED.size))
-        return Link(port=own.getsockname()[1], peer_port=own.getpeername()[1], sent=sent, is_awaited=is_awaited)
+        info = own.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, socket_table.BYTES_ACKED.size)
+        address, port = own.getsockname()[:2]
+        return socket_table.Row(address, port, own.getpeername()[1], info[0], socket_table.BYTES_ACKED.unpack(info)[0])
 
 
 def _is_open_to_overwrite(process: NodeProcess, fd: int) -> bool:

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
 import time
 from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-from distlab.agent.linux import kernel, ptrace, syscalls
+from distlab.agent.linux import kernel, ptrace, socket_table, syscalls
 from distlab.agent.loop import Loop
 from distlab.agent.process.stacks import StackFile
 from distlab.agent.process.table import NodeProcess, ProcessTable, read_argv
@@ -334,7 +335,10 @@ def require_tracing() -> None:
         os._exit(0)
     try:
         ptrace.seize(pid)
-        os.close(kernel.copy_fd(pid, 0))
+        if kernel.can_copy_fds():
+            os.close(kernel.copy_fd(pid, 0))
+        else:
+            socket_table.by_inode(socket.IPPROTO_TCP)
     except OSError as error:
         raise OSError(f"processes cannot be traced here ({error}); watching needs ptrace and Linux 5.8") from None
     finally:

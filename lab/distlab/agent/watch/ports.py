@@ -6,6 +6,7 @@ import errno
 import socket
 from collections.abc import Callable
 
+from distlab.agent.linux import kernel
 from distlab.agent.loop import Loop
 from distlab.agent.process.table import NodeProcess, ProcessTable
 from distlab.agent.process.tracer import RESULT, STACK, Routine, Syscall
@@ -31,6 +32,8 @@ class PortWatch:
         self._has_ipv6 = has_ipv6
         self._has_thief = settings.get("port_thief", False)
         self._bindings: dict[int, Binding] = {}
+        self._unnamed: dict[int, Bound] = {}
+        """By inode, the binds to any free port of which it is not yet known which they got."""
         self._held: dict[int, tuple[socket.socket, str]] = {}
         for port in settings.get("busy_ports", []):
             self._hold(port, "busy-ports")
@@ -40,6 +43,8 @@ class PortWatch:
             "bind": self._on_bind,
             "listen": self._on_listen,
         }
+        if not kernel.can_copy_fds():
+            watchers["getsockname"] = self._on_name_query
         if self._has_thief:
             watchers.update(accept=self._on_accept, accept4=self._on_accept)
         return watchers
@@ -89,7 +94,7 @@ class PortWatch:
         event = Bound(time=call.time, process=process.id, address=address, requested=requested, port=requested)
         event.protocol = "tcp" if state.is_tcp else "udp"
         if result == 0:
-            event.port = (sockets.inspect(process, fd) or state).port
+            event.port = requested or (sockets.inspect(process, fd) or state).port
         elif -result in errno.errorcode:
             event.error = errno.errorcode[-result]
             if result == -errno.EADDRINUSE:
@@ -98,9 +103,31 @@ class PortWatch:
         else:
             return
         event.stack = (yield STACK) if process.is_probed else []
-        if result == 0 and state.is_tcp:
-            self._bindings[event.port] = Binding(process, state.inode, requested, event.stack)
+        if result != 0 or not state.is_tcp:
+            self._loop.emit(event)
+        elif event.port:
+            self._add_binding(process, state.inode, event)
+        else:
+            self._unnamed[state.inode] = event
+
+    def _add_binding(self, process: NodeProcess, inode: int, event: Bound) -> None:
+        self._bindings[event.port] = Binding(process, inode, event.requested, event.stack)
+        if not kernel.can_copy_fds():
+            sockets.only_bound[inode] = event.address, event.port
         self._loop.emit(event)
+
+    def _name(self, process: NodeProcess, inode: int, port: int) -> None:
+        if port and (event := self._unnamed.pop(inode, None)):
+            event.port = port
+            self._add_binding(process, inode, event)
+
+    def _on_name_query(self, call: Syscall) -> Routine:
+        """The agent learns the port as the job does."""
+        process = call.process
+        inode = sockets.inode_of(process, call.integer(0)) if self._unnamed else 0
+        if inode in self._unnamed and (yield RESULT) == 0:
+            if place := sockets.parse_address(process.read(call.arguments[1], 28)):
+                self._name(process, inode, place[1])
 
     def _on_listen(self, call: Syscall) -> Routine:
         process, fd = call.process, call.integer(0)
@@ -109,8 +136,10 @@ class PortWatch:
             return
         result = yield RESULT
         state = sockets.inspect(process, fd) or before
+        was_bound = before.port or state.inode in self._unnamed
+        self._name(process, state.inode, state.port)
         binding = self._bindings.get(state.port)
-        requested, stack = (binding.requested, binding.stack) if binding and before.port else (0, [])
+        requested, stack = (binding.requested, binding.stack) if binding and was_bound else (0, [])
         event = Listened(
             time=call.time, process=process.id, address=state.address, port=state.port, requested=requested, stack=stack
         )

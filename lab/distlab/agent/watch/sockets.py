@@ -7,10 +7,14 @@ import socket
 import struct
 from typing import NamedTuple
 
-from distlab.agent.linux import kernel
+from distlab.agent.linux import kernel, socket_table
 from distlab.agent.process.table import NodeProcess
 
 ESTABLISHED, SYN_SENT, TIME_WAIT, CLOSED, LISTENING = 1, 2, 6, 7, 10
+_PROTOCOLS = {b"TCP": socket.IPPROTO_TCP, b"UDP": socket.IPPROTO_UDP}
+
+only_bound: dict[int, tuple[str, int]] = {}
+"""Where descriptors cannot be copied: the place of each bound TCP socket by its inode, which no table gives."""
 
 
 class SocketState(NamedTuple):
@@ -36,6 +40,8 @@ def parse_address(raw: bytes) -> tuple[str, int] | None:
 
 def inspect(process: NodeProcess, fd: int) -> SocketState | None:
     """One of a process's internet sockets as it is now, or None if the descriptor is anything else."""
+    if not kernel.can_copy_fds():
+        return _look_up(process, fd)
     try:
         copy = kernel.copy_fd(process.pid, fd)
     except OSError:
@@ -52,6 +58,21 @@ def inspect(process: NodeProcess, fd: int) -> SocketState | None:
         state = own.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] if is_tcp else 0
         address, port = own.getsockname()[:2]
         return SocketState(os.fstat(copy).st_ino, is_tcp, plain_address(address), port, state)
+
+
+def _look_up(process: NodeProcess, fd: int) -> SocketState | None:
+    path = f"/proc/{process.pid}/fd/{fd}"
+    try:
+        protocol = _PROTOCOLS.get(os.getxattr(path, "system.sockprotoname").rstrip(b"\0").removesuffix(b"v6"))
+        inode = os.stat(path).st_ino
+        if protocol is None:
+            return None
+        row = socket_table.by_inode(protocol).get(inode)
+    except OSError:
+        return None
+    is_tcp = protocol == socket.IPPROTO_TCP
+    address, port = (row.address, row.port) if row else only_bound.get(inode, ("", 0))
+    return SocketState(inode, is_tcp, plain_address(address), port, (row.state if row else CLOSED) * is_tcp)
 
 
 def tcp_sockets() -> list[SocketState]:
@@ -71,10 +92,14 @@ def tcp_sockets() -> list[SocketState]:
     return found
 
 
+def inode_of(process: NodeProcess, fd: int) -> int:
+    """0 if it is no socket."""
+    link = kernel.link_target(f"/proc/{process.pid}/fd/{fd}") or ""
+    return int(link[8:-1]) if link.startswith("socket:[") else 0
+
+
 def open_inodes(process: NodeProcess) -> set[int]:
-    folder = f"/proc/{process.pid}/fd"
     try:
-        links = [kernel.link_target(f"{folder}/{fd}") or "" for fd in os.listdir(folder)]
+        return {inode_of(process, int(fd)) for fd in os.listdir(f"/proc/{process.pid}/fd")} - {0}
     except OSError:
         return set()
-    return {int(link[8:-1]) for link in links if link.startswith("socket:[")}

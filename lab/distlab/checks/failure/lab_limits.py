@@ -38,6 +38,7 @@ _OFFLINE_HUB = re.compile(
 _CACHES = {"huggingface.co": "~/.cache/huggingface", "pytorch.org": "~/.cache/torch"}
 _NO_MODULE = re.compile(r"No module named '?(torch|ray|hivemind)'?$")
 _STILL_TRYING_S = 15
+_SPOILING = ("imported-twice", "node-lost", "out-of-memory")
 _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded")
 
 
@@ -54,7 +55,7 @@ def lab_limit(failed: FailedJob) -> Reason | None:
     of_first = _lacked(failed, first) if first and first.fault is None else None
     return (
         _broken_simulation(failed)
-        or _imported_twice(failed)
+        or _spoiled_by_the_lab(failed)
         or _never_stopped(failed)
         or of_first
         or stuck_on_slurm_gap(failed.history, failed.first)
@@ -71,8 +72,8 @@ def _broken_simulation(failed: FailedJob) -> Reason | None:
     return Reason("probe-failed", lost[0].detail) if lost else None
 
 
-def _imported_twice(failed: FailedJob) -> Reason | None:
-    troubles = (each for each in failed.history.of(LabTrouble) if each.code == "imported-twice")
+def _spoiled_by_the_lab(failed: FailedJob) -> Reason | None:
+    troubles = (each for each in failed.history.of(LabTrouble) if each.code in _SPOILING)
     return next((Reason(each.code, each.reason) for each in troubles), None)
 
 
@@ -139,7 +140,9 @@ def _out_of_disk(failed: FailedJob) -> Reason | None:
         return None
     return Reason(
         "full-disk",
-        f"{first.actor} failed when this machine's disk filled. Free some space; the nodes' files are under "
+        f"{first.actor} failed when its node's disk filled. Give the pods more room in the pod template"
+        if history.run.machines
+        else f"{first.actor} failed when this machine's disk filled. Free some space; the nodes' files are under "
         "DISTLAB_STATE_DIR (/var/tmp by default) on namespaces, and in the engine's storage on Docker",
     )
 

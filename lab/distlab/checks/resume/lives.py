@@ -86,13 +86,13 @@ def _read_lives(run: Run, job: str) -> list[Life]:
     lives = [Life(history, job, *span) for span in zip([-math.inf, *restarts], [*restarts, math.inf], strict=True)]
     if any(each.job == f"{job}.{RESUMED_JOB}" for each in history.of(JobStarted)):
         lives.append(Life(history, f"{job}.{RESUMED_JOB}", -math.inf, math.inf))
-    leads = {each.process: each.clock - each.time for each in history.of(ResumeClock)}
+    clocks = {each.process: each for each in history.of(ResumeClock)}
     stored = [each for each in history.of(DataStored) if each.name == DATA_NAME]
     chosen: dict[tuple[Life, int], tuple[DataStored, list[Held]]] = {}
     for event, (actor, data) in zip(stored, run.data(DATA_NAME) if stored else (), strict=True):
         life = next((each for each in lives if each.has(event)), None)
         if life and actor.rank is not None:
-            records = _records(event, data, leads.get(event.process, 0.0))
+            records = _records(history, event, data, clocks.get(event.process))
             # A rank may be several processes in turn, of which one does the training.
             if len(records) > len(chosen.get((life, actor.rank), (event, []))[1]):
                 chosen[life, actor.rank] = event, records
@@ -103,15 +103,16 @@ def _read_lives(run: Run, job: str) -> list[Life]:
     return lives
 
 
-def _records(event: DataStored, data: bytes, clock_lead: float) -> list[Held]:
+def _records(history: History, event: DataStored, data: bytes, clock: ResumeClock | None) -> list[Held]:
     """A last line with no end was cut short by the kill."""
     try:
         lines = map(json.loads, data.split(b"\n")[:-1])
         records = [Held(**{name: each[name] for name in Held.FIELDS if name in each}) for each in lines]
     except (ValueError, TypeError) as error:
         raise MissingEvidence(Reason("evidence-lost", f"cannot read {event.file}: {error!r}")) from None
-    for record in records:
-        record.time -= clock_lead
+    if clock:
+        for record in records:
+            record.time = history.drift.after(event.node, clock.time, record.time - clock.clock)
     return records
 
 

@@ -60,7 +60,7 @@ class _Reader:
     def __init__(self, history: History, stored: DataStored) -> None:
         self._actor, self._stored = history.actor(stored), stored
         self._sites: dict[int | None, Stack] = {None: []}
-        self._clock_lead = stored.clock_lead
+        self._clock_lead, self._drift = stored.clock_lead, history.drift
         self._step = 0
         self._passes: dict[int, Pass] = {}
         self._models: dict[int, Model] = {}
@@ -85,7 +85,8 @@ class _Reader:
 
     def _add_work(self, record: Record, trainee: Trainee, uses: Uses) -> None:
         if isinstance(record, training.Step):
-            self._step, record.time = record.number, round(record.time - (self._clock_lead or 0), 6)
+            time = self._drift.after(self._stored.node, 0, record.time - (self._clock_lead or 0))
+            self._step, record.time = record.number, round(time, 6)
             trainee.steps.append(record)
             uses.stepped()
         elif isinstance(record, training.Backward):

@@ -12,7 +12,6 @@ from distlab.base.errors import LabError
 from distlab.checks.audit.confirming import ColdRuns, Place
 from distlab.checks.audit.merging import judge_audit
 from distlab.checks.audit.runs import GIVEN, AuditRuns
-from distlab.cluster.conditions import find_faketime
 from distlab.cluster.pool import ClusterPool
 from distlab.execution.live_run import LiveRun
 from distlab.history.folder import RunFolder
@@ -33,6 +32,7 @@ from distlab.scenario.model.scenario import Scenario
 # Without its first run an audit can say nothing, so that gets this long whatever the budget.
 _SHORTEST_FIRST_RUN_S = 90.0
 _NO_LIMIT = Budget()
+_NO_FUSE = "FUSE cannot be mounted here; `distlab doctor` says how to get it"
 
 
 class _TooLong(BaseException):
@@ -105,7 +105,7 @@ class _AuditRun(SingleRun):
 
     def _trials(self, audit: AuditRuns, is_a_forecast: bool = False) -> Iterable[PlannedTrial | TrialLeftOut]:
         assert self._scenario.audit
-        return TrialPlan(audit, find_faketime() is not None, is_a_forecast) if self._scenario.audit.clusters else ()
+        return TrialPlan(audit, self.can_skew_clocks, is_a_forecast) if self._scenario.audit.clusters else ()
 
     def _try(self, audit: AuditRuns, trial: PlannedTrial) -> TrialRun | TrialLeftOut:
         name, cluster = trial.event.name, trial.event.cluster
@@ -114,9 +114,10 @@ class _AuditRun(SingleRun):
             audit.stored[name] = self._take(name, self._trial_run(trial), f"trying the job with {cluster}")
         except OutOfBudget:
             return TrialLeftOut(what=cluster, why="the budget ran out; raise --budget")
-        if any(each.code == "no-fuse" for each in audit.stored[name].main.history.of(LabTrouble)):
-            del audit.stored[name]
-            return TrialLeftOut(what=cluster, why="FUSE cannot be mounted here; `distlab doctor` says how to get it")
+        for trouble in audit.stored[name].main.history.of(LabTrouble):
+            if trouble.code in ("no-fuse", "not-allowed"):
+                del audit.stored[name]
+                return TrialLeftOut(what=cluster, why=_NO_FUSE if trouble.code == "no-fuse" else trouble.reason)
         return trial.event
 
     def _trial_run(self, trial: PlannedTrial) -> Order:

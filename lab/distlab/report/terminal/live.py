@@ -52,6 +52,9 @@ class _Panel(Progress):
     def stage(self, text: str) -> None:
         self._stage = text
 
+    def announce(self, text: str) -> None:
+        self._screen.say(Text(self._safe(text)))
+
     def event(self, event: events.Event, history: History) -> None:
         news = self._board.add(event, history)
         if isinstance(event, events.RunStarted):

@@ -12,6 +12,7 @@ from distlab.runtimes.base import (
     PACKAGE_FOLDER,
     PREFIX_LENGTH,
     SHARED_MEMORY_BYTES,
+    SUBNET,
     ClusterPlan,
     Nodes,
     node_addresses,
@@ -22,9 +23,9 @@ from distlab.runtimes.docker.gpus import gpu_settings
 from distlab.runtimes.docker.one_off_container import command_settings
 from distlab.runtimes.docker.stream import AttachedStream
 from distlab.runtimes.docker.volumes import Volumes, volume_mount
+from distlab.runtimes.parallel import in_parallel
 from distlab.runtimes.scratch import Scratch
 
-_SUBNET = "10.77.0.0"
 _FIRST_LINK = 100
 # For the agent alone, which shapes the node's own network and traces the caller's processes.
 _CAPABILITIES = ["NET_ADMIN", "SYS_PTRACE"]
@@ -57,7 +58,7 @@ class Containers:
     def start(self) -> Nodes:
         """Leaves nothing behind if it raises."""
         plan = self._plan
-        nodes = Nodes({}, node_addresses(_SUBNET, plan.nodes), self._remove)
+        nodes = Nodes({}, node_addresses(SUBNET, plan.nodes), self._remove)
 
         def start_node(index: int) -> None:
             node, gpus = plan.nodes[index], plan.gpus[index] if plan.gpus else ()
@@ -72,7 +73,7 @@ class Containers:
                 self._api.put_archive(bridge, PACKAGE, self._kit)
             volumes = Volumes(self._api, plan, self._scratch, self._labels, self._abilities.overlays)
             nodes.unseeded = volumes.unseeded
-            engine.in_parallel(lambda at: self._run(bridge) if at < 0 else start_node(at), range(-1, len(plan.nodes)))
+            in_parallel(lambda at: self._run(bridge) if at < 0 else start_node(at), range(-1, len(plan.nodes)))
         except BaseException:
             with contextlib.suppress(LabError):
                 self._remove()

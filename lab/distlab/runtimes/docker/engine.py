@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import socket
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import docker
 from docker.context import ContextAPI
@@ -18,14 +15,12 @@ from docker.utils import kwargs_from_env
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
-from distlab.base.interrupts import uninterrupted
 from distlab.runtimes.docker.remote_engine import EngineProxy
-from distlab.runtimes.scratch import Scratch, is_alive
+from distlab.runtimes.parallel import WORKERS, in_parallel
+from distlab.runtimes.scratch import Scratch, is_alive, owner
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 ENGINE_ERRORS = (DockerException, OSError)
-_WORKERS, _PATIENCE_S, _REMOVAL_S = 16, 120, 60
+_PATIENCE_S, _REMOVAL_S = 120, 60
 _RUN_LABEL, _OWNER_LABEL, _SCRATCH_LABEL = "distlab.run", "distlab.owner", "distlab.scratch"
 
 
@@ -53,7 +48,7 @@ def connect(caller: Caller) -> Any:
         if where.startswith("ssh:") or (settings.get("tls") and not where.startswith("unix:")):
             proxy = EngineProxy(caller)
             settings = {"base_url": proxy.url}
-        client = _Client(max_pool_size=_WORKERS, timeout=_PATIENCE_S, **settings)
+        client = _Client(max_pool_size=WORKERS, timeout=_PATIENCE_S, **settings)
     except ENGINE_ERRORS as error:
         if proxy:
             complaint = proxy.complaint()
@@ -70,24 +65,8 @@ def explain(error: Exception) -> str:
     return str(error.explanation) if isinstance(error, APIError) else f"the engine stopped answering ({error})"
 
 
-def in_parallel(action: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """Returns or raises only when no call is under way, so that what follows can clean up after them all."""
-    pool = ThreadPoolExecutor(_WORKERS)
-    try:
-        with uninterrupted():
-            results = pool.map(action, items)
-        return list(results)
-    finally:
-        with uninterrupted():
-            pool.shutdown(cancel_futures=True)
-
-
-def _owner() -> str:
-    return f"{os.getuid()}@{socket.gethostname()}"
-
-
 def labels_of(scratch: Scratch) -> dict[str, str]:
-    return {_RUN_LABEL: scratch.id, _OWNER_LABEL: _owner(), _SCRATCH_LABEL: str(scratch.path)}
+    return {_RUN_LABEL: scratch.id, _OWNER_LABEL: owner(), _SCRATCH_LABEL: str(scratch.path)}
 
 
 def remove_run(api: Any, scratch: Scratch) -> None:
@@ -95,9 +74,7 @@ def remove_run(api: Any, scratch: Scratch) -> None:
 
 
 def remove_dead_runs(api: Any) -> list[str]:
-    return _remove_labelled(
-        api, f"{_OWNER_LABEL}={_owner()}", lambda labels: not is_alive(Path(labels[_SCRATCH_LABEL]))
-    )
+    return _remove_labelled(api, f"{_OWNER_LABEL}={owner()}", lambda labels: not is_alive(Path(labels[_SCRATCH_LABEL])))
 
 
 def _remove_labelled(api: Any, label: str, is_chosen: Callable[[dict[str, str]], bool]) -> list[str]:

@@ -72,7 +72,7 @@ class DockerRuntime(Runtime):
                 self._gpus[system.image] = engine_gpus(self._api, system.image)
             return self._gpus[system.image]
 
-    def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
+    def start(self, plan: ClusterPlan, scratch: Scratch, tell: Callable[[str], None]) -> Nodes:
         kit = self._images[plan.system.image].kit if plan.system.image else None
         abilities = Abilities(overlays=kit is None)
         with _explained():

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from distlab.base.caller import Caller
@@ -16,6 +17,7 @@ from distlab.protocol.node_paths import PACKAGE
 from distlab.runtimes.base import (
     PACKAGE_FOLDER,
     PREFIX_LENGTH,
+    SUBNET,
     ClusterPlan,
     Disk,
     Nodes,
@@ -32,8 +34,6 @@ from distlab.runtimes.namespaces.reception import CLUSTER
 from distlab.runtimes.scratch import Scratch
 from distlab.runtimes.sockets import SocketStream
 
-_SUBNET = "10.77.0.0"
-
 
 class NamespacesRuntime(Runtime):
     name = "namespaces"
@@ -49,9 +49,9 @@ class NamespacesRuntime(Runtime):
         self._own: KeeperLine | None = None
         self._kept = KeptKeepers(caller)
 
-    def start(self, plan: ClusterPlan, scratch: Scratch) -> Nodes:
+    def start(self, plan: ClusterPlan, scratch: Scratch, tell: Callable[[str], None]) -> Nodes:
         require_kernel_room(len(plan.nodes))
-        addresses = node_addresses(_SUBNET, plan.nodes)
+        addresses = node_addresses(SUBNET, plan.nodes)
         nodes = Nodes({}, addresses, lambda: _remove(line, nodes.streams))
         (scratch.path / "plan.json").write_text(json.dumps(_describe(plan, addresses, scratch, nodes.unseeded)))
         line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

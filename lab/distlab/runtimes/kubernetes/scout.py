@@ -1,0 +1,49 @@
+"""What the two pods of a survey run. One listens, and the other describes the image and tries to reach it."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import socket
+import subprocess
+import sys
+import time
+
+from distlab.protocol.node_paths import PACKAGE
+
+_PORT = 7000
+# A new pod's policy may take a moment to hold.
+_GRACE_S, _NO_ANSWER_S = 2.0, 1.5
+
+
+def main(describing: list[str] | None, outsider: str | None) -> None:
+    began = time.monotonic()
+    if describing is None or outsider is None:
+        with socket.create_server(("", _PORT)):
+            _answer(None)
+        return
+    done = subprocess.run([sys.executable, *describing], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    compiled = {}
+    for parent, _, names in os.walk(PACKAGE):
+        for path in (f"{parent}/{name}" for name in names if name.endswith(".pyc")):
+            with open(path, "rb") as file:
+                compiled[path] = file.read()
+    with open("/proc/self/environ", errors="surrogateescape") as file:
+        variables = dict(entry.partition("=")[::2] for entry in file.read().split("\0") if entry)
+    while (is_open := _can_reach(outsider)) and time.monotonic() - began < _GRACE_S:
+        time.sleep(0.25)
+    _answer((done.stdout.decode(errors="replace"), variables, compiled, is_open))
+
+
+def _can_reach(address: str) -> bool:
+    with socket.socket() as line:
+        line.settimeout(_NO_ANSWER_S)
+        return line.connect_ex((address, _PORT)) == 0
+
+
+def _answer(value: object) -> None:
+    """And waits for the lab to hang up."""
+    data = marshal.dumps(value, 4)  # type: ignore[arg-type]
+    sys.stdout.buffer.write(len(data).to_bytes(4, "big") + data)
+    sys.stdout.buffer.flush()
+    os.read(0, 1)
