@@ -1,6 +1,7 @@
 """A real Kubernetes of two kubelets, each in a container, on a network with no route out."""
 
 from kubernetes_cluster.cluster import Cluster, Namespace
-from kubernetes_cluster.lifetime import running_cluster
+from kubernetes_cluster.lifetime import CLOCK_OFFSETS, running_cluster
+from kubernetes_cluster.programs import install
 
-__all__ = ["Cluster", "Namespace", "running_cluster"]
+__all__ = ["CLOCK_OFFSETS", "Cluster", "Namespace", "install", "running_cluster"]

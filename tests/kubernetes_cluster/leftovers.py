@@ -1,8 +1,8 @@
-"""Removes a cluster's containers, network and volume: when it ends, or at the next start if its owner was killed."""
+"""Removes a cluster's containers, network, volume and folder: when it ends, or at the next start after a kill."""
 
 import secrets
+import shutil
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 from support.images import CACHE
@@ -15,6 +15,10 @@ _CLAIMS = CACHE / "kubernetes-clusters"
 
 def label_of(name):
     return f"distlab-test-kubernetes={name}"
+
+
+def default_folder_of(name):
+    return CACHE / name
 
 
 @contextmanager
@@ -46,4 +50,5 @@ def _remove(name):
     for kind in ("network", "volume"):
         for each in run("docker", kind, "ls", *labelled).split():
             run("docker", kind, "rm", each)
-    Path(_CLAIMS, name).unlink(missing_ok=True)
+    shutil.rmtree(default_folder_of(name), ignore_errors=True)
+    (_CLAIMS / name).unlink(missing_ok=True)

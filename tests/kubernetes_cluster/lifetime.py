@@ -4,19 +4,15 @@ import ipaddress
 import json
 import shutil
 import subprocess
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-from support.needs import require
 
 from kubernetes_cluster.cluster import MACHINES, Cluster
 from kubernetes_cluster.commands import CommandError, run
 from kubernetes_cluster.credentials import make_credentials
-from kubernetes_cluster.leftovers import claimed_name, label_of
-from kubernetes_cluster.programs import MACHINE_IMAGE, PAUSE_IMAGE, kubernetes_programs, make_images
+from kubernetes_cluster.leftovers import claimed_name, default_folder_of, label_of
+from kubernetes_cluster.programs import MACHINE_IMAGE, PAUSE_IMAGE, install, kubernetes_programs
 
 CLOCK_OFFSETS = dict(zip(MACHINES, (0, 100_000), strict=True))
 _START_LIMIT = 180
@@ -27,17 +23,13 @@ _CAPABILITIES = ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "SYSLOG", "SYS_TIME")
 @contextmanager
 def running_cluster(folder=None):
     """Other processes can use it through `Cluster.at(cluster.folder)`. Its programs' logs are in that folder."""
-    require("docker", "openssl")
-    with ThreadPoolExecutor() as pool:
-        for installing in [pool.submit(make_images), pool.submit(kubernetes_programs)]:
-            installing.result()
-    with ExitStack() as stack:
-        folder = Path(folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="kubernetes-"))).resolve()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        cluster = Cluster(folder, stack.enter_context(claimed_name()))
+    install()
+    with claimed_name() as name, ExitStack() as stack:
+        cluster = Cluster(Path(folder or default_folder_of(name)).resolve(), name)
+        cluster.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _start(cluster, stack)
-        (folder / "name").write_text(cluster.name)
-        stack.callback((folder / "name").unlink, missing_ok=True)
+        (cluster.folder / "name").write_text(name)
+        stack.callback((cluster.folder / "name").unlink, missing_ok=True)
         yield cluster
 
 

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
@@ -22,6 +23,14 @@ PAUSE_IMAGE = "distlab-test-kubernetes:pause"
 _PATH = "PATH=/opt/kubernetes/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
+def install():
+    require("docker", "openssl")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as pool:
+        for part in [pool.submit(_make_images), pool.submit(kubernetes_programs)]:
+            part.result()
+
+
 def kubernetes_programs():
     """A folder that the machines mount, so that both share one copy in memory."""
     folder = CACHE / f"kubernetes-{VERSION}"
@@ -34,7 +43,7 @@ def kubernetes_programs():
     return folder
 
 
-def make_images():
+def _make_images():
     with FileLock(CACHE / "kubernetes-images.lock"):
         if all(run("docker", "images", "--quiet", tag) for tag in (MACHINE_IMAGE, PAUSE_IMAGE)):
             return

@@ -22,6 +22,11 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
 done
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 
+# A kubelet counts these folders, so it offers eight CPUs whatever the host has. Pods mount a /sys of their own.
+for folder in node cpu; do mount -t tmpfs none "/sys/devices/system/$folder"; done
+mkdir /sys/devices/system/cpu/cpu{0..7}
+echo 0-7 >/sys/devices/system/cpu/online
+
 # No route out, and not the engine's resolver, which may pass a question on.
 ip route flush exact 0.0.0.0/0
 echo "nameserver 127.0.0.1" >/etc/resolv.conf
