@@ -16,7 +16,7 @@ TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-nfs test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
+.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-nfs test-kubernetes test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -28,6 +28,7 @@ programs:
 # The tests build these when they first need them. Beside `lint`, it uses a core that would be idle.
 base-images: $(VENV)/.has-dev programs
 	PYTHONPATH=tests $(BIN)/python -m support.images
+	PYTHONPATH=tests $(BIN)/python -c 'import kubernetes_cluster; kubernetes_cluster.install()'
 
 # A scenario installs the extra that has its name, or else torch.
 scenario-%: $(VENV)/.has-$$(or $$(filter $$*,$(EXTRAS)),torch)
@@ -92,11 +93,15 @@ test-nfs: $(VENV)/.has-test
 	tests/nfs/unpack
 	$(PYTEST) -m '' tests/nfs/test_habits.py $(ARGS)
 
+# Needs root, Docker and micromamba. It makes a cluster of two kubelets with no route out, and removes it.
+test-kubernetes: $(VENV)/.has-torch $(VENV)/.has-test programs
+	$(PYTEST) -m '' --on-kubernetes -k kubernetes tests/on_kubernetes tests/conformance $(ARGS)
+
 test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 	$(PYTEST) -m gpu tests/gpu $(ARGS)
 
 sweeps: install programs
-	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore tests/slurm \
+	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore tests/slurm --ignore tests/on_kubernetes \
 		--deselect tests/nfs/test_habits.py::test_a_real_nfs_gives_the_stored_answers \
 		--ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
 
@@ -115,7 +120,7 @@ gallery: install programs
 soak: install programs
 	SOAK_COUNT=$(COUNT) $(PYTEST) -m sweep tests/soak $(ARGS)
 
-benchmark: $(VENV)/.has-torch programs
+benchmark: $(VENV)/.has-torch $(VENV)/.has-test programs
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/uv:

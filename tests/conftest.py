@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,7 @@ from distlab.lab.runner import Runner
 from hypothesis import settings
 from support import stored_histories
 from support.jobs import Project
+from support.needs import require
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,6 +16,14 @@ RUNTIMES = ("docker", "namespaces")
 
 def pytest_addoption(parser):
     parser.addoption("--set-histories-aside", type=Path, metavar="DIR", help="for `make histories`")
+    parser.addoption("--on-kubernetes", action="store_true", help="run what is for each runtime there, and not here")
+    parser.addoption("--cluster", type=Path, metavar="DIR", help="use the Kubernetes that keeps its state there")
+
+
+def pytest_generate_tests(metafunc):
+    if "project_on_each_runtime" in metafunc.fixturenames:
+        runtimes = ["kubernetes"] if metafunc.config.getoption("on_kubernetes") else RUNTIMES
+        metafunc.parametrize("project_on_each_runtime", runtimes, indirect=True)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,8 +48,34 @@ def project(shared_lab, tmp_path):
     return Project(shared_lab, tmp_path, "namespaces")
 
 
-@pytest.fixture(params=RUNTIMES)
+@pytest.fixture(scope="session")
+def kubernetes(request):
+    require("kubernetes")
+    from kubernetes_cluster import Cluster, running_cluster
+
+    folder = request.config.getoption("cluster")
+    with contextlib.nullcontext(Cluster.at(folder)) if folder else running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def spaces(kubernetes):
+    from support.on_kubernetes import Space
+
+    return [Space(kubernetes, level) for level in ("restricted", "privileged")]
+
+
+@pytest.fixture
+def pod_project(spaces, tmp_path, monkeypatch):
+    from support.on_kubernetes import PodProject
+
+    return PodProject(spaces, tmp_path, monkeypatch)
+
+
+@pytest.fixture
 def project_on_each_runtime(request, shared_lab, tmp_path):
+    if request.param == "kubernetes":
+        return request.getfixturevalue("pod_project")
     return Project(shared_lab, tmp_path, request.param)
 
 

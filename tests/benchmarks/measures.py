@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import empty_nodes, marked_tests, report_open, simulated_gpus
+from benchmarks import empty_nodes, empty_pods, marked_tests, report_open, simulated_gpus
 from benchmarks.commands import distlab, measure, torchrun
 from benchmarks.sample import Sample
 from benchmarks.staying_warm import audit, kept
@@ -55,6 +55,14 @@ def nodes():
     few, many = (empty_nodes.measure_lab("namespaces", count) for count in (16, 256))
     yield Sample("16 empty nodes, namespaces / Compose", few, "s", compose, 0.2)
     yield Sample("an empty node of 256 / of 16", many / 256 * 1000, "ms", few / 16 * 1000, 2)
+
+
+def pods():
+    # This surveys the image if no round has yet.
+    empty_pods.measure_lab(1, is_first=False)
+    job = empty_pods.measure_job(16)
+    yield Sample("16 empty nodes, kubernetes / an Indexed Job", empty_pods.measure_lab(16, False), "s", job, 1.5)
+    yield Sample("the same with an image that is new to the lab", empty_pods.measure_lab(16, True), "s", job, 1.5)
 
 
 def watching():
@@ -151,6 +159,6 @@ def project():
 
 
 _QUICK = (start, kept, audit, batches, small_files, nfs)
-_OTHERS = (sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project)
+_OTHERS = (sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project, pods)
 GROUPS = {each.__name__: each for each in (*_QUICK, *_OTHERS)}
 ROUNDS = {name: 5 if each in _QUICK else 3 for name, each in GROUPS.items()}

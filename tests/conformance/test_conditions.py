@@ -1,4 +1,6 @@
-"""Each condition's effect, seen from inside the nodes on both runtimes."""
+"""Each condition's effect, seen from inside the nodes on each runtime."""
+
+import re
 
 import pytest
 from distlab.base.errors import ScenarioError
@@ -157,10 +159,9 @@ def test_shuffled_ranks_late_node_and_clock_skew(project):
     run = project.job(
         """
         time.sleep(0.01)
-        child = float(subprocess.check_output(["date", "+%s.%N"]))
-        now = time.monotonic()
-        tell(node=NODE, wall=time.time() - now, childs_wall=child - now)
         barrier()
+        child = float(subprocess.check_output(["date", "+%s.%N"]))
+        tell(node=NODE, wall=time.time(), childs_wall=child)
         """,
         condition=["shuffled-ranks", "late-node: {seconds: 1.5}", "clock-skew: {seconds: 1000}"],
     ).assert_clean()
@@ -185,7 +186,8 @@ def test_a_node_with_a_skewed_clock_starts_warm(project):
 
 def test_clock_skew_without_libfaketime_is_unknown(project, monkeypatch):
     monkeypatch.setattr(conditions, "_FAKETIME", ())
-    assert "apt-get install libfaketime" in project.job("barrier()", condition=["clock-skew"]).unknown()
+    plain = {"image": project.image_without_faketime()} if project.runtime == "kubernetes" else {}
+    assert re.search("apt-get install.* libfaketime", project.job("", condition=["clock-skew"], **plain).unknown())
 
 
 @pytest.mark.parametrize("condition", ["nat: [node7]", "slow-disk: {rank: 9}", "slow-disk: {job: other}"])

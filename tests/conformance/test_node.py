@@ -1,4 +1,4 @@
-"""What a node is, seen from inside. Both runtimes must give the same answers."""
+"""What a node is, seen from inside. Every runtime must give the same answers."""
 
 import os
 import socket
@@ -46,10 +46,12 @@ def test_a_node_has_its_own_identity_and_the_callers_python(project, monkeypatch
     assert (first["node"], second["node"]) == ("node0", "node1")
     assert first["peers"] == second["peers"] == [first["address"], second["address"]]
     assert first["address"] != second["address"] and first["pid"] != second["pid"]
+    # A pod has its image's Python, a user that its namespace allows, and a process that holds the lab's stream.
+    own = ("/opt/conda/bin/python", 1000, 3) if project.runtime == "kubernetes" else (sys.executable, os.getuid(), 2)
     for facts in (first, second):
-        assert (facts["python"], facts["cwd"]) == (sys.executable, str(project.path))
-        assert (facts["home"], facts["uid"]) == (os.path.expanduser("~"), os.getuid())
-        assert facts["interfaces"] == ["eth0", "lo"] and facts["processes"] == 2
+        assert (facts["python"], facts["uid"], facts["processes"]) == own
+        assert (facts["home"], facts["cwd"]) == (os.path.expanduser("~"), str(project.path))
+        assert facts["interfaces"] == ["eth0", "lo"]
         assert facts["offline"] == ["1", "offline"] and facts["shm_gb"] >= 1
         assert not facts["sees_token"] and facts["writable"] == []
         assert int(facts["capabilities"][0], 16) & POWERS_OVER_THE_NODE == 0
@@ -140,6 +142,8 @@ def test_each_rank_has_its_own_output_and_status(project):
 
 def test_no_packet_leaves_the_cluster(project):
     """The addresses are from the block kept for documentation, and the listener is this test's own."""
+    # A pod's routes are the cluster's, and it is left to a network policy, unless a condition gives it the lab's.
+    conditions = ["nat"] if project.runtime == "kubernetes" else []
     with socket.create_server(("127.0.0.1", 0)) as callers:
         arrivals = []
         threading.Thread(target=lambda: arrivals.append(callers.accept()), daemon=True).start()
@@ -164,7 +168,7 @@ def test_no_packet_leaves_the_cluster(project):
                 caller=error_of(lambda: socket.create_connection(("127.0.0.1", {callers.getsockname()[1]}))),
                 sent=sent_by_eth0() - before,
             )
-        """, nodes=1)  # fmt: skip
+        """, nodes=1, condition=conditions)  # fmt: skip
         assert arrivals == []
     assert run.assert_passed().facts(0) == {"tcp": 101, "name": socket.EAI_NONAME, "caller": 111, "sent": 0}
     assert [dial.outcome for dial in run.events(Dialled)] == ["no-route", "refused"]

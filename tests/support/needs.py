@@ -82,6 +82,10 @@ _NEEDS = {
     "sshd": ("ssh and sshd", _programs("ssh", "ssh-keygen", "sshd")),
     "pdsh": ("pdsh", _programs("pdsh")),
     "openssl": ("openssl", _programs("openssl")),
+    "kubernetes": (
+        "the Kubernetes client, and a kernel with time namespaces",
+        lambda: _library("kubernetes")() and os.path.exists("/proc/self/ns/time"),
+    ),
     "cc": ("a C compiler", _programs("gcc")),
     "openmpi": _layer("openmpi"),
     "mpich": _layer("mpich"),

@@ -9,7 +9,7 @@ import pytest
 from support.needs import LEFT_OUT, require, running
 
 # The helpers behind these say what they need when they know it. `cases` import torch, and `seen` is a browser.
-_SLOW_FIXTURES = {"shared_lab", "cli", "engine", "cases", "seen"}
+_SLOW_FIXTURES = {"shared_lab", "cli", "engine", "cases", "seen", "kubernetes"}
 
 
 def pytest_addoption(parser):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import sys
@@ -16,7 +17,7 @@ from distlab.base.errors import LabError
 from distlab.cli.options import RuntimeOption
 from distlab.cli.publishing import say
 from distlab.runtimes.base import NeedsImage
-from distlab.runtimes.registry import candidates
+from distlab.runtimes.registry import candidates, is_spread, make_runtime, to_look_at
 from distlab.scenario.model.registry import installed_checks
 
 # Whether it is there, its name, and what to know about it.
@@ -30,11 +31,12 @@ def doctor_command(runtime: RuntimeOption = None) -> None:
     """
     from distlab.cli.extras import extras
 
-    names = candidates(runtime or "auto", Caller.now())
+    names = to_look_at(runtime, Caller.now())
     chosen = candidates(runtime, Caller.now())
-    runtimes = [_try_runtime(name) for name in names]
+    local = [name for name in names if not is_spread(name, Caller.now())]
+    runtimes = [_try_runtime(name) if name in local else _ask_runtime(name) for name in names]
     _print("Runtimes", runtimes)
-    _print("The condition nfs", [_try_runtime(name, "nfs") for works, name, _ in runtimes if works])
+    _print("The condition nfs", [_try_runtime(name, "nfs") for works, name, _ in runtimes if works and name in local])
     _print("Programs", list(_programs()))
     if added := list(_added_checks()):
         _print("Checks from other packages", added)
@@ -57,6 +59,15 @@ def _print(title: str, rows: list[Row]) -> None:
     for works, name, text in rows:
         say(f"  {'ok' if works else 'no':4}{name:12} {text}")
     say("")
+
+
+def _ask_runtime(name: str) -> Row:
+    """For one that can start no node without an image."""
+    try:
+        with contextlib.closing(make_runtime(name, Caller.now())) as runtime:
+            return True, name, runtime.abilities()
+    except LabError as error:
+        return False, name, str(error)
 
 
 def _try_runtime(name: str, *conditions: str) -> Row:

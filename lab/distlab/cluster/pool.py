@@ -73,8 +73,8 @@ class ClusterPool:
         wiring: Wiring,
         run_folders: Iterable[str],
         fingerprint: str,
-        tell: Callable[[str], None],
-        announce: Callable[[str], None],
+        tell: Callable[[str], None] = lambda _: None,
+        announce: Callable[[str], None] = lambda _: None,
     ) -> tuple[LiveCluster, Gpus]:
         """Takes the first runtime on which the cluster comes up. Raises NoRuntime with each one's reason."""
         run_folders = tuple(run_folders)

@@ -32,7 +32,7 @@ from distlab.lab.debug_log import debug_log_in
 from distlab.lab.options import Interrupted, RunOptions
 from distlab.lab.single_run import SingleRun, mark_as_unstored
 from distlab.runtimes.base import Runtime
-from distlab.runtimes.registry import candidates
+from distlab.runtimes.registry import require_settings
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.matrix import cells, select_cell
 from distlab.scenario.model.scenario import Scenario
@@ -156,7 +156,7 @@ class Runner:
 
 
 def _require_usable(planned: list[PlannedRun], options: RunOptions) -> None:
-    candidates(options.runtime, options.caller)
+    require_settings(options.runtime, options.caller)
     # These two refuse a bad value of their variables.
     memory_limit(planned[0].scenario, options.caller)
     rank_limit(options.caller)

@@ -212,6 +212,10 @@ class Runtime(ABC):
         """The GPUs that nodes can get. Raises LabError if there is a sign of some, but none can be used."""
         return local_gpus(caller)
 
+    def abilities(self) -> str:
+        """In words, found out with nothing made. Raises LabError if it can do nothing."""
+        return "every condition and fault"
+
     def remove_leftovers(self) -> list[str]:
         """Removes what this user's dead runs left in the runtime, and names it."""
         return []

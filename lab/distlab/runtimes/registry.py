@@ -35,6 +35,15 @@ def candidates(choice: str | None, caller: Caller, is_warm: bool = False, has_im
     return [name]
 
 
+def require_settings(choice: str | None, caller: Caller) -> None:
+    """Raises ScenarioError for a bad name, or a bad setting of that runtime's."""
+    if candidates(choice, caller) == ["kubernetes"]:
+        from distlab.runtimes.kubernetes.template import read_template, read_wait_s
+
+        read_template(caller)
+        read_wait_s(caller)
+
+
 def is_spread(choice: str | None, caller: Caller) -> bool:
     """Whether the nodes go to other machines, so that this one's cores and memory are no limit."""
     return _chosen(choice, caller) == "kubernetes"

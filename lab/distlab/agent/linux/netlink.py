@@ -86,6 +86,12 @@ class Netlink:
         body += (_attribute(_NAME, name) if name else b"") + (_attribute(_MAC, mac) if mac else b"")
         self._request(_NEW_LINK, body, f"changing link {index}", 0)
 
+    def forgo_link_local(self, index: int) -> None:
+        """Before the link is up. A kernel without IPv6 refuses."""
+        by_family, address_mode, none = 26, 8, b"\1"
+        body = _link(index) + _attribute(by_family, _attribute(socket.AF_INET6, _attribute(address_mode, none)))
+        self._request(_NEW_LINK, body, f"changing link {index}", 0)
+
     def _address(self, index: int, address: str, prefix: int) -> bytes:
         """`prefix` counts within the last four bytes."""
         family, packed = _parse(address)

@@ -6,6 +6,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +18,9 @@ from kubernetes import client, config
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
+from distlab.runtimes.kubernetes.template import Json
 from distlab.runtimes.parallel import WORKERS
 
-Json = dict[str, Any]
 ROLE_FILE = Path(__file__).with_name("role.yaml")
 PATIENCE_S = 30.0
 """For how long a request is tried again."""
@@ -40,8 +41,10 @@ class Refused(LabError):
         with contextlib.suppress(ValueError, AttributeError):
             answer = json.loads(body)
             self.reason, self.said = answer.get("reason", ""), answer.get("message") or self.said
-        self.is_for_rights = status == 403 and " cannot " in self.said and "resource " in self.said
+        self.is_for_rights = status == 403 and re.search(r"cannot \w+ resource", self.said) is not None
         self.is_for_quota = status == 403 and "exceeded quota" in self.said
+        # Pod Security answers 403, and a webhook or an admission policy may give any of these.
+        self.is_for_policy = status in (400, 403, 422) and not self.is_for_rights
         if status == 401:
             super().__init__("the cluster refused the credentials, which may have expired; log in again")
         elif self.is_for_rights:

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from distlab.base.errors import LabError
-from distlab.runtimes.kubernetes.api import PATIENCE_S, Api, Json, Refused
+from distlab.runtimes.kubernetes.api import PATIENCE_S, Api, Refused
 from distlab.runtimes.kubernetes.objects import RUN_LABEL
-from distlab.runtimes.kubernetes.template import merged
+from distlab.runtimes.kubernetes.template import Json, merged
 from distlab.runtimes.scratch import Scratch, is_alive, owner
 
 LEASE_S, RENEW_EVERY_S = 300, 20

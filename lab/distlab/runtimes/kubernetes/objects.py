@@ -11,8 +11,7 @@ from distlab.base.paths import is_within
 from distlab.protocol.node_paths import LIBRARY
 from distlab.protocol.requests import NAME_SERVER
 from distlab.runtimes.base import ClusterPlan, Disk
-from distlab.runtimes.kubernetes.api import Json
-from distlab.runtimes.kubernetes.template import Template, merged
+from distlab.runtimes.kubernetes.template import Json, Template, merged
 
 CONTAINER = "node"
 RUN_LABEL, FENCED_LABEL = "distlab/run", "distlab/fenced"

@@ -5,6 +5,7 @@ Conditions and faults change addresses and links. A cluster's network plugin wou
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import sys
 
@@ -24,13 +25,17 @@ def lay_over(address: str, prefix: int, peers: list[str]) -> None:
     routes, neighbours = _table("route"), _table("arp")
     # Before Linux 6.2 a link must be down to be renamed, and that removes its routes and neighbours.
     netlink.set_link(index, 0)
-    netlink.set_link(index, UP, name=_UNDERLAY)
+    netlink.set_link(index, 0, name=_UNDERLAY)
+    netlink.add_vxlan("eth0", _LINK, _PORT, peers)
+    for each in (index, _LINK):
+        with contextlib.suppress(OSError):
+            netlink.forgo_link_local(each)
+    netlink.set_link(index, UP)
     for neighbour, _, flags, mac, _, link in neighbours:
         if link == "eth0" and int(flags, 16) & _IS_PERMANENT:
             netlink.add_neighbour(index, neighbour, bytes.fromhex(mac.replace(":", "")))
     for peer in peers:
         netlink.add_host_route(index, peer, _gateway(peer, routes))
-    netlink.add_vxlan("eth0", _LINK, _PORT, peers)
     netlink.set_link(_LINK, UP, mac=mac_of(address))
     netlink.add_address(_LINK, address, prefix)
     netlink.close()

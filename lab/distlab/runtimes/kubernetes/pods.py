@@ -15,16 +15,15 @@ from functools import partial
 from distlab.base.errors import LabError
 from distlab.base.interrupts import uninterrupted
 from distlab.runtimes.kubernetes import objects, states
-from distlab.runtimes.kubernetes.api import Api, Json, Refused
+from distlab.runtimes.kubernetes.api import Api, Refused
 from distlab.runtimes.kubernetes.lease import Lease
 from distlab.runtimes.kubernetes.objects import PodPlan
 from distlab.runtimes.kubernetes.stream import ExecStream
-from distlab.runtimes.kubernetes.template import VARIABLE, Template
+from distlab.runtimes.kubernetes.template import VARIABLE, WAIT_VARIABLE, Json, Template
 from distlab.runtimes.kubernetes.watching import PodWatch
 from distlab.runtimes.parallel import WORKERS
 from distlab.runtimes.scratch import Scratch
 
-WAIT_VARIABLE = "DISTLAB_KUBERNETES_WAIT"
 # kubelet tries a failed pull again after ten seconds.
 _PATIENCE_S = {"unscheduled": 120.0, "starting": 600.0, "failing": 20.0, "hopeless": 0.0}
 _WORTH_TELLING_S, _STATUS_LAG_S, _REMOVAL_S = 4, 8, 15
@@ -97,7 +96,8 @@ class Pods:
         try:
             self._api.create("pods", body, dryRun="All", fieldValidation="Strict")
         except Refused as error:
-            if error.status in (400, 422) and self._place.template != Template():
+            is_malformed = error.status in (400, 422) and "denied" not in error.said
+            if is_malformed and self._place.template != Template():
                 raise LabError(f"{error}; see the template that {VARIABLE} names") from None
             if not error.is_for_quota:
                 raise

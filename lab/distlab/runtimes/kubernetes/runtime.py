@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import threading
 from collections.abc import Callable
 
 from distlab.base.caller import Caller
-from distlab.base.errors import LabError, ScenarioError
+from distlab.base.errors import LabError
 from distlab.runtimes.base import (
     PREFIX_LENGTH,
     SUBNET,
@@ -24,16 +23,22 @@ from distlab.runtimes.base import (
 )
 from distlab.runtimes.kubernetes import objects, states
 from distlab.runtimes.kubernetes.api import Api, Refused
-from distlab.runtimes.kubernetes.lease import remove_dead_runs
+from distlab.runtimes.kubernetes.lease import own_runs, remove_dead_runs
 from distlab.runtimes.kubernetes.objects import PodPlan, Powers
-from distlab.runtimes.kubernetes.pods import WAIT_VARIABLE, Place, Pods
-from distlab.runtimes.kubernetes.survey import Survey, survey
-from distlab.runtimes.kubernetes.template import read_template
+from distlab.runtimes.kubernetes.pods import Place, Pods
+from distlab.runtimes.kubernetes.survey import ORDINARY_USER, Survey, survey
+from distlab.runtimes.kubernetes.template import read_template, read_wait_s
 from distlab.runtimes.kubernetes.turns import in_turn
 from distlab.runtimes.scratch import Scratch
 
 _OPEN = "the cluster does not enforce the lab's network policy, so the nodes could reach addresses outside"
 _LOOK_FOR_LEFTOVERS_S = 5
+_FOR_THE_NETWORK = ("NET_ADMIN", "NET_RAW")
+_LEVELS = (
+    (Powers((0, 0), _FOR_THE_NETWORK), "its policy allows every fault, and every condition but nfs"),
+    (Powers((0, 0)), "its policy allows root, and no condition or fault of the network"),
+    (Powers((ORDINARY_USER, ORDINARY_USER)), "its policy allows no root, and no condition or fault of the network"),
+)
 
 
 class KubernetesRuntime(Runtime):
@@ -42,7 +47,7 @@ class KubernetesRuntime(Runtime):
     fuse_advice = "only a privileged pod gets FUSE, and the lab makes none; use another runtime for that condition"
 
     def __init__(self, caller: Caller) -> None:
-        template, wait_s = read_template(caller), _wait_s(caller)
+        template, wait_s = read_template(caller), read_wait_s(caller)
         self._caller = caller
         self._api = api = Api(caller)
         self._place = Place(api, template, wait_s)
@@ -82,7 +87,7 @@ class KubernetesRuntime(Runtime):
         try:
             pods.try_out(plans[plan.nodes[0]])
         except Refused as error:
-            if error.status == 401 or error.is_for_rights:
+            if not error.is_for_policy:
                 raise
             if causes := [*demands.network_for, *demands.root_for]:
                 needed = "root with NET_ADMIN" if demands.network_for else "root"
@@ -106,6 +111,20 @@ class KubernetesRuntime(Runtime):
                 self._surveys = {image: each for image, each in self._surveys.items() if each is not found}
             raise ImageChanged(f"the image {found.system.image} or the namespace has changed")
 
+    def abilities(self) -> str:
+        own_runs(self._api, _LOOK_FOR_LEFTOVERS_S)
+        with contextlib.ExitStack() as undo:
+            undo.callback((scratch := Scratch(self._caller)).remove)
+            for powers, words in _LEVELS:
+                try:
+                    Pods(self._place, scratch).try_out(PodPlan("doctor", "none.invalid/none", "python", powers))
+                except Refused as error:
+                    if not (refusal := error).is_for_policy:
+                        raise
+                else:
+                    return f"{self.announcement}, with an --image; {words}"
+        raise refusal
+
     def remove_leftovers(self) -> list[str]:
         return remove_dead_runs(self._api, _LOOK_FOR_LEFTOVERS_S)
 
@@ -113,21 +132,12 @@ class KubernetesRuntime(Runtime):
         self._api.close()
 
 
-def _wait_s(caller: Caller) -> float | None:
-    if not (text := caller.variables.get(WAIT_VARIABLE, "").strip()):
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ScenarioError(f"{WAIT_VARIABLE} must be a number of seconds above 0, not {text!r}")
-
-
 def _powers(plan: ClusterPlan) -> Powers:
     """No more than the scenario needs. The job itself runs as the image's user in any case."""
     user, demands = plan.system.user, plan.demands
     if not (demands.root_for or demands.network_for):
         return Powers(user)
-    of_network = ("NET_ADMIN", "NET_RAW") if demands.network_for else ()
+    of_network = _FOR_THE_NETWORK if demands.network_for else ()
     return Powers((0, 0), of_network + (("SYS_PTRACE",) if user != (0, 0) else ()))
 
 

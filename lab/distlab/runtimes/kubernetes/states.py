@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from distlab.runtimes.kubernetes.api import Json
 from distlab.runtimes.kubernetes.objects import CONTAINER
-from distlab.runtimes.kubernetes.template import VARIABLE
+from distlab.runtimes.kubernetes.template import VARIABLE, Json
 
 MEMORY_ADVICE = f"give the pods more in a template, which {VARIABLE} names"
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed")

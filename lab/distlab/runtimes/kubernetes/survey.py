@@ -22,7 +22,7 @@ from distlab.runtimes.kubernetes.stream import ExecStream
 from distlab.runtimes.scratch import Scratch
 
 _KEPT_FOR_S = 3600
-_ORDINARY_USER = 1000
+ORDINARY_USER = 1000
 _SCOUT = f"{__package__}.scout"
 # The kubelet's own, which are about one pod.
 _NOT_THE_IMAGES = ("HOSTNAME", "HOME", "NVIDIA_VISIBLE_DEVICES")
@@ -113,9 +113,9 @@ def _allowed_powers(pods: Pods, place: Place, image: str) -> Powers:
             pods.try_out(PodPlan("scout", image, kit.PYTHONS[0], Powers(None)))
             return Powers(None)
         except Refused as error:
-            if error.status == 401 or error.is_for_rights:
+            if not error.is_for_policy:
                 raise
-    uid = _ORDINARY_USER if uid is None else uid
+    uid = ORDINARY_USER if uid is None else uid
     pods.try_out(PodPlan("scout", image, kit.PYTHONS[0], powers := Powers((uid, uid if gid is None else gid))))
     return powers
 

@@ -1,8 +1,10 @@
-"""The user's pod template: what a cluster asks of its pods and claims, such as tolerations and a storage class."""
+"""The user's settings: above all the template, with what a cluster asks of pods and claims, such as tolerations."""
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +13,11 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from distlab.base.caller import Caller
 from distlab.base.errors import ScenarioError
-from distlab.runtimes.kubernetes.api import Json
 from distlab.scenario.loading.text import read_text, without_layout_tabs
 from distlab.scenario.model import limits
 
-VARIABLE = "DISTLAB_POD_TEMPLATE"
+Json = dict[str, Any]
+VARIABLE, WAIT_VARIABLE = "DISTLAB_POD_TEMPLATE", "DISTLAB_KUBERNETES_WAIT"
 _KINDS = ("Pod", "PodTemplate", "PersistentVolumeClaim")
 _FORBIDDEN = {
     "hostNetwork": "each node needs ports of its own",
@@ -35,6 +37,15 @@ class Template:
         """Of the security context, in which the container's word counts before the pod's."""
         of_pod = self.pod.get("spec", {}).get("securityContext", {})
         return self.container.get("securityContext", {}).get(name, of_pod.get(name))
+
+
+def read_wait_s(caller: Caller) -> float | None:
+    if not (text := caller.variables.get(WAIT_VARIABLE, "").strip()):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ScenarioError(f"{WAIT_VARIABLE} must be a number of seconds above 0, not {text!r}")
 
 
 def read_template(caller: Caller) -> Template:
@@ -68,6 +79,8 @@ def read_template(caller: Caller) -> Template:
             f"{name}: `containers` must list just one, since a pod ends with it; "
             "make a sidecar an init container with `restartPolicy: Always`"
         )
+    if not all(isinstance(each.get("securityContext", {}), dict) for each in (pod["spec"], containers[0])):
+        raise ScenarioError(f"{name}: `securityContext` must be a mapping")
     return Template(pod, containers[0], found.get("PersistentVolumeClaim", {}))
 
 

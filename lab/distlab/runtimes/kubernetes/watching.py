@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 
 from distlab.base.errors import LabError
-from distlab.runtimes.kubernetes.api import Api, Json
+from distlab.runtimes.kubernetes.api import Api
+from distlab.runtimes.kubernetes.template import Json
 
 _SHORTEST_ROUND_S = 1.0
 
