@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import struct
@@ -87,10 +88,11 @@ class Netlink:
         self._request(_NEW_LINK, body, f"changing link {index}", 0)
 
     def forgo_link_local(self, index: int) -> None:
-        """Before the link is up. A kernel without IPv6 refuses."""
+        """For a pod, whose settings under /proc/sys cannot be changed. The link must be down."""
         by_family, address_mode, none = 26, 8, b"\1"
         body = _link(index) + _attribute(by_family, _attribute(socket.AF_INET6, _attribute(address_mode, none)))
-        self._request(_NEW_LINK, body, f"changing link {index}", 0)
+        with contextlib.suppress(OSError):  # The kernel has no IPv6.
+            self._request(_NEW_LINK, body, f"changing link {index}", 0)
 
     def _address(self, index: int, address: str, prefix: int) -> bytes:
         """`prefix` counts within the last four bytes."""

@@ -32,6 +32,7 @@ def configure(loop: Loop, settings: NetworkSettings) -> Relay | None:
         netlink.set_link(index, UP | NO_ARP, name="uplink", mac=b"\x02\x43" + mac_of(address)[2:])
         index += 1
         netlink.add_veth("relay", name, peer_index=index)
+        netlink.forgo_link_local(index)
         netlink.set_link(socket.if_nametoindex("relay"), UP | NO_ARP)
         netlink.set_link(index, UP, mac=mac_of(address))
         netlink.add_address(index, address, prefix)
@@ -50,6 +51,7 @@ def configure(loop: Loop, settings: NetworkSettings) -> Relay | None:
     if dead_address:
         first_free = min(set(range(2, 100)) - {number for number, _ in socket.if_nameindex()})
         netlink.add_veth("deadend", "eth0", peer_index=first_free)
+        netlink.forgo_link_local(first_free)
         netlink.set_link(first_free, UP)
         netlink.add_address(first_free, dead_address, prefix)
     for neighbour in settings["neighbours"]:

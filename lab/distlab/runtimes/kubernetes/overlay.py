@@ -5,7 +5,6 @@ Conditions and faults change addresses and links. A cluster's network plugin wou
 
 from __future__ import annotations
 
-import contextlib
 import socket
 import sys
 
@@ -28,8 +27,7 @@ def lay_over(address: str, prefix: int, peers: list[str]) -> None:
     netlink.set_link(index, 0, name=_UNDERLAY)
     netlink.add_vxlan("eth0", _LINK, _PORT, peers)
     for each in (index, _LINK):
-        with contextlib.suppress(OSError):
-            netlink.forgo_link_local(each)
+        netlink.forgo_link_local(each)
     netlink.set_link(index, UP)
     for neighbour, _, flags, mac, _, link in neighbours:
         if link == "eth0" and int(flags, 16) & _IS_PERMANENT:
