@@ -1,6 +1,8 @@
 """Retries and watches, against a server of the test's own that answers as the API's documentation allows."""
 
 import json
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -120,3 +122,13 @@ def test_a_kubeconfig_that_cannot_be_used(tmp_path, text, words):
 )
 def test_ends_that_the_tests_cluster_does_not_cause(status, words):
     assert words in why_ended({"metadata": {}, "status": status})
+
+
+def test_a_scout_ends_with_its_stream_though_its_answer_is_never_read():
+    program = (
+        "from distlab.runtimes.kubernetes import scout; scout.main(['-c', 'print(300_000 * chr(9))'], '127.0.0.1')"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as scout:
+        assert scout.stdout.read(4)
+        scout.stdin.close()
+        assert scout.wait(60) == 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import subprocess
 import sys
 
@@ -141,6 +142,18 @@ def test_runs_side_by_side_are_not_held_to_this_machines_cores(space, tmp_path):
     with LabProcess(tmp_path, "kubernetes", "time.sleep(600)", *options, wrapper=["taskset", "1"]) as lab:
         wait_until(lambda: sum(pod["spec"]["hostname"] == "node0" for pod in space.running_pods()) == 3, 120)
         assert f"context distlab-test, namespace {space.namespace.name}" in lab.output
+
+
+def test_pytest_workers_each_have_a_cluster(space, tmp_path):
+    scenario = {
+        "cluster": {"image": space.image(), "nodes": 1},
+        "jobs": {"main": {"command": "true", "launcher": "env"}},
+    }
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.scenario.yaml").write_text(json.dumps(scenario))
+    argv = [sys.executable, "-m", "pytest", "--distlab-runtime=kubernetes"]
+    both, one = (subprocess.getoutput(f"cd '{tmp_path}' && {shlex.join(argv)} {more}") for more in ("-n 2", "-k one"))
+    assert "2 passed" in both and f"namespace {space.namespace.name}" in one, both + one
 
 
 def test_doctor_says_what_the_policy_allows(space):

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import pytest
 
+from distlab.base.errors import LabError
 from distlab.history.result import Result
 from distlab.lab.admission import admit
 from distlab.lab.options import RunOptions
@@ -19,6 +20,7 @@ from distlab.lab.runner import Runner
 from distlab.pytest_plugin import RECORDS, RUNS, keep_warm_seconds
 from distlab.pytest_plugin.folders import new_folder
 from distlab.report.text import printable
+from distlab.runtimes.registry import is_spread
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model.scenario import Scenario
@@ -55,6 +57,10 @@ class Runs:
 
             # Only now is the terminal free for a rank's `breakpoint()`.
             options = dataclasses.replace(options, attend=Sessions(options.progress).attend)
+        if is_spread(runtime, options.caller):
+            # The run itself says why a runtime cannot be used.
+            with contextlib.suppress(LabError):
+                self._lab.pool.runtime("kubernetes", options.caller, self._say)
         with admit(scenario, options.caller, runtime, self._say):
             out = options.out or new_folder(self.config, nodeid)
             try:

@@ -73,7 +73,9 @@ def _broken_simulation(failed: FailedJob) -> Reason | None:
 
 
 def _spoiled_by_the_lab(failed: FailedJob) -> Reason | None:
-    troubles = (each for each in failed.history.of(LabTrouble) if each.code in _SPOILING)
+    # A machine that falls silent as the job ends is noticed only by the lab's last requests.
+    codes = (*_SPOILING, "lab-error") if failed.history.run.machines else _SPOILING
+    troubles = (each for each in failed.history.of(LabTrouble) if each.code in codes)
     return next((Reason(each.code, each.reason) for each in troubles), None)
 
 

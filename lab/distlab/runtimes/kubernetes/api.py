@@ -24,7 +24,7 @@ from distlab.runtimes.parallel import WORKERS
 ROLE_FILE = Path(__file__).with_name("role.yaml")
 PATIENCE_S = 30.0
 """For how long a request is tried again."""
-_WATCH_S = 60
+_FIRST_CONTACT_S, _WATCH_S = 5, 60
 _GROUPS = {"jobs": "apis/batch/v1", "networkpolicies": "apis/networking.k8s.io/v1"}
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TRANSIENT = (429, 500, 502, 503, 504)
@@ -67,6 +67,7 @@ class Api:
                 self.context, self.namespace = current["name"], current["context"].get("namespace") or "default"
             else:
                 self.context, self.namespace = "in-cluster", _OWN_NAMESPACE.read_text().strip()
+        self._has_answered = False
         self._log_in()
 
     @contextlib.contextmanager
@@ -125,6 +126,8 @@ class Api:
                 yield event["type"], event["object"]
 
     def _request(self, method: str, url: str, body: Json | None, patience_s: float, is_a_watch: bool = False) -> Any:
+        # A server that has never answered is more likely a wrong context than a passing fault.
+        patience_s = patience_s if self._has_answered else min(patience_s, _FIRST_CONTACT_S)
         deadline, pause_s, has_logged_in_again = time.monotonic() + patience_s, 0.1, False
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
         timeout = urllib3.Timeout(connect=min(10, patience_s), read=patience_s + _WATCH_S * is_a_watch)
@@ -141,6 +144,7 @@ class Api:
                     retries=False,
                     preload_content=not is_a_watch,
                 )
+                self._has_answered = True
                 if response.status < 300:
                     return response
                 failure: LabError = (refusal := Refused(response.status, response.data))

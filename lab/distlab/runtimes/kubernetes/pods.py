@@ -45,6 +45,10 @@ class NoRoom(LabError):
     """There may be some once other runs have ended."""
 
 
+class OverQuota(NoRoom):
+    pass
+
+
 class PodEnded(LabError):
     def __init__(self, message: str, termination: Json) -> None:
         super().__init__(message)
@@ -133,7 +137,7 @@ class Pods:
         try:
             self._api.create(kind, self._lease.owned(body, name), fieldValidation="Strict")
         except Refused as error:
-            raise NoRoom(f"the namespace's quota is used up: {error}") if error.is_for_quota else error from None
+            raise OverQuota(f"the namespace's quota is used up: {error}") if error.is_for_quota else error from None
 
     def _await(
         self,
@@ -153,7 +157,7 @@ class Pods:
                     raise PodEnded(f"the pod of {node} {cause}", states.termination_of(pod))
                 if node not in greetings and pod and states.is_running(pod):
                     greetings[node] = greet(node)
-                elif node not in greetings:
+                elif node not in greetings or not greetings[node].done():
                     wait = states.wait_of(pod) if pod else states.Wait("unscheduled", "is being made")
                     self._require_patience(node, wait, since.setdefault((node, wait.kind), time.monotonic()))
                     waits.append(f"the pod of {node} {wait.words}")
@@ -193,7 +197,7 @@ class Pods:
         command = [plan.python, "-ISB", "-c", _HANDING_OVER]
         try:
             stream = ExecStream(self._api, self._name(node), objects.CONTAINER, command, partial(self._why_lost, node))
-            self.streams = self.streams | {node: stream}
+            self.streams[node] = stream
             if stream.receive():
                 stream.write(files)
                 return
@@ -216,7 +220,7 @@ class Pods:
 
     def _break_off_the_lost(self) -> None:
         """The stream of a pod on a dead machine would never end by itself."""
-        for node, stream in self.streams.items():
+        for node, stream in self.streams.copy().items():
             if self._watch.failure or self._name(node) in self._watch.gone or self._is_being_taken(node):
                 stream.break_off()
 
@@ -238,7 +242,7 @@ class Pods:
 
     def remove(self) -> None:
         """What it cannot remove has ended all the same, and goes when the lease runs out."""
-        for stream in self.streams.values():
+        for stream in self.streams.copy().values():
             stream.close()
         watch, patience_s = self._watch, 2 if self._watch.failure else _REMOVAL_S
         with contextlib.suppress(LabError):

@@ -7,7 +7,9 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+import traceback
 
 from distlab.protocol.node_paths import PACKAGE
 
@@ -17,11 +19,27 @@ _GRACE_S, _NO_ANSWER_S = 2.0, 1.5
 
 
 def main(describing: list[str] | None, outsider: str | None) -> None:
+    """It ends when the lab hangs up. After that nothing reads its output, and a write would wait for ever."""
+    threading.Thread(target=_work, args=(describing, outsider), daemon=True).start()
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _work(describing: list[str] | None, outsider: str | None) -> None:
+    try:
+        if describing is None or outsider is None:
+            with socket.create_server(("", _PORT)):
+                _answer(None)
+                threading.Event().wait()
+        else:
+            _answer(_look_around(describing, outsider))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _look_around(describing: list[str], outsider: str) -> tuple[str, dict[str, str], dict[str, bytes], bool]:
     began = time.monotonic()
-    if describing is None or outsider is None:
-        with socket.create_server(("", _PORT)):
-            _answer(None)
-        return
     done = subprocess.run([sys.executable, *describing], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     compiled = {}
     for parent, _, names in os.walk(PACKAGE):
@@ -32,7 +50,7 @@ def main(describing: list[str] | None, outsider: str | None) -> None:
         variables = dict(entry.partition("=")[::2] for entry in file.read().split("\0") if entry)
     while (is_open := _can_reach(outsider)) and time.monotonic() - began < _GRACE_S:
         time.sleep(0.25)
-    _answer((done.stdout.decode(errors="replace"), variables, compiled, is_open))
+    return done.stdout.decode(errors="replace"), variables, compiled, is_open
 
 
 def _can_reach(address: str) -> bool:
@@ -42,8 +60,6 @@ def _can_reach(address: str) -> bool:
 
 
 def _answer(value: object) -> None:
-    """And waits for the lab to hang up."""
     data = marshal.dumps(value, 4)  # type: ignore[arg-type]
     sys.stdout.buffer.write(len(data).to_bytes(4, "big") + data)
     sys.stdout.buffer.flush()
-    os.read(0, 1)

@@ -13,7 +13,7 @@ from distlab.base.caller import Caller
 from distlab.base.words import counted
 from distlab.runtimes.kubernetes.api import Api
 from distlab.runtimes.kubernetes.lease import own_runs
-from distlab.runtimes.kubernetes.pods import NoRoom
+from distlab.runtimes.kubernetes.pods import NoRoom, OverQuota
 from distlab.runtimes.scratch import own_root
 
 Value = TypeVar("Value")
@@ -29,8 +29,7 @@ def in_turn(attempt: Callable[[], Value], api: Api, caller: Caller, tell: Callab
         return attempt()
     except NoRoom as error:
         lack = error
-    # After a long wait for the scheduler, another would only double it.
-    if (not _live_runs(api) and time.monotonic() - began > _QUOTA_LAG_S) or not (root := own_root(caller, True)):
+    if not (isinstance(lack, OverQuota) or _live_runs(api)) or not (root := own_root(caller, True)):
         raise lack
     name = hashlib.sha256(f"{api.settings.host} {api.namespace}".encode()).hexdigest()[:16]
 
@@ -51,7 +50,7 @@ def in_turn(attempt: Callable[[], Value], api: Api, caller: Caller, tell: Callab
             except NoRoom as error:
                 lack = error
             alone_since = None if others else alone_since or time.monotonic()
-            if alone_since and time.monotonic() - alone_since > _QUOTA_LAG_S:
+            if alone_since and (not isinstance(lack, OverQuota) or time.monotonic() - alone_since > _QUOTA_LAG_S):
                 raise lack
             time.sleep(_LOOK_EVERY_S)
             while others and others <= _live_runs(api):
