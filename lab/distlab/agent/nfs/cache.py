@@ -18,8 +18,7 @@ from typing import NamedTuple
 
 from distlab.agent.nfs.fuse import ROOT, error
 
-_MOST_DESCRIPTORS, _MOST_NAMES = 2000, 100_000
-_CLOCK_TICK_S = 0.01
+_MOST_DESCRIPTORS, _MOST_NAMES, _MOST_LISTED = 2000, 100_000, 2000
 
 
 class Name(NamedTuple):
@@ -55,6 +54,9 @@ class Inode:
         self.names: dict[bytes, Name] = {}
         self.changed_here_at = -float("inf")
         """When this node last changed the folder."""
+        self.earlier_entries: set[tuple[bytes, int]] | None = None
+        """What the folder held when this node first changed it after learning of another's change."""
+        self.is_too_large_to_list = False
         self.is_gone = False
         """The server has said that it is no more."""
         self.misnaming: Misnaming | None = None
@@ -64,6 +66,10 @@ class Inode:
 
     def __del__(self) -> None:
         self.close()
+
+    def forget_names(self) -> None:
+        self.names.clear()
+        self.earlier_entries = None
 
     def close(self) -> None:
         if self.fd is not None:
@@ -150,14 +156,14 @@ class Cache:
         """Asks the server for the attributes. Raises ESTALE if it is no more."""
         if (status := self.truth(inode)) is None:
             inode.is_gone = True
-            inode.names.clear()
+            inode.forget_names()
             raise error(errno.ESTALE)
         self.learn(inode, status, is_own_change)
         return status
 
     def learn(self, inode: Inode, status: os.stat_result, is_own_change: bool = False) -> None:
         if version(status) != version(inode.status) and not is_own_change:
-            inode.names.clear()
+            inode.forget_names()
         inode.status, inode.fetched_at = status, time.monotonic()
 
     def revalidate(self, inode: Inode) -> None:
@@ -176,17 +182,35 @@ class Cache:
         believed = folder.names.get(name)
         return None if believed and believed.inode and believed.inode.is_gone else believed
 
+    def before_own_change(self, folder: Inode) -> None:
+        # The listing comes first: what another node makes too late for the attributes must not be in it.
+        if folder.earlier_entries is None and folder.names and not folder.is_too_large_to_list:
+            with contextlib.suppress(OSError), os.scandir(os.fsencode(self.link(folder))) as listing:
+                entries = {(each.name, each.inode()) for each in itertools.islice(listing, _MOST_LISTED + 1)}
+                folder.is_too_large_to_list = len(entries) > _MOST_LISTED
+                folder.earlier_entries = None if folder.is_too_large_to_list else entries
+        self.fetch(folder)
+
+    def after_own_change(self, folder: Inode) -> None:
+        folder.changed_here_at = time.monotonic()
+        with contextlib.suppress(OSError):
+            # The disk may give one time to all changes within a tick of its clock, and hide this one from other nodes.
+            os.utime(self.link(folder), ns=(folder.status.st_atime_ns, time.time_ns()))
+        with contextlib.suppress(OSError):
+            self.fetch(folder, is_own_change=True)
+
     def outlasted_a_race(self, folder: Inode, name: bytes, miss: Name) -> bool:
         """Whether this node and another have both made files there since a miss, as ranks that save their shards do.
 
-        The miss would have been forgotten if the other's had come first.
+        The miss would have been forgotten if the other's had come first. Listings say which files are new, since
+        files' times are too coarse for that. With no listing, any file of another node's counts.
         """
         if folder.changed_here_at < miss.cached_at:
             return False
-        since = time.time() - (time.monotonic() - miss.cached_at) - _CLOCK_TICK_S
+        earlier = folder.earlier_entries or ()
         with contextlib.suppress(OSError), os.scandir(os.fsencode(self.link(folder))) as listing:
             others = (each for each in listing if each.name != name and not folder.names.get(each.name, miss).inode)
-            return any(each.stat(follow_symlinks=False).st_ctime > since for each in others)
+            return any((each.name, each.inode()) not in earlier for each in others)
         return False
 
     def look_up(self, folder: Inode, name: bytes) -> Inode:
@@ -210,7 +234,7 @@ class Cache:
     def forget_all(self) -> None:
         self._names_kept = 0
         for inode in list(self._known.values()):
-            inode.names.clear()
+            inode.forget_names()
             inode.fetched_at = -float("inf")
 
     def stop_caching(self) -> None:

@@ -198,11 +198,9 @@ class Names:
     @contextlib.contextmanager
     def changing(self, folder: Inode) -> Iterator[int]:
         """The server's answer tells others' changes to the folder from this one."""
-        self._cache.fetch(folder)
+        self._cache.before_own_change(folder)
         yield self._cache.fd(folder)
-        folder.changed_here_at = time.monotonic()
-        with contextlib.suppress(OSError):
-            self._cache.fetch(folder, is_own_change=True)
+        self._cache.after_own_change(folder)
 
     def _make(self, request: Request, name: bytes, action: Callable[[int], object]) -> bytes:
         folder = self.inode_of(request)
