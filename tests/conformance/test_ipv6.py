@@ -105,6 +105,15 @@ def test_what_a_job_gets_by_without_is_a_note_and_no_cause_of_another_failure(pr
     project.job(ON_BOTH + body + "int('x')", condition=[ONLY]).only("rank-failed")
 
 
+def test_a_file_named_like_importlib_is_the_jobs_own(project):
+    project.write(
+        "importlib_tools.py", "import socket\nserver = socket.socket(); server.bind(('', 9100)); server.listen()"
+    )
+    body = "    import importlib_tools; barrier()"
+    (note,) = project.job(ON_BOTH + body, condition=[ONLY]).assert_passed().result.notes
+    assert "0.0.0.0:9100" in note.message
+
+
 @pytest.mark.parametrize("family", [ONLY, DUAL])
 @pytest.mark.parametrize("condition", ["firewall", "nat: [node0]"])
 def test_the_relay_filters_ipv6(project_on_each_runtime, family, condition):

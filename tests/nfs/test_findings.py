@@ -203,6 +203,12 @@ def test_what_is_right_on_nfs_passes(project, name):
     project.job(around_a_change(*HARMLESS[name]), **NFS).assert_clean()
 
 
+def test_a_listing_by_a_file_named_like_importlib_is_the_jobs_own(project):
+    project.write("importlib_tools.py", "import os\ndef names(): return os.listdir('out')")
+    look = f"import importlib_tools; assert {MISS} or 'new' in importlib_tools.names()"
+    project.job(around_a_change(MISS, "write('out/new')", look), **NFS).assert_clean()
+
+
 def test_a_rank_that_waits_for_the_file_only_gets_a_note(project):
     run = project.job(around_a_change(MISS, "write('out/new')", f"while not {MISS}: time.sleep(0.01)"), **BRIEF)
     assert [note.kind for note in run.assert_passed().result.notes] in (["stale-view"], [])
@@ -214,6 +220,11 @@ def test_a_miss_that_only_some_orders_of_writes_keep_is_a_note(project):
     (note,) = project.job(body, **NFS).assert_passed().result.notes
     assert "only by luck" in note.message and note.path == "out/new"
     project.job(around_a_change(f"{MISS}; write('out/part1')", "write('out/new')", MISS), **NFS).only("stale-view")
+
+
+def test_a_write_to_an_older_file_makes_no_race_of_a_miss(project):
+    body = around_a_change(f"{MISS}; write('out/part1')", "write('out/old', 'more', 'a'); write('out/new')", MISS)
+    project.job(body, **NFS).only("stale-view")
 
 
 def test_ranks_that_follow_a_broadcast_may_look(project):

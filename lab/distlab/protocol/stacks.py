@@ -17,6 +17,10 @@ def is_library(file: str) -> bool:
     return any(part in file for part in _LIBRARY_MARKS)
 
 
+def is_import_machinery(file: str) -> bool:
+    return file.startswith("<frozen importlib.")
+
+
 def trim_stack(stack: Stack) -> Stack:
     """The innermost frames, and the innermost ones that are not a library's. Histories hold many stacks."""
     stack = [frame for frame in stack if not frame[0].endswith(_STAND_IN_FOR_OPEN)]

@@ -15,6 +15,7 @@ from distlab.history.history import History
 from distlab.history.result import Finding, Note
 from distlab.protocol.addresses import BARE_JOIN, IPV6_START, endpoint
 from distlab.protocol.events import Caught, Dialled, Ipv4Sought, Listened, LookupFailed, Rendezvous, Stack
+from distlab.protocol.stacks import is_import_machinery
 
 _OTHER_FAMILY = re.compile(r"\[Errno -9\]|Address family for hostname not supported")
 _GLOO_FAMILIES = re.compile(r"ss_family|[Aa]ddress family mismatch|Address family not supported by protocol")
@@ -192,7 +193,7 @@ def ipv6_notes(history: History, job: str) -> list[Note]:
     for event, stack, what in deeds:
         actor, source = history.actor(event), history.source(stack)
         # What a compiled module does as it is imported, as MPI's does, has no frame of its package.
-        is_a_librarys = any("-packages/" in file for file, *_ in stack) or (stack and "importlib" in stack[-1][0])
+        is_a_librarys = any("-packages/" in file for file, *_ in stack) or (stack and is_import_machinery(stack[-1][0]))
         if actor.job == job and history.user_frame(stack) and not is_a_librarys:
             message = f"{actor} {what.replace('{at}', at(source))}"
             notes.setdefault(source, Note(kind="ipv4-only", message=message, job=job, ranks=ranks_of([actor])))

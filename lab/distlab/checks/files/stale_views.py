@@ -20,7 +20,7 @@ from distlab.history.roster import Actor
 from distlab.history.runs import MissingEvidence, Run
 from distlab.history.training.reading import read_trainees
 from distlab.protocol.events import CaughtUp, FileChanged, Raised, StaleAnswer
-from distlab.protocol.stacks import is_library
+from distlab.protocol.stacks import is_import_machinery, is_library
 from distlab.scenario.model.declarations import FindingKind
 
 STALE_VIEW = FindingKind(
@@ -72,7 +72,7 @@ def stale_looks(lives: FileLives) -> list[StaleLook]:
     later: dict[tuple[str, str], list[CaughtUp]] = defaultdict(list)
     for event in history.of(CaughtUp):
         # An import lists the folder for itself, and tells the job nothing.
-        if not (event.stack and "importlib" in event.stack[-1][0]):
+        if not (event.stack and is_import_machinery(event.stack[-1][0])):
             later[event.node, event.path].append(event)
     ordered_since: dict[tuple[Actor, int], bool] = {}
     for answer in sorted(history.of(StaleAnswer), key=lambda each: each.time):
