@@ -38,6 +38,7 @@ class Witness:
         self._line = line
         self.unsent: deque[bytes] = deque()
         self._repeats: Counter[tuple[int, str]] = Counter()
+        self._times_told: Counter[tuple[type[Message], str]] = Counter()
         self._told_at: dict[tuple[int, str], float] = {}
         self.misled: dict[str, dict[int, StaleWhat]] = {}
         """For a path, the threads whose last answer about it was stale."""
@@ -61,8 +62,7 @@ class Witness:
 
     def listed(self, thread: int, path: str) -> None:
         """The listing may be for something else, such as an import, so a later look is told as well."""
-        self._repeats[-3, path] += 1
-        if self._repeats[-3, path] <= _ALL_REPEATS:
+        if self._is_still_news(CaughtUp, path):
             self._tell(CaughtUp(time=time.monotonic(), path=path), thread)
 
     def acquit(self, thread: int, path: str) -> bool:
@@ -78,13 +78,11 @@ class Witness:
         return bool(settled)
 
     def appends_lost(self, pid: int, path: str, size: int) -> None:
-        self._repeats[-1, path] += 1
-        if self._repeats[-1, path] <= _ALL_REPEATS:
+        if self._is_still_news(AppendsLost, path):
             self._tell(AppendsLost(time=time.monotonic(), path=path, size=size), pid, wants_stack=False)
 
     def lock_given_twice(self, thread: int, path: str) -> None:
-        self._repeats[-2, path] += 1
-        if self._repeats[-2, path] <= _ALL_REPEATS:
+        if self._is_still_news(LockGivenTwice, path):
             self._tell(LockGivenTwice(time=time.monotonic(), path=path), thread)
 
     def locks(self, pid: int, locks: list[tuple[str, bool]]) -> None:
@@ -92,6 +90,10 @@ class Witness:
 
     def trouble(self, reason: str) -> None:
         self._send(LabTrouble(reason=reason), 0, 0, False)
+
+    def _is_still_news(self, kind: type[Message], path: str) -> bool:
+        self._times_told[kind, path] += 1
+        return self._times_told[kind, path] <= _ALL_REPEATS
 
     def _tell(self, event: Message, thread: int, wants_stack: bool = True) -> None:
         status = kernel.read_status(thread)
