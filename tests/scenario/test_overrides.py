@@ -80,6 +80,8 @@ def test_an_override_holds_in_every_cell():
 def test_a_loaded_scenario_takes_further_overrides():
     assert load_scenario(load(), Overrides.from_options(warm=True)).jobs["a"].launcher == "env"
     assert load_scenario(load(launcher="torchrun"), Overrides({"warm": True})).jobs["a"].launcher == "torchrun"
+    restarting = load(set=["jobs.a.options.max_restarts=1"])
+    assert load_scenario(restarting, Overrides({"warm": True})).jobs["a"].launcher == "torchrun"
 
 
 @pytest.mark.parametrize(

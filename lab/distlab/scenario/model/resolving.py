@@ -28,7 +28,9 @@ def resolve(document: Document, is_stored: bool = False) -> Scenario:
 
 
 def default_launcher(job: Job, warm: bool) -> str:
-    return "per-node" if job.background else launcher_of_command(job) or ("env" if warm else "torchrun")
+    # `env` starts sooner, but has no flags, so it would drop those that the job gives to torchrun.
+    usual = "env" if warm and not job.options else "torchrun"
+    return "per-node" if job.background else launcher_of_command(job) or usual
 
 
 def launcher_of_command(job: Job) -> str | None:
