@@ -2,14 +2,7 @@ import os
 import time
 
 import docker
-
-WAITS_FOR_GO = """
-    barrier()
-    print("waiting")
-    while RANK == 0 and not os.path.exists("go"):
-        time.sleep(0.05)
-    barrier()
-"""
+from support.jobs import WAITS_FOR_GO
 
 
 def made_in_engine(folders):

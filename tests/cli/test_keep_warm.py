@@ -10,18 +10,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.jobs import WAITS_FOR_GO
 from support.kept import family_of, footprint, has_ended, pid_in
 from support.sessions import plain_job, run_pytest, write_files
 
 # Forks of one interpreter hash a string alike, and no other process does.
 TELLS_ITS_ORIGIN = "barrier(); import library; tell(origin=hash('x'), version=library.VERSION)"
-WAITS_FOR_GO = """
-    barrier()
-    print("waiting")
-    while RANK == 0 and not os.path.exists("go"):
-        time.sleep(0.05)
-    barrier()
-"""
 KEEP = ("--keep-warm", "5m")
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from support.gpus import cuda_job, judged, notes_of
+from support.training import LIGHTNING_CLASSIFIER
 
 ALL = ("data", "replicas", "collectives")
 SCALED = """
@@ -125,29 +126,14 @@ def test_one_seed_for_the_dropout_of_all_ranks_is_a_note(real, seed, is_noted):
     assert ("one-random-stream" in notes_of(cuda_job(real, body).assert_passed())) == is_noted
 
 
-LIGHTNING = """
-import lightning as L
-
-class Classifier(L.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.body = net(nn.Dropout(0.1))
-
-    def training_step(self, batch):
-        return F.cross_entropy(self.body(batch[0]), batch[1])
-
-    def validation_step(self, batch):
-        self.log("val_loss", self.training_step(batch), sync_dist=True)
-
-    def configure_optimizers(self):
-        return torch.optim.AdamW(self.parameters())
-
+LIGHTNING = f"""{LIGHTNING_CLASSIFIER}
 L.seed_everything(0)
 L.Trainer(
     accelerator="gpu", strategy="ddp", devices=1, num_nodes=WORLD, max_epochs=3, precision="16-mixed", logger=False,
     enable_progress_bar=False, callbacks=L.pytorch.callbacks.ModelCheckpoint("out", save_last=True),
 ).fit(
-    Classifier(), DataLoader(rows(), 8, shuffle=True, pin_memory=True), DataLoader(rows(32, seed=2), 8),
+    Classifier(nn.Dropout(0.1), lambda model: torch.optim.AdamW(model.parameters())),
+    DataLoader(rows(), 8, shuffle=True, pin_memory=True), DataLoader(rows(32, seed=2), 8),
     ckpt_path="out/last.ckpt" if os.path.exists("out/last.ckpt") else None,
 )
 """

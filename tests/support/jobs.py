@@ -62,6 +62,13 @@ def tell(**facts):
 '''
 PLAIN = "import json, os, socket, subprocess, sys, time; from peers import *\n"
 TORCH = PLAIN.rstrip() + "; import torch, torch.distributed as dist\n"
+WAITS_FOR_GO = """
+    barrier()
+    print("waiting")
+    while RANK == 0 and not os.path.exists("go"):
+        time.sleep(0.05)
+    barrier()
+"""
 
 
 class Run:

@@ -94,6 +94,23 @@ def average(tensors, group=None):
         dist.all_reduce(tensor, group=group)
         tensor /= dist.get_world_size(group)
 '''
+LIGHTNING_CLASSIFIER = """
+import lightning as L
+
+class Classifier(L.LightningModule):
+    def __init__(self, layer, make_optimizer):
+        super().__init__()
+        self.body, self.make_optimizer = net(layer), make_optimizer
+
+    def training_step(self, batch):
+        return F.cross_entropy(self.body(batch[0]), batch[1])
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.training_step(batch), sync_dist=True)
+
+    def configure_optimizers(self):
+        return self.make_optimizer(self)
+"""
 DATA, REPLICAS, BOTH = ("data",), ("replicas",), ("data", "replicas")
 
 

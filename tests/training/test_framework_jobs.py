@@ -1,29 +1,15 @@
 """Correct and buggy jobs under Lightning, Accelerate, `Trainer` and Ray Train."""
 
+import textwrap
+
 import pytest
-from support.training import fails, passes
+from support.training import LIGHTNING_CLASSIFIER, fails, passes
 
 pytestmark = pytest.mark.sweep
 
-LIGHTNING = """
-        import lightning as L
-
-        class Classifier(L.LightningModule):
-            def __init__(self):
-                super().__init__()
-                self.body = net(nn.BatchNorm1d(16))
-
-            def training_step(self, batch):
-                return F.cross_entropy(self.body(batch[0]), batch[1])
-
-            def validation_step(self, batch):
-                self.log("val_loss", self.training_step(batch), sync_dist=True)
-
-            def configure_optimizers(self):
-                return sgd(self)
-
+LIGHTNING = f"""{textwrap.indent(LIGHTNING_CLASSIFIER, " " * 8)}
         def train(*loaders, **options):
-            model = Classifier()
+            model = Classifier(nn.BatchNorm1d(16), sgd)
             L.Trainer(
                 accelerator="cpu", strategy="ddp", devices=1, num_nodes=2, max_epochs=2, logger=False,
                 enable_checkpointing=False, enable_progress_bar=False, **options,
