@@ -129,14 +129,20 @@ def test_the_relay_filters_ipv6(project_on_each_runtime, family, condition):
 
 
 @pytest.mark.parametrize("family", [ONLY, DUAL])
-@pytest.mark.parametrize("fault", ["partition: [[node0], [node1]], for: 1", "delay: {node: node1, ms: 900}"])
+@pytest.mark.parametrize("fault", ["partition: [[node0], [node1]], for: 2", "delay: {node: node1, ms: 900}"])
 def test_faults_reach_ipv6(project, family, fault):
     body = """
-    barrier(); print("connected"); time.sleep(0.4)
-    began = time.monotonic()
-    barrier(); tell(waited=time.monotonic() - began)
+    import contextlib
+    barrier(); print("connected")
+    with contextlib.suppress(ConnectionError):  # Rank 0 goes on until rank 1 has left.
+        for _ in range(200):
+            time.sleep(0.05)
+            began = time.monotonic()
+            barrier(); tell(waited=(waited := time.monotonic() - began))
+            if RANK == 1 and waited > 0.8:
+                break
     """
-    faults = f"faults=[{{{fault.replace('for: 1', 'for: 2')}, when: {{output: connected}}}}]"
+    faults = f"faults=[{{{fault}, when: {{output: connected}}}}]"
     assert project.job(ON_BOTH + body, condition=[family], set=[faults]).assert_passed().facts(1)["waited"] > 0.8
 
 

@@ -12,11 +12,16 @@ def stops():
     with open("/proc/thread-self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("voluntary_ctxt_switches"))
 """
+# `open` is replaced once the agent has agreed.
 GET_BUSY = f"""
 def get_busy():
-    for number in range({OPENS_BEFORE_ASKING + 20}):
+    import io
+    for number in range({OPENS_BEFORE_ASKING + 1000}):
         write(f"/tmp/{{os.getpid()}}/{{number}}")
-        time.sleep(0.1 * (number == {OPENS_BEFORE_ASKING}))
+        if open is not io.open:
+            return
+        time.sleep(0.01 * (number >= {OPENS_BEFORE_ASKING}))
+    sys.exit("the agent never agreed")
 """
 EVERY_WAY = """
 import fcntl, gzip, pathlib, threading, traceback
@@ -67,10 +72,14 @@ def run(project, body, **options):
 
 
 def test_a_busy_process_leaves_the_events_and_gets_the_errors_that_any_other_does(project_on_each_runtime):
+    # A process that has locked part of a file never gets busy, so each has its own.
     body = """
 for top in ("calm", "busy"):
-    top == "busy" and get_busy()
-    tell(**{top: [fail_in_every_way(), write_in_every_way(top), os.stat(f"{top}/twice").st_mode]})
+    if os.fork() == 0:
+        top == "busy" and get_busy()
+        tell(**{top: [fail_in_every_way(), write_in_every_way(top), os.stat(f"{top}/twice").st_mode]})
+        sys.exit()
+    assert os.wait()[1] == 0
 """
     done = run(project_on_each_runtime, EVERY_WAY + body, nodes=1).assert_passed()
 

@@ -118,7 +118,8 @@ def test_each_kind_of_stale_answer(project, name):
         ("file = open('out/old')", "write('out/tmp'); os.replace('out/tmp', 'out/old')", "file.read()"),
         (
             "file = open('out/old')",
-            "own = open('out/old'); os.remove('out/old'); own.close(); time.sleep(0.2)",
+            "own = open('out/old'); os.remove('out/old'); own.close()\n"
+            "    while os.listdir('out'): time.sleep(0.01)",
             "file.read()",
         ),
     ],
@@ -154,7 +155,7 @@ def test_a_folder_that_an_open_file_keeps_gets_a_hint(project):
 
 def test_a_wait_that_gives_up_is_put_down_to_it_too(project):
     body = """
-        barrier()
+        os.path.exists("out/done"), barrier()
         if RANK == 0:
             time.sleep(0.5), write("out/done")
         for _ in range(50):
