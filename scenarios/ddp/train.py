@@ -8,6 +8,10 @@ from pathlib import Path
 import distlab
 import torch
 import torch.distributed as dist
+
+# Imported later, as torch would do it, this keeps the group for good as a default argument. The group's threads then
+# outlive `destroy_process_group`, and one that is late can abort the process as it exits.
+import torch.distributed.nn
 from interface import choose_interface
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel

@@ -43,8 +43,23 @@ def statuses(compose):
 
 def test_ddp_runs_to_success_without_the_lab(project, compose):
     assert "Left out: all watching and checks" in export(project.path, "ddp", "--ranks-per-node", "1")
-    assert "validation loss" in compose("up")
-    assert statuses(compose) == ["0", "0"]
+    output = compose("up")
+    assert "validation loss" in output and statuses(compose) == ["0", "0"], output
+
+
+@pytest.mark.needs("torch")
+def test_ddp_leaves_no_gloo_thread_that_could_abort_its_exit(tmp_path):
+    """The lab waits for such threads, and Compose does not."""
+    script = """if True:
+        import pathlib, train
+        train.main()
+        print("threads:", [each.read_text() for each in pathlib.Path("/proc/self/task").glob("*/comm")])
+    """
+    alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    on_cpu = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    env = os.environ | alone | on_cpu | {"PYTHONPATH": str(bundled_folder("scenarios") / "ddp")}
+    output = subprocess.check_output([sys.executable, "-Bc", script], cwd=tmp_path, env=env, text=True)
+    assert "gloo" not in output.partition("threads:")[2]
 
 
 SEVERAL_JOBS = """
@@ -95,8 +110,8 @@ def test_jobs_keep_their_order_disks_and_variables_and_a_failure_fails_every_nod
     assert os.listdir(project.path / "data") == ["old"]
 
     monkeypatch.setenv("FAIL", "7")
-    assert "job report exited with 7" in compose("up")
-    assert statuses(compose) == ["1", "1"]
+    assert "job report exited with 7" in (output := compose("up"))
+    assert statuses(compose) == ["1", "1"], output
 
 
 def test_a_file_of_the_users_is_neither_overwritten_nor_hidden(project):
