@@ -118,8 +118,7 @@ def test_each_kind_of_stale_answer(project, name):
         ("file = open('out/old')", "write('out/tmp'); os.replace('out/tmp', 'out/old')", "file.read()"),
         (
             "file = open('out/old')",
-            "own = open('out/old'); os.remove('out/old'); own.close()\n"
-            "    while os.listdir('out'): time.sleep(0.01)",
+            "own = open('out/old'); os.remove('out/old'); own.close()\n    while os.listdir('out'): time.sleep(0.01)",
             "file.read()",
         ),
     ],
