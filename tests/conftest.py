@@ -20,10 +20,12 @@ def pytest_addoption(parser):
     parser.addoption("--cluster", type=Path, metavar="DIR", help="use the Kubernetes that keeps its state there")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
-    if "project_on_each_runtime" in metafunc.fixturenames:
-        runtimes = ["kubernetes"] if metafunc.config.getoption("on_kubernetes") else RUNTIMES
-        metafunc.parametrize("project_on_each_runtime", runtimes, indirect=True)
+    if metafunc.config.getoption("on_kubernetes") and "project_on_each_runtime" in metafunc.fixturenames:
+        metafunc.definition.add_marker(
+            pytest.mark.parametrize("project_on_each_runtime", ["kubernetes"], indirect=True)
+        )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -72,7 +74,7 @@ def pod_project(spaces, tmp_path, monkeypatch):
     return PodProject(spaces, tmp_path, monkeypatch)
 
 
-@pytest.fixture
+@pytest.fixture(params=RUNTIMES)
 def project_on_each_runtime(request, shared_lab, tmp_path):
     if request.param == "kubernetes":
         return request.getfixturevalue("pod_project")
