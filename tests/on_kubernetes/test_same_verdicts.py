@@ -21,7 +21,7 @@ PLANTED = {
         "if RANK == 0:\n    time.sleep(2)\n    write('out/vocab')\nelse:\n    open('out/vocab')\ndist.barrier()",
         {"shared": ["out"]},
     ),
-    "port-conflict": ("server = socket.create_server(('', 6006))\ndist.barrier()", {"ranks_per_node": 2}),
+    "port-in-use": ("server = socket.create_server(('', 6006))\ndist.barrier()", {"ranks_per_node": 2}),
     "metric-mismatch": (MEAN_OF_MEANS, {"set": {"checks.metrics": [WEIGHTED]}}),
     "hang": ("if RANK == 0:\n    dist.barrier()\nelse:\n    dist.recv(torch.zeros(1), 0)", {"hang_after": 3}),
 }
@@ -77,7 +77,7 @@ def test_a_planted_bug(pod_project, here, kind):
     assert kind in there.kinds, repr(there)
     assert_same(there, reference)
     # Which of a node's ranks loses a port is a matter of luck.
-    assert kind == "port-conflict" or there.result.findings[0].ranks == reference.result.findings[0].ranks
+    assert kind == "port-in-use" or there.result.findings[0].ranks == reference.result.findings[0].ranks
 
 
 def test_ddp(pod_project, here):
