@@ -133,7 +133,9 @@ def test_the_relay_filters_ipv6(project_on_each_runtime, family, condition):
 def test_faults_reach_ipv6(project, family, fault):
     body = """
     import contextlib
-    barrier(); print("connected")
+    barrier()
+    if RANK == 1:  # It leaves last, so the fault cannot catch that barrier instead.
+        print("connected")
     with contextlib.suppress(ConnectionError):  # Rank 0 goes on until rank 1 has left.
         for _ in range(200):
             time.sleep(0.05)
