@@ -158,7 +158,7 @@ def project():
             yield Sample(f"a project of 200,000 files, 20 GB / a small one, {runtime}", big, "s", small, 1.2)
 
 
-_QUICK = (start, kept, audit, batches, small_files, nfs)
-_OTHERS = (sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project, pods)
+_QUICK = (start, kept, audit, batches, small_files, nfs, pods)
+_OTHERS = (sixteen, memory, footprint, nodes, watching, training, long_run, gpus, report, scale, project)
 GROUPS = {each.__name__: each for each in (*_QUICK, *_OTHERS)}
 ROUNDS = {name: 5 if each in _QUICK else 3 for name, each in GROUPS.items()}

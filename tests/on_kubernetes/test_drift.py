@@ -14,13 +14,14 @@ from distlab.protocol.requests import Clock, ClockPort, CompareClocks
 from distlab.runtimes.base import NodeLost
 
 # Each one's offset and rate. NTP may slew a clock by 500 parts in a million.
-CLOCKS = {"node0": (-300, 1 + 200e-6), "node1": (100_000, 1 + 220e-6)}
+CLOCKS = {"node0": (-300, 1 + 200e-6), "node1": (100_000, 1 + 220e-6), "node2": (100_000, 1 + 220e-6)}
+MEASURING_ERRORS = {"node2": 300e-6}
 ONE_WAY_S = 0.002
 
 
 class Agents:
     def __init__(self):
-        self.now, self.handlers, self.silent = 1000.0, [], ()
+        self.now, self.handlers, self.silent, self.cut_off = 1000.0, [], (), ()
 
     def clock_of(self, node):
         offset, rate = CLOCKS[node]
@@ -28,9 +29,10 @@ class Agents:
 
     def ask(self, node, request):
         if isinstance(request, CompareClocks):
-            return ClockPort(port=1)
+            return ClockPort(port=1, identity=str(CLOCKS[node]))
         self.now += ONE_WAY_S
-        reply = Clock(monotonic=self.clock_of(node), lead=self.clock_of(node) - self.clock_of("node0"))
+        lead = self.clock_of(node) - self.clock_of("node0") + MEASURING_ERRORS.get(node, 0)
+        reply = Clock(monotonic=self.clock_of(node), lead=lead, is_cut_off=node in self.cut_off)
         self.now += ONE_WAY_S
         return reply
 
@@ -67,6 +69,7 @@ def test_after_an_hour_the_nodes_and_the_lab_still_agree(run):
     run.live(3600)
     # Left alone, they would be 73 ms and 730 ms apart.
     assert run.time_of("node1") == pytest.approx(run.time_of("node0"), abs=40e-6)
+    assert run.time_of("node2") == run.time_of("node1")
     run.recorder.add(own := Remark(kind="own", message=""))
     assert own.time == pytest.approx(run.time_of("node0"), abs=2 * ONE_WAY_S)
 
@@ -91,3 +94,11 @@ def test_a_node_that_stops_answering_is_lost(run):
     run.live(clocks.MOST_UNANSWERED)
     with pytest.raises(NodeLost, match="node1 did not answer"):
         run.live(1)
+
+
+def test_a_break_in_the_network_is_told_from_a_first_node_that_is_busy(run):
+    run.agents.cut_off, run.agents.silent = ["node1"], ["node0"]
+    run.live(3 * clocks.MOST_CUT_OFF)
+    run.agents.silent = []
+    with pytest.raises(NodeLost, match="no packet between node0 and node1"):
+        run.live(clocks.MOST_CUT_OFF + 1)

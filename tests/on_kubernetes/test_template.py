@@ -45,11 +45,11 @@ def test_with_no_template_a_pod_asks_for_its_ranks_and_has_no_power():
 
 
 def test_the_lab_decides_what_runs_and_a_survey_waits_for_no_device(tmp_path):
-    own = "{image: other, args: [x], resources: {limits: {cpu: 1, rdma/ib: 1}}}"
+    own = "{image: other, args: [x], resources: {limits: {cpu: 8, rdma/ib: 1}}}"
     template = read(tmp_path, f"spec: {{restartPolicy: Always, containers: [{own}]}}")
     (container,) = (spec := pod_of(template))["containers"]
     assert (spec["restartPolicy"], container["image"], "args" in container) == ("Never", "image", False)
-    assert container["resources"]["limits"] == {"cpu": 1}
+    assert container["resources"] == {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"cpu": "1"}}
 
 
 @pytest.mark.parametrize(

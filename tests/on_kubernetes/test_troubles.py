@@ -62,6 +62,13 @@ def test_a_rank_that_outgrows_its_pod(space, own_project):
     assert_unknown(space, run, "node1", "memory", "DISTLAB_POD_TEMPLATE")
 
 
+def test_an_expected_finding_is_no_pass_once_a_rank_was_killed_for_memory(space, own_project):
+    space.set_template(containers=[{"resources": {"limits": {"memory": "200Mi"}}}])
+    body = "write('out/model.pt')\nbarrier()\nheld = b'x' * (RANK << 29)\nbarrier()"
+    run = own_project.job(body, shared=["out"], set={"expect": ["write-conflict"]})
+    assert run.verdict == "unknown" and "write-conflict" in run.kinds, repr(run)
+
+
 def test_a_template_that_the_cluster_cannot_read(space, own_project):
     space.set_template(nodeSelecter={"pool": "gpu"})
     assert_unknown(space, own_project.job("barrier()"), "nodeSelecter", "DISTLAB_POD_TEMPLATE")
@@ -128,6 +135,17 @@ def test_a_machine_that_falls_silent(space, tmp_path):
     wait_until(lambda: not space.objects(), 120)
     space.cluster.kubectl("wait", "--for=condition=Ready", "nodes", "--all", "--timeout=120s")
     wait_until(lambda: "taints" not in space.cluster.kubectl("get", "nodes", "--output=json"))
+
+
+def test_a_break_in_the_network_between_the_machines(space, tmp_path):
+    machine = space.cluster.container_of(space.cluster.machines[1])
+    with talking(space, tmp_path) as (lab, _):
+        (far,) = (pod["status"]["podIP"] for pod in space.running_pods() if pod["spec"]["nodeName"] == "machine-0")
+        subprocess.run(["docker", "exec", machine, "ip", "route", "add", "blackhole", far], check=True)
+        try:
+            assert_ends_unknown(lab, "passes no packet between node0 and node1")
+        finally:
+            subprocess.run(["docker", "exec", machine, "ip", "route", "del", "blackhole", far], check=True)
 
 
 def test_runs_side_by_side_take_turns_under_a_quota(space, tmp_path):

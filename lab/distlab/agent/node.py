@@ -13,7 +13,7 @@ from distlab.agent import disk
 from distlab.agent.linux import kernel, syscalls
 from distlab.agent.loop import Loop
 from distlab.agent.net import network
-from distlab.agent.net.clock import ClockComparison
+from distlab.agent.net.clock import ClockComparison, clock_identity
 from distlab.agent.net.dns import NameServer
 from distlab.agent.process import activity, rank_proxy
 from distlab.agent.process.output import OutputPipes
@@ -88,9 +88,10 @@ class Node:
                 reply(request, requests.Clock(monotonic=time.monotonic()))
             case requests.CompareClocks():
                 self._clock = ClockComparison(self._loop, (request.address, request.port) if request.address else None)
-                reply(request, requests.ClockPort(port=self._clock.port))
+                reply(request, requests.ClockPort(port=self._clock.port, identity=clock_identity()))
             case requests.ReadClock():
-                reply(request, requests.Clock(monotonic=time.monotonic(), lead=self._clock.lead))
+                lead, is_cut_off = self._clock.lead, self._clock.is_cut_off
+                reply(request, requests.Clock(monotonic=time.monotonic(), lead=lead, is_cut_off=is_cut_off))
             case requests.CountMemoryKills():
                 reply(request, requests.MemoryKills(count=kernel.memory_kills()))
             case requests.WarmUp():

@@ -65,6 +65,8 @@ def _ask_runtime(name: str) -> Row:
     """For one that can start no node without an image."""
     try:
         with contextlib.closing(make_runtime(name, Caller.now())) as runtime:
+            if runtime.announcement:
+                say(f"{runtime.announcement}\n")
             return True, name, runtime.abilities()
     except LabError as error:
         return False, name, str(error)

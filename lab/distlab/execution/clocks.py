@@ -16,7 +16,7 @@ from distlab.runtimes.base import NodeLost
 
 _FIRST_READINGS = 8
 _READ_EVERY_S = 1.0
-MOST_UNANSWERED = 45
+MOST_UNANSWERED, MOST_CUT_OFF = 45, 8
 # A network policy may take a moment to let new pods through.
 _TIME_TO_MEET_S = 30
 
@@ -35,13 +35,19 @@ class SeparateClocks:
         self._recorder = recorder
         self._nodes = list(addresses)
         self._first, *others = self._nodes
-        port = connection.ask(self._first, CompareClocks()).port
-        connection.ask_all(others, CompareClocks(address=addresses[self._first], port=port))
-        self._first_leads = self._await_leads()
+        first = connection.ask(self._first, CompareClocks())
+        replies = connection.ask_all(others, CompareClocks(address=addresses[self._first], port=first.port))
+        # Nodes that read one clock go by one measurement, so that the order of their events is exact.
+        by_identity: dict[str, list[str]] = {first.identity: [self._first]}
+        for node in others:
+            by_identity.setdefault(replies[node].identity, []).append(node)
+        self._measuring_for = {nodes[0]: nodes for nodes in by_identity.values()}
+        leads = self._await_leads()
+        self._first_leads = {node: leads[each] for each, nodes in self._measuring_for.items() for node in nodes}
         self._leads = dict(self._first_leads)
         self._over_the_lab = self._measure_first_node()
         recorder.clock_leads = {node: self._over_the_lab + lead for node, lead in self._leads.items()}
-        self._unanswered = Counter[str]()
+        self._unanswered, self._times_cut_off = Counter[str](), Counter[str]()
         self._read_at = time.monotonic()
 
     def _await_leads(self) -> dict[str, float]:
@@ -76,18 +82,24 @@ class SeparateClocks:
                 f"the agent of {', '.join(silent)} did not answer for {MOST_UNANSWERED * _READ_EVERY_S:g} s; "
                 "its machine is down, or the stream to it was dropped"
             )
+        if cut_off := [node for node in self._nodes if self._times_cut_off[node] >= MOST_CUT_OFF]:
+            raise NodeLost(f"the cluster's network passes no packet between {self._first} and {', '.join(cut_off)}")
         for node in self._nodes:
             self._unanswered[node] += 1
             self._connection.tell(node, ReadClock(), then=partial(self._on_reading, node, now))
 
     def _on_reading(self, node: str, asked_at: float, reply: Clock) -> None:
         self._unanswered[node] = 0
+        # A first node that is only busy does not answer the lab either.
+        is_cut_off = reply.is_cut_off and self._unanswered[self._first] <= 1
+        self._times_cut_off[node] = self._times_cut_off[node] + 1 if is_cut_off else 0
         recorder = self._recorder
         if node == self._first:
             least, most = (reply.monotonic - each - self._over_the_lab for each in (time.monotonic(), asked_at))
             recorder.own_correction = min(max(recorder.own_correction, least), most)
-        elif reply.lead is not None and reply.lead != self._leads[node]:
+        elif node in self._measuring_for and reply.lead is not None and reply.lead != self._leads[node]:
             self._leads[node] = reply.lead
             # The node has sent nothing later than this reply, so no time that is already recorded changes.
             start = reply.monotonic - recorder.lead_of(node)
-            recorder.add(ClockMoved(on=node, start=start, correction=self._first_leads[node] - reply.lead))
+            for each in self._measuring_for[node]:
+                recorder.add(ClockMoved(on=each, start=start, correction=self._first_leads[node] - reply.lead))

@@ -149,10 +149,14 @@ class Clock(Reply):
     monotonic: float
     lead: float | None = None
     """Over the first node's, once `CompareClocks` has measured that."""
+    is_cut_off: bool = False
+    """Its last question to the first node was not answered."""
 
 
 class ClockPort(Reply):
     port: int
+    identity: str
+    """The same for nodes that read one clock."""
 
 
 class CompareClocks(Request[ClockPort]):

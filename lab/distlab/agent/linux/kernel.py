@@ -77,7 +77,7 @@ def can_copy_fds() -> bool:
     """A container's default seccomp profile allows it only with SYS_PTRACE, which a pod may not be given."""
     try:
         os.close(copy_fd(os.getpid(), 0))
-    except PermissionError:
+    except OSError:
         return False
     return True
 

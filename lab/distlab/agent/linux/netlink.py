@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import socket
 import struct
@@ -11,7 +12,7 @@ _NEW_LINK, _NEW_ADDRESS, _NEW_ROUTE, _NEW_NEIGHBOUR, _NEW_RULE = 16, 20, 24, 28,
 _REQUEST_WITH_ACK, _CREATE = 0x5, 0x600
 _NO_DUPLICATES, _BRIDGE_FAMILY, _PERMANENT = 2, 7, 0x80
 UP, NO_ARP = 0x1, 0x80
-_MAC, _NAME, _MASTER, _LINK_INFO, _NAMESPACE_FD = 1, 3, 10, 18, 28
+_MAC, _NAME, _MTU, _MASTER, _LINK_INFO, _NAMESPACE_FD = 1, 3, 4, 10, 18, 28
 
 
 def _attribute(kind: int, value: bytes | str | int) -> bytes:
@@ -34,6 +35,12 @@ def _parse(address: str) -> tuple[int, bytes]:
 def mac_of(address: str) -> bytes:
     """A node's MAC follows from its address, as Docker's do, so any node can work out any other's."""
     return b"\x02\x42" + _parse(address)[1][-4:]
+
+
+def mtu_of(name: str) -> int:
+    get_mtu = 0x8921
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        return int(struct.unpack_from("i", fcntl.ioctl(probe, get_mtu, name.encode().ljust(40, b"\0")), 16)[0])
 
 
 class Netlink:
@@ -86,6 +93,9 @@ class Netlink:
         body = _link(index, flags, UP | NO_ARP)
         body += (_attribute(_NAME, name) if name else b"") + (_attribute(_MAC, mac) if mac else b"")
         self._request(_NEW_LINK, body, f"changing link {index}", 0)
+
+    def set_mtu(self, index: int, mtu: int) -> None:
+        self._request(_NEW_LINK, _link(index) + _attribute(_MTU, mtu), f"changing link {index}", 0)
 
     def forgo_link_local(self, index: int) -> None:
         """For a pod, whose settings under /proc/sys cannot be changed. The link must be down."""

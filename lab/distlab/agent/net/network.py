@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 
-from distlab.agent.linux.netlink import NO_ARP, UP, Netlink, mac_of
+from distlab.agent.linux.netlink import NO_ARP, UP, Netlink, mac_of, mtu_of
 from distlab.agent.loop import Loop
 from distlab.agent.net.relay import Relay
 from distlab.protocol.addresses import ipv6_for
@@ -33,6 +33,7 @@ def configure(loop: Loop, settings: NetworkSettings) -> Relay | None:
         index += 1
         netlink.add_veth("relay", name, peer_index=index)
         netlink.forgo_link_local(index)
+        netlink.set_mtu(index, mtu_of("uplink"))
         netlink.set_link(socket.if_nametoindex("relay"), UP | NO_ARP)
         netlink.set_link(index, UP, mac=mac_of(address))
         netlink.add_address(index, address, prefix)

@@ -25,7 +25,10 @@ _SLEEPS = (35, 230, 23, 270, 202, 232, 281, 61, 34, 43, 288) if IS_X86 else (101
 def look_at(
     processes: list[NodeProcess], stacks_of: list[str], tracer: Tracer, deliver: Callable[[list[Activity]], None]
 ) -> None:
-    table = None if kernel.can_copy_fds() else socket_table.by_inode(socket.IPPROTO_TCP)
+    table = None
+    if not kernel.can_copy_fds():
+        with contextlib.suppress(OSError):
+            table = socket_table.by_inode(socket.IPPROTO_TCP)
     found = {process: _activity(process, table) for process in processes}
     left = [process for process in processes if process.id in stacks_of and process.is_probed]
 

@@ -338,7 +338,8 @@ def require_tracing() -> None:
         if kernel.can_copy_fds():
             os.close(kernel.copy_fd(pid, 0))
         else:
-            socket_table.by_inode(socket.IPPROTO_TCP)
+            for protocol in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
+                socket_table.by_inode(protocol)
     except OSError as error:
         raise OSError(f"processes cannot be traced here ({error}); watching needs ptrace and Linux 5.8") from None
     finally:

@@ -26,8 +26,10 @@ def _read_message() -> bytes:
 
 
 def _unpack() -> None:
-    for path, content in marshal.loads(_read_message()).items():
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+    files = marshal.loads(_read_message())
+    for folder in sorted({path.rpartition("/")[0] for path in files}):
+        os.makedirs(folder, exist_ok=True)
+    for path, content in files.items():
         with open(path, "wb") as file:
             file.write(content)
         # The compiled files are of sources with this time.

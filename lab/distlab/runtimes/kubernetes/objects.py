@@ -18,6 +18,7 @@ RUN_LABEL, FENCED_LABEL = "distlab/run", "distlab/fenced"
 LINE = "/.distlab/line"
 """Where process 1 waits for the lab's streams."""
 _MILLICORES_PER_RANK, _MEGABYTES_PER_RANK, _MEGABYTES_PER_NODE = 200, 512, 128
+_SMALL_REQUESTS, _SMALL_LIMITS = {"cpu": "100m", "memory": "128Mi"}, {"cpu": "1", "memory": "512Mi"}
 _CLAIM_SIZE = "10Gi"
 # The timeout stands still while someone is in a debugger.
 _DEADLINE_PAST_TIMEOUT_S = 12 * 3600
@@ -56,6 +57,7 @@ class PodPlan:
 def pod(plan: PodPlan, run: str, template: Template) -> Json:
     """The template may change the first layer, and not the last."""
     own = {key: value for key, value in template.container.items() if key not in _DECIDED_BY_THE_LAB}
+    own = own if plan.ranks else _made_small(own)
     container = merged(
         {
             "resources": {"requests": _requests(plan, own)},
@@ -63,7 +65,7 @@ def pod(plan: PodPlan, run: str, template: Template) -> Json:
             # CUDA's images ask for every GPU of the machine, and some clusters then give them.
             "env": [] if plan.gpus else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         },
-        own if plan.ranks else _without_devices(own),
+        own,
         {
             "name": CONTAINER,
             "image": plan.image,
@@ -115,7 +117,7 @@ def _boot_source() -> str:
 
 def _requests(plan: PodPlan, container: Json) -> Json:
     requests = {
-        "cpu": f"{max(plan.ranks * _MILLICORES_PER_RANK, 50)}m",
+        "cpu": f"{plan.ranks * _MILLICORES_PER_RANK}m",
         "memory": f"{_MEGABYTES_PER_NODE + plan.ranks * _MEGABYTES_PER_RANK}Mi",
     }
     # With only a limit given, Kubernetes asks for that much.
@@ -128,13 +130,10 @@ def _amounts(container: Json) -> dict[str, Json]:
     return {part: amounts for part, amounts in parts if isinstance(amounts, dict)}
 
 
-def _without_devices(container: Json) -> Json:
-    """For a pod with no ranks, which should not wait for a GPU or a network card."""
-    plain = {
-        part: {name: amount for name, amount in amounts.items() if "/" not in name}
-        for part, amounts in _amounts(container).items()
-    }
-    return container | {"resources": plain}
+def _made_small(container: Json) -> Json:
+    """For a pod with no ranks. It keeps the kinds of limit, since a quota may demand them."""
+    limits = {name: most for name, most in _SMALL_LIMITS.items() if name in _amounts(container).get("limits", {})}
+    return container | {"resources": {"requests": _SMALL_REQUESTS, "limits": limits}}
 
 
 def _security(powers: Powers) -> Json:
@@ -184,3 +183,10 @@ def network_policy(run: str) -> Json:
     nodes = {"podSelector": {"matchLabels": {FENCED_LABEL: run}}}
     rules = {"policyTypes": ["Ingress", "Egress"], "ingress": [{"from": [nodes]}], "egress": [{"to": [nodes]}]}
     return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": nodes | rules}
+
+
+def welcoming_policy(run: str) -> Json:
+    """Lets a run's other pods be reached, so that only the first policy can keep its nodes from them."""
+    others = {"matchLabels": {RUN_LABEL: run}, "matchExpressions": [{"key": FENCED_LABEL, "operator": "DoesNotExist"}]}
+    rules = {"policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": {"matchLabels": {FENCED_LABEL: run}}}]}]}
+    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": {"podSelector": others} | rules}

@@ -8,11 +8,11 @@ from __future__ import annotations
 import socket
 import sys
 
-from distlab.agent.linux.netlink import UP, Netlink, mac_of
+from distlab.agent.linux.netlink import UP, Netlink, mac_of, mtu_of
 
 # Not the usual ports, on which network plugins let no pod send.
 _PORT = 8473
-_LINK = 100
+_LINK, _HEADERS_BYTES = 100, 50
 _IS_PERMANENT = 4
 # NCCL passes over interfaces whose names start so.
 _UNDERLAY = "dockerpod"
@@ -26,6 +26,8 @@ def lay_over(address: str, prefix: int, peers: list[str]) -> None:
     netlink.set_link(index, 0)
     netlink.set_link(index, 0, name=_UNDERLAY)
     netlink.add_vxlan("eth0", _LINK, _PORT, peers)
+    # Some networks drop fragments.
+    netlink.set_mtu(_LINK, mtu_of(_UNDERLAY) - _HEADERS_BYTES)
     for each in (index, _LINK):
         netlink.forgo_link_local(each)
     netlink.set_link(index, UP)

@@ -26,7 +26,7 @@ from distlab.runtimes.scratch import Scratch
 
 # kubelet tries a failed pull again after ten seconds.
 _PATIENCE_S = {"unscheduled": 120.0, "starting": 600.0, "failing": 20.0, "hopeless": 0.0}
-_WORTH_TELLING_S, _STATUS_LAG_S, _REMOVAL_S = 4, 8, 15
+_WORTH_TELLING_S, _STATUS_LAG_S, _OWN_END_S, _REMOVAL_S = 4, 8, 5, 15
 # It stays until the pod ends, since the stream would end with it, and under a name that `pkill python` spares.
 _HANDING_OVER = f"""
 import _socket, _struct, os, time
@@ -109,11 +109,14 @@ class Pods:
     def start(self, plans: dict[str, PodPlan], files: bytes, has_claim: bool, tell: Callable[[str], None]) -> None:
         """Returns when each has the packed files, and waits for `run`. If it raises, nothing is left."""
         bodies = {node: objects.pod(plan, self._run, self._place.template) for node, plan in plans.items()}
-        makers, greeters = ThreadPoolExecutor(WORKERS), ThreadPoolExecutor(WORKERS)
+        # A pod waits only so long for the lab, so none may queue behind the uploads to others.
+        makers, greeters = ThreadPoolExecutor(WORKERS), ThreadPoolExecutor(len(plans))
         try:
             self._has_made_any = True
             self._lease.take(next(iter(bodies.values())))
             self._create("networkpolicies", objects.network_policy(self._run), self._lease.name)
+            if not all(plan.is_fenced for plan in plans.values()):
+                self._create("networkpolicies", objects.welcoming_policy(self._run), f"{self._lease.name}-others")
             if has_claim:
                 self._create("persistentvolumeclaims", objects.claim(self._place.template), self.claim_name)
             self._watch.start()
@@ -159,6 +162,8 @@ class Pods:
                     greetings[node] = greet(node)
                 elif node not in greetings or not greetings[node].done():
                     wait = states.wait_of(pod) if pod else states.Wait("unscheduled", "is being made")
+                    if states.NO_PROGRAM in wait.words:  # CRI-O says so here, and containerd in the pod's end.
+                        raise PodEnded(wait.words, {"reason": "StartError", "message": wait.words})
                     self._require_patience(node, wait, since.setdefault((node, wait.kind), time.monotonic()))
                     waits.append(f"the pod of {node} {wait.words}")
             done = [future.result() for future in (*made, *greetings.values()) if future.done()]
@@ -240,7 +245,7 @@ class Pods:
             return f"the stream to the pod of {node} was dropped, on the way to the API server or behind it"
         return f"the pod of {node} {cause}"
 
-    def remove(self) -> None:
+    def remove(self, waits: bool = True) -> None:
         """What it cannot remove has ended all the same, and goes when the lease runs out."""
         for stream in self.streams.copy().values():
             stream.close()
@@ -248,9 +253,12 @@ class Pods:
         with contextlib.suppress(LabError):
             if self._has_made_any:
                 try:
+                    if waits and len(self.streams) == len(watch.pods):
+                        # They end by themselves now, and a pod that has ended is removed at once.
+                        watch.wait(lambda: all(map(states.has_ended, watch.pods.values())), _OWN_END_S)
                     self._api.call("DELETE", "pods", patience_s=patience_s, labelSelector=self._selector)
                     # Until they are gone they count against the next run's quota.
-                    watch.wait(lambda: watch.gone >= watch.pods.keys(), _REMOVAL_S)
+                    watch.wait(lambda: watch.gone >= watch.pods.keys(), _REMOVAL_S * waits)
                 finally:
                     self._lease.end(patience_s)
         watch.stop()

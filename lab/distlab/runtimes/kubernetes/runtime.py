@@ -99,7 +99,12 @@ class KubernetesRuntime(Runtime):
         return pods
 
     def _require_same_image(self, pods: Pods, plan: ClusterPlan, found: Survey) -> None:
-        ids = {states.container_of(pods.state_of(node)).get("imageID") for node in plan.nodes}
+        ids = {states.container_of(pods.state_of(node)).get("imageID", "") for node in plan.nodes}
+        if len({each.partition("@")[2] for each in ids if "@" in each}) > 1:
+            raise LabError(
+                f"the cluster's machines have different images under the name {plan.system.image}; "
+                "name it by its digest, or set `imagePullPolicy: Always` in the pod template"
+            )
         if found.image_id not in ids:
             self._forget(found)
 
@@ -122,7 +127,7 @@ class KubernetesRuntime(Runtime):
                     if not (refusal := error).is_for_policy:
                         raise
                 else:
-                    return f"{self.announcement}, with an --image; {words}"
+                    return f"runs need an --image; {words}"
         raise refusal
 
     def remove_leftovers(self) -> list[str]:

@@ -15,7 +15,7 @@ from distlab.protocol.node_paths import PACKAGE
 
 _PORT = 7000
 # A new pod's policy may take a moment to hold.
-_GRACE_S, _NO_ANSWER_S = 2.0, 1.5
+_GRACE_S, _NO_ANSWER_S = 1.0, 1.5
 
 
 def main(describing: list[str] | None, outsider: str | None) -> None:
@@ -49,7 +49,7 @@ def _look_around(describing: list[str], outsider: str) -> tuple[str, dict[str, s
     with open("/proc/self/environ", errors="surrogateescape") as file:
         variables = dict(entry.partition("=")[::2] for entry in file.read().split("\0") if entry)
     while (is_open := _can_reach(outsider)) and time.monotonic() - began < _GRACE_S:
-        time.sleep(0.25)
+        time.sleep(0.1)
     return done.stdout.decode(errors="replace"), variables, compiled, is_open
 
 

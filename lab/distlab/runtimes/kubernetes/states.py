@@ -8,6 +8,8 @@ from distlab.runtimes.kubernetes.objects import CONTAINER
 from distlab.runtimes.kubernetes.template import VARIABLE, Json
 
 MEMORY_ADVICE = f"give the pods more in a template, which {VARIABLE} names"
+NO_PROGRAM = "executable file"
+"""In what each container runtime says of a command that is not there."""
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "SignatureValidationFailed")
 _NEVER_HEALS = ("InvalidImageName", "ErrImageNeverPull")
 _STARTING = ("ContainerCreating", "PodInitializing")
@@ -33,6 +35,10 @@ def address_of(pod: Json) -> str | None:
 
 def is_running(pod: Json) -> bool:
     return "running" in container_of(pod).get("state", {}) and bool(pod["status"].get("podIPs"))
+
+
+def has_ended(pod: Json) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed") or "deletionTimestamp" in pod["metadata"]
 
 
 def termination_of(pod: Json) -> Json:

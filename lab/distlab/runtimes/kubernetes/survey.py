@@ -87,7 +87,7 @@ def _look_inside(
             try:
                 pods.start(plans, pack(sources), False, tell)
                 with contextlib.ExitStack() as removal:
-                    removal.callback(pods.remove)
+                    removal.callback(pods.remove, waits=False)
                     pods.run("outsider", _SCOUT, None, None)
                     _answer(pods.streams["outsider"])
                     pods.run("scout", _SCOUT, kit.DESCRIBING, pods.address_of("outsider"))
@@ -100,7 +100,7 @@ def _look_inside(
                 said = error.termination.get("message", "").strip()
                 if error.termination.get("reason") not in ("Error", "StartError", "ContainerCannotRun"):
                     raise
-                if "executable file not found" not in said:
+                if states.NO_PROGRAM not in said:
                     refusals.append(f"{python} failed: {said[-300:]}")
     raise kit.no_python(f"the image {image}", refusals)
 

@@ -18,8 +18,8 @@ from distlab.runtimes.scratch import own_root
 
 Value = TypeVar("Value")
 _LONGEST_WAIT_S, _LOOK_EVERY_S = 1800, 1.0
-# A quota is counted down a moment after its pods have gone.
-_QUOTA_LAG_S = 3.0
+# Pods that were just deleted count against a quota for a moment more.
+_QUOTA_LAG_S = 10.0
 
 
 def in_turn(attempt: Callable[[], Value], api: Api, caller: Caller, tell: Callable[[str], None]) -> Value:
@@ -52,7 +52,7 @@ def in_turn(attempt: Callable[[], Value], api: Api, caller: Caller, tell: Callab
             alone_since = None if others else alone_since or time.monotonic()
             if alone_since and (not isinstance(lack, OverQuota) or time.monotonic() - alone_since > _QUOTA_LAG_S):
                 raise lack
-            time.sleep(_LOOK_EVERY_S)
+            pause(counted(len(others), "run") if others else "pods that are ending")
             while others and others <= _live_runs(api):
                 pause(counted(len(others), "run"))
 
