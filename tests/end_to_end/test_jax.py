@@ -50,6 +50,9 @@ def test_a_correct_train_job_passes_and_the_checks_of_torch_are_not_checked(proj
     )
     write(project, f"jax.distributed.initialize({names})", (0,))
     manifest = save(project.path / "job.yaml", train_job("jax-distributed", command=["python", "/app/train.py"]))
+    # Where JAX can import the Kubernetes client, it looks for the API server, of which a simulated pod has none.
+    assert "no API server is there" in project.run(manifest).unknown()
+    project.write("kubernetes.py", "raise ImportError")
     result = project.run(manifest, audit={"clusters": False}).assert_passed().result
     assert {each.name for each in result.checks} == {"run", "files", "ports"}
     reasons = {each.name: each.reason for each in result.not_checked}

@@ -107,7 +107,7 @@ def test_what_cannot_run_in_an_image_is_unknown_with_the_reason(docker_project, 
     monkeypatch.setenv("DISTLAB_COPY_LIMIT_GB", "0.001")
     assert f"most of it in {docker_project.path}/data" in reason()
     docker_project.runtime = "namespaces"
-    assert "an image needs the docker runtime" in reason()
+    assert "an image needs the docker or the kubernetes runtime" in reason()
 
 
 @pytest.mark.needs("docker")

@@ -17,7 +17,7 @@ IN_TURN = """
             write(f"out/turns/{turn}")
         barrier()
     write(f"out/{RANK}.log")
-    open("out/turns/model.pt", "w").close()  # both
+    open("out/turns/model.pt", "w").write("weights")  # both
 """
 CUT_OFF = """
     barrier()
