@@ -6,6 +6,8 @@ variable or changes folder meanwhile, and one process can serve several callers.
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 import shutil
 from collections.abc import Mapping
@@ -34,6 +36,15 @@ class Caller:
     @property
     def home_in_nodes(self) -> str:
         return self.home if self.home.startswith("/") and self.home not in ("/", "/tmp") else "/home/user"
+
+    def amount(self, name: str, unit: str = "") -> float | None:
+        """The number that a variable holds, if it is set. Raises ScenarioError unless that is above 0."""
+        if not (text := self.variables.get(name, "").strip()):
+            return None
+        with contextlib.suppress(ValueError):
+            if 0 < float(text) < math.inf:
+                return float(text)
+        raise ScenarioError(f"{name} must be a number {unit and f'of {unit} '}above 0, not {text!r}")
 
     def path(self, typed: str | os.PathLike[str]) -> Path:
         """What a path means to the caller."""

@@ -24,7 +24,7 @@ from distlab.cluster.lessons import Lessons
 from distlab.cluster.node_settings import Wiring
 from distlab.cluster.pods import with_room_for
 from distlab.runtimes.base import ClusterPlan, ImageChanged, NeedsImage, Runtime, System, Templates
-from distlab.runtimes.registry import candidates, is_spread, make_runtime
+from distlab.runtimes.registry import SPREAD, candidates, is_spread, make_runtime
 from distlab.runtimes.scratch import dead_folders, remove_tree
 from distlab.scenario.model.scenario import Scenario
 
@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 class NoRuntime(LabError):
     def __init__(self, failures: dict[str, LabError]) -> None:
         reasons = ". ".join(f"{name}: {error}" for name, error in failures.items())
-        if list(failures) == ["kubernetes"]:
+        if list(failures) == [SPREAD]:
             super().__init__(reasons)
         else:
             super().__init__(f"no runtime could make the cluster. {reasons}. See `distlab doctor`")

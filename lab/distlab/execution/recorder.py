@@ -102,8 +102,11 @@ class Recorder:
 
     def add(self, event: Event) -> None:
         """Records an event of the lab's own, as of now."""
-        event.time = self.now() + self.own_correction
+        event.time = self._own_time()
         self._record(event)
+
+    def _own_time(self) -> float:
+        return self.now() + self.own_correction
 
     def _record(self, event: Event) -> None:
         is_plentiful = isinstance(event, _PLENTIFUL) or event.TAG not in events.KINDS
@@ -151,7 +154,7 @@ class Recorder:
     def _on_message(self, node: str, message: Message) -> bool:
         match message:
             case Event():
-                message.time = self._runs_time(node, message.time) if message.time else self.now()
+                message.time = self._runs_time(node, message.time) if message.time else self._own_time()
                 self._record(message)
             case FilesOpened():
                 self._on_files_opened(node, message)

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distlab.base.caller import Caller
-from distlab.base.errors import ScenarioError
 from distlab.runtimes.registry import is_spread
 from distlab.scenario.model.scenario import Scenario
 
@@ -131,7 +130,7 @@ def _is_elsewhere(scenario: Scenario, caller: Caller, runtime: str | None) -> bo
 
 def is_queued_elsewhere(caller: Caller, runtime: str | None) -> bool:
     """A cluster's scheduler knows what room there is. A limit that the user has set is kept."""
-    return is_spread(runtime, caller) and _setting(caller, "DISTLAB_MAX_RANKS") is None
+    return is_spread(runtime, caller) and caller.amount("DISTLAB_MAX_RANKS") is None
 
 
 def _has_cuda_torch() -> bool:
@@ -160,7 +159,7 @@ def _peak(scenario: Scenario, need: Callable[[str], int]) -> int:
 
 def rank_limit(caller: Caller) -> float:
     """How many ranks of different clusters may run at once."""
-    if (chosen := _setting(caller, "DISTLAB_MAX_RANKS")) is not None:
+    if (chosen := caller.amount("DISTLAB_MAX_RANKS")) is not None:
         return chosen
     cores: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _cgroups("cpu"):
@@ -174,7 +173,7 @@ def rank_limit(caller: Caller) -> float:
 
 def may_overcommit(caller: Caller) -> bool:
     """Whether idle cores may let more ranks run than `rank_limit` says. A limit that the user has set is kept."""
-    return _setting(caller, "DISTLAB_MAX_RANKS") is None and bool(_lines(PROC / "loadavg"))
+    return caller.amount("DISTLAB_MAX_RANKS") is None and bool(_lines(PROC / "loadavg"))
 
 
 def runnable() -> int:
@@ -184,7 +183,7 @@ def runnable() -> int:
 
 def memory_limit(scenario: Scenario, caller: Caller, runtime: str | None = None) -> MemoryLimit | None:
     """The tightest limit on the scenario's nodes. None if they run on another machine."""
-    if (chosen := _setting(caller, "DISTLAB_MEMORY_GB")) is not None:
+    if (chosen := caller.amount("DISTLAB_MEMORY_GB")) is not None:
         return MemoryLimit(int(chosen * 2**30), "DISTLAB_MEMORY_GB", "raise that variable")
     if _is_elsewhere(scenario, caller, runtime):
         return None
@@ -215,15 +214,6 @@ def task_limit(scenario: Scenario, caller: Caller, runtime: str | None = None) -
         if own != resource.RLIM_INFINITY and os.getuid() != 0:
             limits.append(TaskLimit(own, "this user's limit", "raise it with `ulimit -u`"))
     return min(limits, key=lambda limit: limit.tasks, default=None)
-
-
-def _setting(caller: Caller, name: str) -> float | None:
-    if not (text := caller.variables.get(name, "").strip()):
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ScenarioError(f"{name} must be a number above 0, not {text!r}")
 
 
 def _lines(file: Path) -> list[str]:

@@ -20,7 +20,7 @@ from distlab.checks import evidence
 from distlab.checks.judging import judge
 from distlab.checks.planning import ActiveCheck, active_checks, plan_observations, wanted_variants
 from distlab.cluster.cluster import LiveCluster
-from distlab.cluster.conditions import ConditionEffects, find_faketime
+from distlab.cluster.conditions import ConditionEffects
 from distlab.cluster.environment import withheld_variables
 from distlab.cluster.gpus import Gpus
 from distlab.cluster.node_settings import dead_addresses
@@ -49,6 +49,7 @@ from distlab.protocol.codes import ReasonCode
 from distlab.protocol.events import LabTrouble, Remark, RunStarted, VariantRun
 from distlab.protocol.node_paths import WITHHELD_NAMES
 from distlab.protocol.requests import RunHelper, WriteText
+from distlab.runtimes.base import System
 from distlab.scenario.loading.dumping import dump_scenario
 from distlab.scenario.model.scenario import Scenario
 
@@ -95,7 +96,7 @@ class SingleRun:
         self._budget = budget or Budget()
         self._tell: Callable[[str], None] = making.news.append if making else options.progress.stage
         self._memory = MemoryGauge()
-        self.can_skew_clocks = False
+        self._system: System | None = None
         self.remarks: list[Remark] = []
         """What the history is to open with."""
         self._observations, self._troubles = plan_observations(scenario)
@@ -233,7 +234,7 @@ class SingleRun:
             options.progress.announce,
         )
         undo.callback(lambda: self._pool.release(cluster, scan.fingerprint, self._is_reusable))
-        self.can_skew_clocks = bool(cluster.plan.system.faketime if cluster.plan.system.image else find_faketime())
+        self._system = cluster.plan.system
         start = self._describe(cluster, gpus, scan.fingerprint)
         recorder.secrets.learn(start, self._observations.file_patterns)
         for event in (start, *self._troubles, *self.remarks):

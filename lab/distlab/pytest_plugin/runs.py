@@ -20,7 +20,7 @@ from distlab.lab.runner import Runner
 from distlab.pytest_plugin import RECORDS, RUNS, keep_warm_seconds
 from distlab.pytest_plugin.folders import new_folder
 from distlab.report.text import printable
-from distlab.runtimes.registry import is_spread
+from distlab.runtimes.registry import SPREAD, is_spread
 from distlab.scenario.loading.loader import load_scenario
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.model.scenario import Scenario
@@ -60,7 +60,7 @@ class Runs:
         if is_spread(runtime, options.caller):
             # The run itself says why a runtime cannot be used.
             with contextlib.suppress(LabError):
-                self._lab.pool.runtime("kubernetes", options.caller, self._say)
+                self._lab.pool.runtime(SPREAD, options.caller, self._say)
         with admit(scenario, options.caller, runtime, self._say):
             out = options.out or new_folder(self.config, nodeid)
             try:

@@ -20,9 +20,6 @@ if __name__ == "__main__":
             importlib.import_module(module)
         except ImportError:
             lacking.append(module)
-    # Every Python process of a job imports the probe, and would otherwise compile it first.
-    for folder in sys.argv[1:]:
-        compileall.compile_dir(folder, quiet=2)
     user_base = site.getuserbase() if os.path.isdir(site.getusersitepackages()) else None
     description = {
         "version": sys.version_info[:2],
@@ -34,4 +31,7 @@ if __name__ == "__main__":
         "user": [os.getuid(), os.getgid()],
         "faketime": [path for folder in _FAKETIME for path in glob.glob(folder + "/libfaketime.so.1")],
     }
-    print("\nDESCRIPTION " + json.dumps(description))
+    print("\nDESCRIPTION " + json.dumps(description), flush=True)
+    # Every Python process of a job imports the probe, and would otherwise compile it first.
+    for folder in sys.argv[1:]:
+        compileall.compile_dir(folder, quiet=2)

@@ -14,11 +14,13 @@ RUNTIMES = {
     "kubernetes": "distlab.runtimes.kubernetes.runtime:KubernetesRuntime",
 }
 _ON_THIS_MACHINE = ("docker", "namespaces")
+SPREAD = "kubernetes"
+"""The one whose nodes go to other machines."""
 
 
 def make_runtime(name: str, caller: Caller) -> Runtime:
     module, _, kind = RUNTIMES[name].partition(":")
-    if name == "kubernetes" and importlib.util.find_spec("kubernetes") is None:
+    if name == SPREAD and importlib.util.find_spec("kubernetes") is None:
         raise LabError("it needs the official client: pip install 'distlab[kubernetes]'")
     runtime: Runtime = getattr(importlib.import_module(module), kind)(caller)
     return runtime
@@ -37,7 +39,7 @@ def candidates(choice: str | None, caller: Caller, is_warm: bool = False, has_im
 
 def require_settings(choice: str | None, caller: Caller) -> None:
     """Raises ScenarioError for a bad name, or a bad setting of that runtime's."""
-    if candidates(choice, caller) == ["kubernetes"]:
+    if candidates(choice, caller) == [SPREAD]:
         from distlab.runtimes.kubernetes.template import read_template, read_wait_s
 
         read_template(caller)
@@ -46,12 +48,12 @@ def require_settings(choice: str | None, caller: Caller) -> None:
 
 def is_spread(choice: str | None, caller: Caller) -> bool:
     """Whether the nodes go to other machines, so that this one's cores and memory are no limit."""
-    return _chosen(choice, caller) == "kubernetes"
+    return _chosen(choice, caller) == SPREAD
 
 
 def to_look_at(choice: str | None, caller: Caller) -> list[str]:
     """The runtimes for `doctor` and `clean`. Kubernetes is among them only if it is asked for."""
-    return candidates(choice or "auto", caller) + ["kubernetes"] * (not choice and is_spread(None, caller))
+    return candidates(choice or "auto", caller) + [SPREAD] * (not choice and is_spread(None, caller))
 
 
 def _chosen(choice: str | None, caller: Caller) -> str:

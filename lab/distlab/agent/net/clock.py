@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 from distlab.agent.loop import Loop
+from distlab.protocol.clocks import wall_clock_lead_ns
 
 _SO_TIMESTAMPNS = 35
 _TIMESPEC = struct.Struct("ll")
@@ -89,6 +90,4 @@ class ClockComparison:
 
 def _monotonic_of(stamp: bytes) -> float:
     seconds, nanoseconds = _TIMESPEC.unpack(stamp)
-    # A pause between reading the two clocks only ever adds to this.
-    wall_clock_lead_ns = min(-time.monotonic_ns() + time.time_ns() for _ in range(3))
-    return float(seconds * 10**9 + nanoseconds - wall_clock_lead_ns) / 1e9
+    return float(seconds * 10**9 + nanoseconds - wall_clock_lead_ns()) / 1e9

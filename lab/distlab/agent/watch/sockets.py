@@ -76,7 +76,7 @@ def _look_up(process: NodeProcess, fd: int) -> SocketState | None:
 
 
 def tcp_sockets() -> list[SocketState]:
-    """Every listening or connected TCP socket of the node."""
+    """Every TCP socket of the node that holds a port. `socket_table` lacks those in TIME_WAIT, and may be absent."""
     found = []
     for table, family in (("tcp", socket.AF_INET), ("tcp6", socket.AF_INET6)):
         try:

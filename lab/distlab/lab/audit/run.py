@@ -6,12 +6,14 @@ import contextlib
 import shutil
 import threading
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from distlab.base.errors import LabError
 from distlab.checks.audit.confirming import ColdRuns, Place
 from distlab.checks.audit.merging import judge_audit
 from distlab.checks.audit.runs import GIVEN, AuditRuns
+from distlab.cluster.conditions import find_faketime
 from distlab.cluster.pool import ClusterPool
 from distlab.execution.live_run import LiveRun
 from distlab.history.folder import RunFolder
@@ -105,7 +107,12 @@ class _AuditRun(SingleRun):
 
     def _trials(self, audit: AuditRuns, is_a_forecast: bool = False) -> Iterable[PlannedTrial | TrialLeftOut]:
         assert self._scenario.audit
-        return TrialPlan(audit, self.can_skew_clocks, is_a_forecast) if self._scenario.audit.clusters else ()
+        return TrialPlan(audit, self._can_skew_clocks, is_a_forecast) if self._scenario.audit.clusters else ()
+
+    @cached_property
+    def _can_skew_clocks(self) -> bool:
+        system = self._system
+        return bool(system.faketime if system and system.image else find_faketime())
 
     def _try(self, audit: AuditRuns, trial: PlannedTrial) -> TrialRun | TrialLeftOut:
         name, cluster = trial.event.name, trial.event.cluster

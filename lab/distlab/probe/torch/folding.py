@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from typing import NamedTuple
 
 from distlab.probe.torch.flight_recorder import Entry, operation_of
+from distlab.protocol.clocks import wall_clock_lead_ns
 from distlab.protocol.events import CallForm, Collective, CollectivesFolded, Stack
 from distlab.protocol.packing import pack
 from distlab.protocol.stacks import trim_stack
@@ -33,7 +33,7 @@ class Folder:
         self._form_count = 0
 
     def events(self, calls: list[Made]) -> list[Collective | CollectivesFolded]:
-        lead_ns = _wall_clock_lead_ns()
+        lead_ns = wall_clock_lead_ns()
         plain = calls[: UNFOLDED_CALLS - self._unfolded]
         self._unfolded += len(plain)
         by_group: dict[tuple[str, int], list[Made]] = defaultdict(list)
@@ -77,11 +77,6 @@ class Folder:
             sequences=pack([call.entry["collective_seq_id"] for call in calls]),
             microseconds=pack([(call.entry["time_created_ns"] - first["time_created_ns"]) // 1000 for call in calls]),
         )
-
-
-def _wall_clock_lead_ns() -> int:
-    """A pause between reading the two clocks would date collectives before the writes that they follow."""
-    return min(-time.monotonic_ns() + time.time_ns() for _ in range(5))
 
 
 def _stack_of(entry: Entry) -> Stack:

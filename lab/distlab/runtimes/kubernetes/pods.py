@@ -78,7 +78,6 @@ class Pods:
         self._selector = f"{objects.RUN_LABEL}={self._run}"
         self._watch = PodWatch(self._api, self._selector, self._break_off_the_lost)
         self._lease = Lease(self._api, self._run, scratch, self._watch.fail)
-        self._has_made_any = False
         self.claim_name = self._lease.name
         self.streams: dict[str, ExecStream] = {}
 
@@ -106,13 +105,14 @@ class Pods:
             if not error.is_for_quota:
                 raise
 
-    def start(self, plans: dict[str, PodPlan], files: bytes, has_claim: bool, tell: Callable[[str], None]) -> None:
+    def start(
+        self, plans: dict[str, PodPlan], files: Callable[[], bytes], has_claim: bool, tell: Callable[[str], None]
+    ) -> None:
         """Returns when each has the packed files, and waits for `run`. If it raises, nothing is left."""
         bodies = {node: objects.pod(plan, self._run, self._place.template) for node, plan in plans.items()}
         # A pod waits only so long for the lab, so none may queue behind the uploads to others.
         makers, greeters = ThreadPoolExecutor(WORKERS), ThreadPoolExecutor(len(plans))
         try:
-            self._has_made_any = True
             self._lease.take(next(iter(bodies.values())))
             self._create("networkpolicies", objects.network_policy(self._run), self._lease.name)
             if not all(plan.is_fenced for plan in plans.values()):
@@ -198,13 +198,13 @@ class Pods:
             return " ".join(max(messages, key=len, default="").split())[:500]
         return ""
 
-    def _greet(self, node: str, plan: PodPlan, files: bytes) -> None:
+    def _greet(self, node: str, plan: PodPlan, files: Callable[[], bytes]) -> None:
         command = [plan.python, "-ISB", "-c", _HANDING_OVER]
         try:
             stream = ExecStream(self._api, self._name(node), objects.CONTAINER, command, partial(self._why_lost, node))
             self.streams[node] = stream
             if stream.receive():
-                stream.write(files)
+                stream.write(files())
                 return
             complaint = stream.errors or stream.status or "it was closed at once"
         except Refused as error:
@@ -245,20 +245,23 @@ class Pods:
             return f"the stream to the pod of {node} was dropped, on the way to the API server or behind it"
         return f"the pod of {node} {cause}"
 
-    def remove(self, waits: bool = True) -> None:
-        """What it cannot remove has ended all the same, and goes when the lease runs out."""
+    def hang_up(self) -> None:
+        """Each pod then ends by itself."""
         for stream in self.streams.copy().values():
             stream.close()
+
+    def remove(self, waits: bool = True) -> None:
+        """What it cannot remove has ended all the same, and goes when the lease runs out."""
+        self.hang_up()
         watch, patience_s = self._watch, 2 if self._watch.failure else _REMOVAL_S
         with contextlib.suppress(LabError):
-            if self._has_made_any:
-                try:
-                    if waits and len(self.streams) == len(watch.pods):
-                        # They end by themselves now, and a pod that has ended is removed at once.
-                        watch.wait(lambda: all(map(states.has_ended, watch.pods.values())), _OWN_END_S)
-                    self._api.call("DELETE", "pods", patience_s=patience_s, labelSelector=self._selector)
-                    # Until they are gone they count against the next run's quota.
-                    watch.wait(lambda: watch.gone >= watch.pods.keys(), _REMOVAL_S * waits)
-                finally:
-                    self._lease.end(patience_s)
+            try:
+                if waits and len(self.streams) == len(watch.pods):
+                    # A pod that has ended is removed at once.
+                    watch.wait(lambda: all(map(states.has_ended, watch.pods.values())), _OWN_END_S)
+                self._api.call("DELETE", "pods", patience_s=patience_s, labelSelector=self._selector)
+                # Until they are gone they count against the next run's quota.
+                watch.wait(lambda: watch.gone >= watch.pods.keys(), _REMOVAL_S * waits)
+            finally:
+                self._lease.end(patience_s)
         watch.stop()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 
 from distlab.base.caller import Caller
 from distlab.base.errors import LabError
@@ -62,7 +63,8 @@ class KubernetesRuntime(Runtime):
 
     def _survey(self, image: str, tell: Callable[[str], None]) -> Survey:
         with self._survey_lock:
-            if image not in self._surveys:
+            known = self._surveys.get(image)
+            if not known or (known.details.done() and known.details.exception()):
                 found = in_turn(lambda: survey(self._place, image, self._caller, tell), self._api, self._caller, tell)
                 self._surveys[image] = found
             return self._surveys[image]
@@ -77,7 +79,8 @@ class KubernetesRuntime(Runtime):
             undo.callback(pods.remove)
             self._require_same_image(pods, plan, found)
             nodes = _hand_over(pods, plan)
-            nodes.remarks = {"network-policy": _OPEN} if found.is_open and not plan.demands.network_for else {}
+            if found.details.result().is_open and not plan.demands.network_for:
+                nodes.remarks = {"network-policy": _OPEN}
             undo.pop_all()
         return nodes
 
@@ -95,7 +98,7 @@ class KubernetesRuntime(Runtime):
                 raise Unable(f"{what}, which the cluster's policy forbids: {error}") from None
             self._forget(found)
             raise
-        pods.start(plans, found.files, any(disk.shared for disk in plan.disks), tell)
+        pods.start(plans, lambda: found.details.result().files, any(disk.shared for disk in plan.disks), tell)
         return pods
 
     def _require_same_image(self, pods: Pods, plan: ClusterPlan, found: Survey) -> None:
@@ -105,7 +108,7 @@ class KubernetesRuntime(Runtime):
                 f"the cluster's machines have different images under the name {plan.system.image}; "
                 "name it by its digest, or set `imagePullPolicy: Always` in the pod template"
             )
-        if found.image_id not in ids:
+        if found.details.result().image_id not in ids:
             self._forget(found)
 
     def _forget(self, found: Survey) -> None:
@@ -134,6 +137,9 @@ class KubernetesRuntime(Runtime):
         return remove_dead_runs(self._api, _LOOK_FOR_LEFTOVERS_S)
 
     def close(self) -> None:
+        for each in self._surveys.values():
+            each.give_up()
+        wait([each.details for each in self._surveys.values()])
         self._api.close()
 
 

@@ -32,25 +32,33 @@ def _work(describing: list[str] | None, outsider: str | None) -> None:
                 _answer(None)
                 threading.Event().wait()
         else:
-            _answer(_look_around(describing, outsider))
+            _look_around(describing, outsider)
     except Exception:
         traceback.print_exc()
         os._exit(1)
 
 
-def _look_around(describing: list[str], outsider: str) -> tuple[str, dict[str, str], dict[str, bytes], bool]:
+def _look_around(describing: list[str], outsider: str) -> None:
+    """It describes the image first, so that the lab can ask for the nodes' pods while it does the rest."""
     began = time.monotonic()
-    done = subprocess.run([sys.executable, *describing], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    with open("/proc/self/environ", errors="surrogateescape") as environ:
+        variables = dict(entry.partition("=")[::2] for entry in environ.read().split("\0") if entry)
+    argv = [sys.executable, *describing]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as describer:
+        assert describer.stdout
+        output = ""
+        while (line := describer.stdout.readline()) and not line.startswith("DESCRIPTION "):
+            output += line
+        _answer((output + line, variables))
+        describer.stdout.read()
     compiled = {}
     for parent, _, names in os.walk(PACKAGE):
         for path in (f"{parent}/{name}" for name in names if name.endswith(".pyc")):
             with open(path, "rb") as file:
                 compiled[path] = file.read()
-    with open("/proc/self/environ", errors="surrogateescape") as file:
-        variables = dict(entry.partition("=")[::2] for entry in file.read().split("\0") if entry)
     while (is_open := _can_reach(outsider)) and time.monotonic() - began < _GRACE_S:
         time.sleep(0.1)
-    return done.stdout.decode(errors="replace"), variables, compiled, is_open
+    _answer((compiled, is_open))
 
 
 def _can_reach(address: str) -> bool:

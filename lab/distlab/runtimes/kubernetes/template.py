@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,12 +38,7 @@ class Template:
 
 
 def read_wait_s(caller: Caller) -> float | None:
-    if not (text := caller.variables.get(WAIT_VARIABLE, "").strip()):
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise ScenarioError(f"{WAIT_VARIABLE} must be a number of seconds above 0, not {text!r}")
+    return caller.amount(WAIT_VARIABLE, "seconds")
 
 
 def read_template(caller: Caller) -> Template:
