@@ -6,12 +6,14 @@ import signal
 from dataclasses import dataclass
 from typing import Literal
 
+from distlab.history.error_messages import LOST_PEER, without_own_words
 from distlab.history.history import History
 from distlab.history.roster import Actor
 from distlab.protocol import events
 
 Tone = Literal["waiting", "busy", "good", "bad", "fault"]
 _LIFE = frozenset({events.Identified, events.Joining, events.Joined, events.Raised, events.Exited})
+_LOST_A_PEER = "lost a peer"
 _ENDINGS = {
     "timeout": "ran out of time",
     "until": "reached its `until`",
@@ -103,7 +105,7 @@ class Board:
         return run_news(event)
 
     def printed(self, actor: Actor, lines: list[str]) -> None:
-        if actor.rank is not None and (row := self.rows.get((actor.job, actor.rank))):
+        if actor.rank is not None and (row := self.rows.get((actor.job, actor.rank))) and row.state != _LOST_A_PEER:
             row.last_line = next((line for line in reversed(lines) if line.strip()), row.last_line)
 
     def _follow_rank(self, event: events.ProcessEvent, history: History) -> News | None:
@@ -121,10 +123,17 @@ class Board:
         state = _next_state(row, event, history)
         if state is None or state[0] == row.state:
             return None
-        row.state, row.tone = state
+        row.state, row.tone = (_LOST_A_PEER, "waiting") if self._is_a_victim(row, event, history) else state
         row.paused_by = None
         again = f", attempt {row.attempt + 1}" if row.attempt else ""
         return News(f"{self.name(row)} ({row.node}{again}): {row.state}", row.tone)
+
+    def _is_a_victim(self, row: Row, event: events.ProcessEvent, history: History) -> bool:
+        """Whether it raised an error about a lost peer, after another rank had failed."""
+        if not (isinstance(event, events.Raised) and any(map(LOST_PEER.search, without_own_words(history, event)))):
+            return False
+        peers = (each for each in self.rows.values() if (each.job, each.attempt) == (row.job, row.attempt))
+        return any(each.tone in ("bad", "fault") for each in peers)
 
 
 def _next_state(row: Row, event: events.ProcessEvent, history: History) -> tuple[str, Tone] | None:
@@ -134,7 +143,7 @@ def _next_state(row: Row, event: events.ProcessEvent, history: History) -> tuple
         return "joining", "waiting"
     if isinstance(event, events.Joined):
         return "running", "busy"
-    if row.tone == "bad":
+    if row.tone == "bad" or row.state == _LOST_A_PEER:
         return None
     if isinstance(event, events.Raised) and event.fatal:
         return f"raised {event.type}", "bad"

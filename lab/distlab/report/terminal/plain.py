@@ -9,18 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from distlab.base.words import counted
+from distlab.base.words import counted, name_ranks
 from distlab.history.history import History
 from distlab.history.progress import Progress
 from distlab.history.result import Result
 from distlab.history.roster import Actor
-from distlab.protocol.events import Event
+from distlab.protocol.events import Event, Identified, JobEnded
 from distlab.report.board import Board
 from distlab.report.text import for_log, output_line
 from distlab.report.wording import brief_gist
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from distlab.report.terminal.aftermath import Aftermath
 
 BURST_LINES = 40
 LINES_PER_SECOND = 5
@@ -58,9 +60,15 @@ class PlainProgress(Progress):
         self._shown = 0
         self._hidden = 0
         self._held: list[str] | None = None
+        self._history: History | None = None
+        self._aftermath: Aftermath | None = None
 
     def __exit__(self, *exception: object) -> None:
         self.resume()
+        self._settle()
+        if self._aftermath:
+            self._hidden += self._aftermath.left_out
+            self._aftermath = None
         if self._hidden:
             self.stage(f"{counted(self._hidden, 'line')} of output not shown; logs/ has all of it")
             self._hidden = 0
@@ -69,10 +77,37 @@ class PlainProgress(Progress):
         self._write([f"[{self._clock() - self._began:5.1f}s] {text}"])
 
     def event(self, event: Event, history: History) -> None:
+        self._history = history
+        if self._aftermath and isinstance(event, JobEnded):
+            self._settle(event.job)
+        elif self._aftermath and isinstance(event, Identified) and event.process in history.roster.processes:
+            actor = history.actor(event)
+            self._settle(actor.job, before_attempt=actor.attempt)
         if news := self._board.add(event, history):
             self.stage(news.text)
+            if news.tone in ("bad", "fault"):
+                self._expect_aftermath()
 
     def output(self, actor: Actor, lines: list[str]) -> None:
+        if not self._aftermath and "Traceback" in "".join(lines):
+            self._expect_aftermath()
+        self._show(actor, self._aftermath.sift(actor, lines) if self._aftermath else lines)
+
+    def _expect_aftermath(self) -> None:
+        """Until there is a sign of trouble, output is not looked into."""
+        if self._history and not (self._aftermath or self._verbose):
+            from distlab.report.terminal.aftermath import Aftermath
+
+            self._aftermath = Aftermath(self._history)
+
+    def _settle(self, job: str | None = None, before_attempt: int | None = None) -> None:
+        released, victims = self._aftermath.settle(job, before_attempt) if self._aftermath else ([], [])
+        for actor, lines in released:
+            self._show(actor, lines)
+        if ranks := [each.rank for each in victims if each.rank is not None]:
+            self.stage(f"the errors of {name_ranks(ranks)} about a lost peer are left in logs/")
+
+    def _show(self, actor: Actor, lines: list[str]) -> None:
         if not self._verbose:
             lines = self._admit(actor, lines)
         if lines:
