@@ -90,7 +90,7 @@ def test_the_timeline_draws_explains_zooms_and_hides(seen):
 def test_tables_say_who_did_what(seen):
     assert seen["files"][1].startswith("out/model.pt non-zero-writer node1 rank 2 wrote it")
     assert seen["ports"][0].startswith("node0:29500 launcher node0 on all addresses rank 2 got a refusal ranks 0-3")
-    assert seen["ports"][1].startswith("node0:41871 bound as 0 rank 1 on 127.0.0.1 train.py:12 rank 0 conn")
+    assert seen["ports"][1].startswith("node0:41871 any free port rank 1 on 127.0.0.1 train.py:12 rank 0 conn")
     assert seen["stacks"] == ["rank 3 raised ValueError", "ranks 0-2 waiting in barrier"]
 
 

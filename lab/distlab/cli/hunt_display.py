@@ -16,7 +16,9 @@ from distlab.cli.stored import shown
 from distlab.hunt.result import Failure, HuntResult
 from distlab.hunt.sighting import Sighting
 from distlab.hunt.trial_runner import Listener
+from distlab.report.code import callers_as_text, code_as_text, evidence_beside_calls
 from distlab.report.text import clip, for_log
+from distlab.report.wording import explain_command
 from distlab.trials.trial import Trial
 
 _COLOURS = {"pass": "green", "fail": "bold red", "unknown": "bold yellow"}
@@ -107,8 +109,12 @@ def _headline(outcome: HuntResult) -> str:
 def _failure(failure: Failure) -> Iterator[Line]:
     finding, *others = failure.findings
     yield finding.kind, _COLOURS["fail" if failure.is_confirmed else "unknown"], finding.message
-    if finding.evidence:
-        yield "  evidence", "dim", "\n".join(finding.evidence[:4])
+    if finding.source:
+        yield "  at", "dim", "\n".join([finding.source, *code_as_text(finding.code)])
+    if callers := callers_as_text(finding):
+        yield "  from", "dim", "\n".join(callers)
+    if evidence := evidence_beside_calls(finding):
+        yield "  evidence", "dim", "\n".join(evidence[:4])
     if also := {each.kind: each.message for each in reversed(others) if each.kind != finding.kind}:
         yield "  also", "dim", "\n".join(f"{kind}: {message}" for kind, message in also.items())
     if finding.fix:
@@ -117,6 +123,7 @@ def _failure(failure: Failure) -> Iterator[Line]:
     yield "  needs", "dim", size if failure.is_smallest or failure.is_plain else f"{size} (not shrunk to the end)"
     start = "a cold start among them" if failure.is_confirmed else "and not from a cold start"
     yield "  showed", "dim", f"in {failure.shown} of {counted(failure.runs, 'run')}, {start}"
+    yield "  explain", "dim", explain_command(finding.kind)
     if failure.is_confirmed and failure.sighting.folder:
         yield "  report", "dim", shown(Path(failure.sighting.folder, "report.html"))
     if failure.file:

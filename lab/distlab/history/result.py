@@ -60,6 +60,27 @@ class _Record(BaseModel):
         return getattr(self, key)
 
 
+class Code(_Record):
+    """The lines around a finding's source, as they were when the job ran, with secrets masked."""
+
+    line: int
+    """The number of the finding's own line."""
+    first_line: int = 1
+    """The number of the first of `lines`."""
+    lines: list[str] = Field(default_factory=list)
+    why_not_shown: str | None = None
+    """Set if there are no lines because the file may not be the one that ran."""
+
+
+class Call(_Record):
+    """A frame of the user's code."""
+
+    source: str
+    function: str
+    text: str | None = None
+    """Its line, with secrets masked."""
+
+
 class Finding(_Record):
     kind: str
     message: str
@@ -85,6 +106,10 @@ class Finding(_Record):
     """In an audit: the cluster on which it shows, if the user did not name that."""
     confirmed: bool = False
     """In an audit: it showed from a cold start."""
+    code: Code | None = None
+    """The lab adds this and `calls` once the run is judged. Neither tells one finding from another."""
+    calls: list[Call] = Field(default_factory=list)
+    """The calls that led to `source`, outermost first. The last is `source` itself."""
 
     @property
     def is_in_a_library(self) -> bool:
@@ -108,6 +133,8 @@ class Comparison(_Record):
     actual: list[float | None] = Field(default_factory=list)
     expected: list[float | None] = Field(default_factory=list)
     """In both series, None stands for a value that is missing or not finite."""
+    wrong: int | None = None
+    """How many of the published values are outside the tolerance. An older release did not say."""
 
 
 class SideBySideRow(_Record):

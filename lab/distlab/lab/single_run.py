@@ -7,6 +7,7 @@ import dataclasses
 import json
 import logging
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -148,6 +149,8 @@ class SingleRun:
         except OSError as error:
             self._recorder.history.add(LabTrouble(reason=f"the run folder could not be written: {error.strerror}"))
         result = self._judge()
+        if any(check.findings for check in result.checks):
+            self._attach_code(result)
         self._recorder.secrets.mask_result(result)
         result.folder, result.cell, result.interrupted = str(folder.path), cell, was_interrupted
         result.seed, result.seconds = self._options.seed, round(self._recorder.now(), 3)
@@ -156,6 +159,26 @@ class SingleRun:
         if was_interrupted:
             raise Interrupted(result)
         return result
+
+    def _attach_code(self, result: Result) -> None:
+        from distlab.lab.excerpts.attaching import attach_code
+        from distlab.lab.excerpts.literal_secrets import mask_literals
+        from distlab.lab.excerpts.project_files import ProjectFiles
+
+        def mask(text: str) -> str:
+            return mask_literals(self._recorder.secrets.mask(text), self._options.caller.variables)
+
+        main, others = self._runs.main, self._runs_by_name()
+        try:
+            files = ProjectFiles(main, others.values(), time.time() - self._recorder.now(), mask)
+            attach_code(result.findings, main, others, files)
+        except Exception:
+            # Another package's check may record any stack, and the verdict stands without the code.
+            _log.debug("the findings' code could not be read", exc_info=True)
+
+    def _runs_by_name(self) -> dict[str, Run]:
+        """The other runs, as findings name them."""
+        return dict(self._runs.variants)
 
     def _note_trouble(self, code: ReasonCode, reason: str, check: str = "run") -> None:
         # The history in memory has it even if the disk is full.

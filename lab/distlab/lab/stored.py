@@ -63,6 +63,7 @@ class StoredRun:
     def judge(self) -> Result:
         """Judges it again with this release's checks, and no cluster. The folder is not changed."""
         from distlab.checks.judging import judge
+        from distlab.lab.excerpts.restoring import restore_code
 
         stored = self.result
         if not self._files.history_file.exists():
@@ -74,6 +75,8 @@ class StoredRun:
         if stored:
             result.seed, result.seconds, result.cell = stored.seed, stored.seconds, stored.cell
             result.interrupted = stored.interrupted
+            if not result.cells:
+                restore_code(result.findings, stored.findings)
         result.folder = str(self.folder)
         return result
 

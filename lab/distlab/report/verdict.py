@@ -12,7 +12,16 @@ from distlab.base.words import counted
 from distlab.history.result import AuditRecord, Finding, Result, Verdict, worst
 from distlab.report.scorecard import scorecard
 from distlab.report.text import clip, for_log
-from distlab.report.wording import brief_gist, headline, how_often, is_expected, repeats_of, runs_of, setting
+from distlab.report.wording import (
+    brief_gist,
+    explain_command,
+    headline,
+    how_often,
+    is_expected,
+    repeats_of,
+    runs_of,
+    setting,
+)
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -109,9 +118,9 @@ def _causes(result: Result, in_full: int) -> Iterator[_Line]:
     for finding in findings:
         firsts.setdefault(finding.kind, finding)
     full = list(firsts.values())[:in_full]
-    for finding in full:
+    for index, finding in enumerate(full):
         yield _Line()
-        yield from _finding(finding, result)
+        yield from _finding(finding, result, with_code=all(finding.source != each.source for each in full[:index]))
     rest = [finding for finding in findings if not any(finding is each for each in full)]
     if rest:
         yield _Line()
@@ -120,6 +129,8 @@ def _causes(result: Result, in_full: int) -> Iterator[_Line]:
     if hidden := Counter(finding.kind for finding in rest[_BRIEF_FINDINGS:]):
         kinds = ", ".join(f"{number} {kind}" for kind, number in hidden.items())
         yield _Line(text=f"... {counted(hidden.total(), 'more finding')} in report.html: {kinds}")
+    if unexplained := list(firsts)[in_full:]:
+        yield from _labelled("  explain", [", ".join(map(explain_command, unexplained))])
     if result.reasons:
         yield _Line()
     for reason in result.reasons:
@@ -134,15 +145,21 @@ def _title(finding: Finding, result: Result) -> _Line:
     return _Line(label, message, "bold cyan" if expected else _COLOURS["fail"])
 
 
-def _finding(finding: Finding, result: Result) -> Iterator[_Line]:
+def _finding(finding: Finding, result: Result, with_code: bool) -> Iterator[_Line]:
+    from distlab.report.code import callers_as_text, code_as_text, evidence_beside_calls
+
     yield _title(finding, result)
     if finding.source:
         yield _Line("  at".ljust(_LABEL_WIDTH), finding.source, text_style="cyan", verbatim=True)
+    for text in code_as_text(finding.code) if with_code else ():
+        yield _Line(" " * _LABEL_WIDTH, text, text_style="bold" if text.startswith(">") else "dim", verbatim=True)
+    yield from _labelled("  from", callers_as_text(finding))
     yield from _labelled("  needs", [finding.needs] if finding.needs else [], "yellow")
-    yield from _labelled("  evidence", finding.evidence, limit=_DETAIL_LINES["evidence"])
+    yield from _labelled("  evidence", evidence_beside_calls(finding), limit=_DETAIL_LINES["evidence"])
     yield from _labelled("  then", finding.consequences, limit=_DETAIL_LINES["then"])
     yield from _labelled("  fix", [finding.fix] if finding.fix else [], "green", _DETAIL_LINES["fix"])
     yield from _labelled("  showed", ["from a cold start too"] if finding.confirmed and result.warm else [])
+    yield _Line("  explain".ljust(_LABEL_WIDTH), explain_command(finding.kind), verbatim=True)
 
 
 def _matrix(result: Result) -> Iterator[_Line]:

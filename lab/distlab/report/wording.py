@@ -39,6 +39,10 @@ def is_expected(finding: Finding, result: Result) -> bool:
     return finding.kind in (result.expected or [])
 
 
+def explain_command(kind: str) -> str:
+    return f"distlab explain {kind}"
+
+
 def gist(result: Result) -> str:
     """The one line that stands for a run in a list: its first cause, or why it is unknown."""
     if result.verdict == "unknown" and result.reasons:

@@ -31,6 +31,7 @@ def comparison(label: str, points: list[Point]) -> Comparison:
         steps=[finite(points[index].actual.step) if has_steps else index for index in kept],
         actual=[finite(points[index].actual.number) for index in kept],
         expected=[finite(points[index].expected) for index in kept],
+        wrong=sum(not point.is_right for point in points),
     )
 
 

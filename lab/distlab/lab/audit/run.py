@@ -18,7 +18,7 @@ from distlab.cluster.pool import ClusterPool
 from distlab.execution.live_run import LiveRun
 from distlab.history.folder import RunFolder
 from distlab.history.result import Result
-from distlab.history.runs import Runs
+from distlab.history.runs import Run, Runs
 from distlab.lab.audit.plan import PlannedTrial, TrialPlan
 from distlab.lab.audit.repeating import scenario_text
 from distlab.lab.audit.shortening import SHORT_SHARE, step_to_stop_at
@@ -147,6 +147,12 @@ class _AuditRun(SingleRun):
 
     def _expected_runs(self) -> dict[str, Order]:
         return super()._expected_runs() | self._foreseen
+
+    def _runs_by_name(self) -> dict[str, Run]:
+        named = super()._runs_by_name()
+        for trial, runs in self._audit.stored.items() if self._audit else ():
+            named |= {trial: runs.main} | {f"{trial}/{name}": run for name, run in runs.variants.items()}
+        return named
 
     def _judge(self) -> Result:
         audit = self._audit or AuditRuns(self._runs)

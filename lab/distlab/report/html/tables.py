@@ -20,6 +20,8 @@ MOST_ROWS = 2000
 MOST_STACKS = 100
 _MOST_FRAMES = 100
 _OUTCOMES = {"refused": "got a refusal", "no-answer": "got no answer", "no-route": "found no route"}
+# What `tempfile`, `multiprocessing` and torch name for themselves.
+_SCRATCH = re.compile(r"^/dev/|/(tmp\w{8}|pymp-\w+|torch(elastic|inductor)_[^/]+|torch-shm-dir-\w+)(/|$)")
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
 
@@ -52,15 +54,26 @@ def _deeds(
 
 
 def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
-    """A row per file and disk. Those that findings name come first, and then the project's."""
+    """A row per file and disk. Those that findings name come first, then the user's others, and then libraries' own."""
     blamed = _grouped(result.findings, lambda each: each.path and history.absolute(each.path))
     changes = _grouped(file_changes(history), lambda event: (event.path, history.disk(event.node, event.path)))
     kept = {(event.path, event.disk): event for event in history.of(events.FileKept)}
     roots = [history.run.project, *history.run.shared]
+
+    def is_users(file: tuple[str, str]) -> bool:
+        path = file[0]
+        if path in blamed:
+            return True
+        if any(is_within(path, root) for root in roots):
+            return file in kept or not _SCRATCH.search(f"./{history.shorten(path)}")
+        # Elsewhere, libraries keep their caches in hidden folders and remove their temporary files.
+        return file in kept and "/." not in path and not _SCRATCH.search(path)
+
     files = sorted(
         {*changes, *(file for file in kept if "/__pycache__/" not in file[0])},
         key=lambda file: (
             file[0] not in blamed,
+            not is_users(file),
             not any(is_within(file[0], root) for root in roots),
             _in_counting_order(file[0]),
             file,
@@ -73,6 +86,7 @@ def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
             {
                 "path": printable(history.shorten(path)),
                 "disk": disk,
+                "isUsers": is_users((path, disk)),
                 "findings": _kinds(blamed.get(path, [])),
                 "writers": _deeds(changes.get((path, disk), []), lanes, _change),
                 "size": end.size if end else None,

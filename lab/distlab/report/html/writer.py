@@ -14,7 +14,7 @@ from typing import Any
 
 from distlab.history.folder import RunFolder
 from distlab.history.history import History
-from distlab.history.result import Comparison, Result
+from distlab.history.result import Comparison, Finding, Result
 from distlab.history.runs import Run
 from distlab.report.html.compared import clusters, compared, link_to_run
 from distlab.report.html.lanes import Lanes
@@ -24,7 +24,7 @@ from distlab.report.html.timeline import timeline
 from distlab.report.html.training import training_views
 from distlab.report.text import link_to, printable
 from distlab.report.verdict import verdict_text
-from distlab.report.wording import gist, headline, is_expected, runs_of, setting
+from distlab.report.wording import explain_command, gist, headline, is_expected, runs_of, setting
 from distlab.scenario.model.scenario import Scenario
 
 _PAGE = Path(__file__).with_name("page")
@@ -73,14 +73,7 @@ def _verdict(folder: RunFolder, result: Result) -> dict[str, Any]:
         "verdict": result.verdict,
         "headline": headline(result),
         "setting": setting(result),
-        "findings": [
-            {
-                **vars(finding),
-                "isExpected": is_expected(finding, result),
-                "runs": [{"name": name, "link": link_to_run(folder, name)} for name in finding.runs],
-            }
-            for finding in findings[:MOST_FINDINGS]
-        ],
+        "findings": [_finding(folder, finding, result) for finding in findings[:MOST_FINDINGS]],
         "moreFindings": len(findings[MOST_FINDINGS:]),
         "checks": [
             {
@@ -92,11 +85,25 @@ def _verdict(folder: RunFolder, result: Result) -> dict[str, Any]:
             }
             for check in result.checks
         ],
-        "notes": [
-            *({"kind": each.name, "message": f"not checked: {each.reason}"} for each in result.not_checked),
-            *({"kind": note.kind, "message": note.message} for note in result.notes[:MOST_FINDINGS]),
-        ],
+        "notes": [{"kind": note.kind, "message": note.message} for note in result.notes[:MOST_FINDINGS]],
+        "notChecked": [vars(each) for each in result.not_checked],
         "moreNotes": len(result.notes[MOST_FINDINGS:]),
+    }
+
+
+def _finding(folder: RunFolder, finding: Finding, result: Result) -> dict[str, Any]:
+    from distlab.report.code import callers, code_lines, evidence_beside_calls
+
+    code = finding.code
+    return {
+        **vars(finding),
+        "isExpected": is_expected(finding, result),
+        "runs": [{"name": name, "link": link_to_run(folder, name)} for name in finding.runs],
+        "code": code_lines(code, around=len(code.lines)) if code else [],
+        "whyNoCode": code and code.why_not_shown,
+        "calls": [vars(call) for call in callers(finding)],
+        "evidence": evidence_beside_calls(finding),
+        "explain": explain_command(finding.kind),
     }
 
 
@@ -117,7 +124,7 @@ def _plot(comparison: Comparison) -> dict[str, Any]:
     points = [[values[index] if index < len(values) else None for values in series] for index in range(total)]
     stride = math.ceil(total / MOST_POINTS) or 1
     kept = [max(points[start : start + stride], key=_gap) for start in range(0, total, stride)]
-    return {"label": comparison.label, "points": kept, "total": total}
+    return {"label": comparison.label, "points": kept, "total": total, "wrong": comparison.wrong}
 
 
 def _gap(point: list[Any]) -> float:

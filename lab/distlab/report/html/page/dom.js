@@ -25,9 +25,20 @@ function svg(tag, ...parts) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), parts);
 }
 
+const ABOUT = {
+  Clusters: "The audit ran the job on each of these.",
+  Compared: "The runs that a check made in order to compare them, side by side.",
+  Timeline: "What each process did, and when. A numbered pin marks a finding, and the ranks that it names are red.",
+  Stacks: "Where each process was when it raised an exception or was stopped.",
+  Training: "What each rank computed, and which samples it was given.",
+  Metrics: "What the job published, beside what it should have.",
+  Files: "The files that the job changed. A node sees only its own disk and the shared one.",
+  Ports: "Every port that a process listened on or connected to.",
+};
+
 function section(title, count, ...parts) {
   const badge = count ? el("span.count", count.toLocaleString("en")) : null;
-  return el("section", {id: title.toLowerCase(), "data-title": title}, el("h2", title, badge), parts);
+  return el("section", {id: title.toLowerCase(), "data-title": title}, el("h2", title, badge), ABOUT[title] && el("p.about", ABOUT[title]), parts);
 }
 
 function table(headings, rows) {

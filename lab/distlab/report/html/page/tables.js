@@ -4,28 +4,42 @@ function deed({who, what, source, times, bad}) {
     times > 1 && el("span.muted", ` ×${times.toLocaleString("en")}`), source && [" ", el("code.source", source)]);
 }
 
+function pagedTable(headings, rows, render) {
+  const card = table(headings, []);
+  return [card, paged(rows, 20, card.querySelector("tbody"), render)];
+}
+
 function tableSection(title, {rows, more}, headings, render, ...after) {
   if (!rows.length && !after.length) {
     return data.watched ? null : section(title, 0, el("p.muted", "This run was not watched, so none were recorded."));
   }
-  const card = table(headings, []);
-  return section(title, rows.length + more,
-    card, paged(rows, 20, card.querySelector("tbody"), render), after, leftOut(more, "history.jsonl"));
+  return section(title, rows.length + more, pagedTable(headings, rows, render), after, leftOut(more, "history.jsonl"));
 }
 
 const blame = row => row.findings.map(kind => [" ", pill("fail", kind)]);
 
 function filesSection() {
-  return tableSection("Files", data.files, ["File", "Disk", "Who wrote it", "Size"], row => el("tr",
+  const {rows, more} = data.files, headings = ["File", "Disk", "Who changed it", "Size"];
+  if (!rows.length) return tableSection("Files", data.files);
+  const own = rows.filter(row => row.isUsers), others = rows.filter(row => !row.isUsers);
+  return section("Files", own.length,
+    own.length ? pagedTable(headings, own, fileRow) : el("p.muted", "The job left no file of its own."),
+    others.length > 0 && el("details.fold",
+      el("summary", `${plural(others.length, "other file")}: temporary files and caches`), pagedTable(headings, others, fileRow)),
+    leftOut(more, "history.jsonl"));
+}
+
+function fileRow(row) {
+  return el("tr",
     el("td.path", el(row.link ? "a" : "span", {href: row.link, download: row.link && ""}, el("code", row.path)), blame(row)),
     el("td.tight.muted", row.disk),
     el("td", row.writers.length ? row.writers.map(deed) : el("span.muted", "not seen")),
-    el("td.tight.muted", row.size === null ? "" : bytes(row.size))));
+    el("td.tight.muted", row.size === null ? "" : bytes(row.size)));
 }
 
 function portsSection() {
-  return tableSection("Ports", data.ports, ["Port", "Who listened", "Who dialled"], row => el("tr",
-    el("td.path", el("code", `${row.node}:${row.port}`), !row.fixed && el("span.muted", " bound as 0"), blame(row)),
+  return tableSection("Ports", data.ports, ["Port", "Who listened", "Who connected"], row => el("tr",
+    el("td.path", el("code", `${row.node}:${row.port}`), !row.fixed && el("span.muted", " any free port"), blame(row)),
     el("td", row.listeners.length ? row.listeners.map(deed) : el("span.muted", "nobody")),
     el("td", row.diallers.length ? row.diallers.map(deed) : el("span.muted", "nobody"), row.blocked.map(text => el("div.bad", text)))),
   ...data.ports.lookups.map(lookup => deed({...lookup, bad: true})));

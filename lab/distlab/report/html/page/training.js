@@ -15,7 +15,8 @@ const pointerAt = (event, width) => {
 
 function curvePlot(view, {steps, points}) {
   const [first, last] = extent([steps[0][0], steps.at(-1)[1]]), middles = steps.map(([from, to]) => (from + to) / 2);
-  const [low, high] = extent(points.flat().filter(point => point && point[0] !== null).flatMap(point => point.slice(1, 3)));
+  const values = points.flat().filter(point => point && point[0] !== null).flatMap(point => point.slice(1, 3));
+  const [low, high] = extent(values, magnitude(values) * 0.01);
   const right = PLOT.width - PLOT.right, bottom = PLOT.height - PLOT.bottom;
   const x = step => PLOT.left + (step - first) / (last - first) * (right - PLOT.left);
   const y = value => bottom - (value - low) / (high - low) * (bottom - PLOT.top);
@@ -39,9 +40,7 @@ function curvePlot(view, {steps, points}) {
       rows.slice(0, 16).map(({row, point}) => el("div", rankSwatch(row), `rank ${view.ranks[row]}: ${words(point)}`)));
   }
   return svg("svg", {viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, pointermove: hover, pointerleave: () => tooltip.hidden = true},
-    ticks(low, high, 5).map(tick => [
-      svg("line", {x1: PLOT.left, x2: right, y1: y(tick), y2: y(tick)}),
-      svg("text", {x: PLOT.left - 8, y: y(tick) + 4, "text-anchor": "end"}, String(tick).length > 9 ? tick.toExponential(2) : tick)]),
+    valueAxis(low, high, y),
     ticks(first, last, 7).filter(tick => Number.isInteger(tick) && tick > 0)
       .map(tick => svg("text", {x: x(tick), y: PLOT.height - 8, "text-anchor": "middle"}, tick)),
     svg("path", {class: "trouble", d: steps.map(([from], index) => {

@@ -10,6 +10,21 @@ function banner() {
     data.reproduce ? el("div.job", el("b", "reproduce"), el("code", data.reproduce)) : null);
 }
 
+// Findings often share a line. The first shows its code, and the others fold it.
+function place(finding, index) {
+  const code = finding.code.length > 0 && el("div.code", finding.code.map(([number, text, isOwn]) =>
+    el(isOwn ? "div.own" : "div", el("span.number", number), el("code", text))));
+  const first = data.findings.findIndex(other => other.source === finding.source);
+  return [
+    el("code.source", finding.source),
+    finding.whyNoCode && el("span.muted", ` Its code is not shown: ${finding.whyNoCode}.`),
+    code && (first < index ? el("details", el("summary.muted", `The same line as finding ${first + 1}`), code) : code),
+  ];
+}
+
+const caller = call => el("div",
+  el("code.source", call.source), call.function !== "<module>" && el("span.muted", ` in ${call.function}`), call.text && el("code.call", call.text));
+
 function findingCard(finding, index) {
   const row = (label, ...parts) => [el("dt", label), el("dd", parts)];
   const ranks = finding.ranks.length > 8 ? [plural(finding.ranks.length, "rank")] : finding.ranks.map(rank => `rank ${rank}`);
@@ -18,17 +33,19 @@ function findingCard(finding, index) {
   return el(`article.card.finding${finding.isExpected ? ".expected" : ""}`,
     el("div.top",
       el("span.pin", index + 1), el("code.kind", finding.kind), finding.isExpected && el("span.chip", "expected"),
-      finding.confirmed && el("span.chip", "confirmed cold"),
+      finding.confirmed && el("span.chip", {title: "It also showed in ranks that started as new processes."}, "confirmed from a cold start"),
       el("span.chips", places.filter(Boolean).map(place => el("span.chip", place)))),
     el("p.message", finding.message),
     el("dl",
-      finding.source ? row("At", el("code.source", finding.source)) : null,
+      finding.source ? row("At", place(finding, index)) : null,
+      finding.calls.length > 0 && row("Called from", finding.calls.map(caller)),
       finding.needs ? row("Needs", finding.needs) : null,
       finding.runs.length > 0 && row("In the run", finding.runs.map(run => el("div", runLink(el("code", run.name), run.link)))),
       hasValues && row("Value", el("code", number(finding.actual)), ", expected ", el("code", number(finding.expected))),
       finding.evidence.length > 0 && row("Evidence", el("pre", finding.evidence.join("\n"))),
       finding.consequences.length > 0 && row("Then", finding.consequences.map(text => el("div", text))),
-      finding.fix ? row("Fix", el("div.fix", finding.fix)) : null));
+      finding.fix ? row("Fix", el("div.fix", finding.fix)) : null,
+      row("Explain", el("code", finding.explain))));
 }
 
 function findingsSection() {
@@ -44,14 +61,16 @@ function findingsSection() {
 }
 
 function checksSection() {
-  if (!data.checks.length && !data.notes.length) return null;
+  if (!data.checks.length && !data.notes.length && !data.notChecked.length) return null;
   const about = check => check.reason ?? (check.findings ? plural(check.findings, "finding") : check.summary);
   const rows = data.checks.map(check =>
     el("tr", el("td.tight", pill(check.verdict)), el("td.tight", el("code", check.name)), el("td.prose", about(check))));
+  const skipped = data.notChecked.map(each =>
+    el("tr", el("td.tight", pill("skipped", "not checked")), el("td.name", el("code", each.name)), el("td.prose", each.reason)));
   const notes = el("tbody"), more = paged(data.notes, 8, notes, note =>
     el("tr", el("td.tight", pill("note")), el("td.tight", el("code", note.kind)), el("td.prose", note.message)));
   return section("Checks", 0,
-    el("div.card.scrolls", el("table", el("tbody", rows), notes)), more, leftOut(data.moreNotes, "result.json"));
+    el("div.card.scrolls", el("table", el("tbody", rows, skipped), notes)), more, leftOut(data.moreNotes, "result.json"));
 }
 
 function cellsSection() {
