@@ -21,6 +21,7 @@ COMMANDS = (
     "run",
     "audit",
     "check",
+    "explain",
     "hunt",
     "replay",
     "shell",

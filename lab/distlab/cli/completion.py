@@ -30,6 +30,12 @@ def kinds() -> list[str]:
     return list(installed_checks().kinds)
 
 
+def kinds_and_checks() -> list[str]:
+    from distlab.scenario.model.registry import installed_checks
+
+    return list(dict.fromkeys([*kinds(), *installed_checks().by_name]))
+
+
 def checks() -> list[str]:
     from distlab.scenario.model.registry import installed_checks
 

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from distlab.report.explaining.catalogue import built_in_checks, text_of
+from distlab.report.explaining.catalogue import built_in_checks, describe, split_kinds
+from distlab.report.explaining.kind_text import HOW_TO_READ_EXAMPLES, text_about
+from distlab.scenario.model.registry import installed_checks
+
+_INTRODUCTION = (
+    "Each example shows the part of a small `train.py` that matters, unless it names another file. "
+    + HOW_TO_READ_EXAMPLES
+)
 
 
 def as_markdown() -> str:
     """The body of the page: a `##` heading for each built-in check, and a `###` heading for each of its kinds."""
-    parts, seen = [], set()
+    parts = [_INTRODUCTION]
     for check in built_in_checks():
-        if check.kinds:
-            parts += [f"## The check `{check.name}`", check.description]
-        for kind in check.kinds:
-            if kind.name not in seen:
-                seen.add(kind.name)
-                parts += [f"### {kind.name}", text_of(kind)]
+        own, shared = split_kinds(check)
+        parts += [f"## The check `{check.name}`", describe(check)]
+        if shared:
+            links = ", ".join(f"[`{name}`](#{name})" for name in shared)
+            parts.append(f"It {'also ' if own else ''}reports {links}, described above.")
+        for name in own:
+            parts += [f"### {name}", text_about(installed_checks().kinds[name])]
     return "\n\n".join(parts) + "\n"

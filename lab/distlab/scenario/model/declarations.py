@@ -22,12 +22,15 @@ class FindingKind:
     name: str
     """As `accept`, `expect` and `result.json` spell it."""
     meaning: str = ""
+    """What happened, in one clause. `distlab explain` lists it beside the name."""
     is_about_a_port: bool = False
     """Then `--accept KIND:N` names a port, and not a path."""
     repeats_per_file: bool = False
     """Findings about files that differ only in their numbers, as checkpoints do, become one."""
     moves_with_shape: bool = False
     """The same bug is blamed on another rank and line on another cluster, so a hunt knows it by its kind alone."""
+    explanation: str = ""
+    """Markdown for `distlab explain KIND`. The lab's own kinds keep theirs in report/explaining/kinds/."""
 
 
 class NoSettings(Part):
