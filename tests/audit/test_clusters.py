@@ -115,6 +115,11 @@ def test_accept_and_expect_cover_every_cluster(project):
 
 def test_the_stored_audit_is_judged_again_as_a_whole(project):
     run = project.job(LOCAL_ZERO_SAVES, audit=True)
+    (finding,) = run.result.findings
+    assert (
+        finding.runs == ["shared-disk"] and "open(" in finding.code.lines[finding.code.line - finding.code.first_line]
+    )
+    assert [call.source.partition(":")[0] for call in finding.calls] == ["job.py", "peers.py"]
     assert open_run(run.folder.path).judge() == run.result
     shutil.rmtree(run.folder.variants)
     again = open_run(run.folder.path).judge()

@@ -10,6 +10,7 @@ def test_a_failure_is_confirmed_from_a_cold_start(project):
     assert run.only("rank-failed", [1]).confirmed
     cold = open_run(run.folder.path).variants["cold"].result
     assert (run.result.warm, cold.warm, cold.verdict) == (True, False, "fail")
+    assert "assert RANK == 0" in cold.findings[0].code.lines and cold.findings[0].code == run.result.findings[0].code
 
 
 def test_a_failure_of_warm_starts_alone_is_not_the_jobs(project):

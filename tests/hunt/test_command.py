@@ -56,6 +56,8 @@ def test_the_command_hands_over_a_scenario_that_fails_wherever_the_project_goes(
         "confirm 2 nodes of 1 rank, cold",
         "not covered",
         "out/model.pt at peers.py",
+        "with open(path, mode) as file:",
+        "distlab explain non-zero-writer",
     ):
         assert expected in output
     assert "distlab run found/repro/non-zero-writer.scenario.yaml" in output

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.needs("namespaces")
 
 JOB = """
     barrier()
-    print("training")
+    print("train" + "ing")
     if RANK <= int(os.environ.get("LAST_WRITER", 0)):
         os.makedirs("out"); open("out/model.pt", "w").write("weights")
 """
@@ -54,6 +54,7 @@ def test_junit_carries_the_findings(session):
     (finding,) = case.values("finding")
     assert finding.startswith("non-zero-writer: rank 1") and case.message == finding
     assert "distlab run saves/writers.scenario.yaml --cell LAST_WRITER-1 --runtime namespaces --seed 7" in case.text
+    assert "> 5 | " in case.text and "distlab explain non-zero-writer" in case.text
     assert json.loads((case.folder / "result.json").read_text())["verdict"] == "fail"
 
 

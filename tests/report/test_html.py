@@ -90,7 +90,7 @@ def test_the_timeline_draws_explains_zooms_and_hides(seen):
 def test_tables_say_who_did_what(seen):
     assert seen["files"][1].startswith("out/model.pt non-zero-writer node1 rank 2 wrote it")
     assert seen["ports"][0].startswith("node0:29500 launcher node0 on all addresses rank 2 got a refusal ranks 0-3")
-    assert seen["ports"][1].startswith("node0:41871 any free port rank 1 on 127.0.0.1 train.py:12 rank 0 conn")
+    assert seen["ports"][1].startswith("node0:41871 (any free port) rank 1 on 127.0.0.1 train.py:12 rank 0 conn")
     assert seen["stacks"] == ["rank 3 raised ValueError", "ranks 0-2 waiting in barrier"]
 
 
@@ -177,3 +177,46 @@ def test_a_process_has_one_stack_that_starts_at_its_program(tmp_path):
     run.by(1, events.Snapshot, stack=stack[::2])
     (row,) = embedded(write_run(tmp_path, run, passed(), {}))["stacks"]["rows"]
     assert (row["title"], row["frames"]) == ("waiting in barrier", [["a.py", 3, "f", True]])
+
+
+@pytest.mark.needs("chromium")
+def test_values_that_agree_look_alike_and_one_value_has_no_plot(tmp_path):
+    result, steps = passed(), [0, 1]
+    result.checks[0].comparisons = [
+        Comparison(label="right", steps=steps, actual=[0.26759281] * 2, expected=[0.26759283] * 2, wrong=0),
+        Comparison(label="zero", steps=steps, actual=[1e-9] * 2, expected=[0.0] * 2, wrong=0),
+        Comparison(label="wrong", steps=steps, actual=[1234.56781] * 2, expected=[1234.56789] * 2, wrong=2),
+        Comparison(label="single", steps=[None], actual=[0.5], expected=[0.5], wrong=0),
+    ]
+    script = """return [document.querySelector("#metrics tbody").innerText.split(/\\s+/).filter(Boolean),
+        [...document.querySelectorAll("#metrics figure")].map(plot => [
+            Math.abs(plot.querySelector(".actual circle").cy.baseVal.value
+                - plot.querySelector(".expected circle").cy.baseVal.value),
+            [...plot.querySelectorAll(".value")].map(label => label.textContent)])]"""
+    row, plots = evaluate(write_run(tmp_path, HistoryBuilder(), result, {}), script)
+    assert row == ["agrees", "single", "0.5", "0.5"]
+    assert [pixels_apart < 2 for pixels_apart, _ in plots] == [True, True, False]
+    assert all(len(set(labels)) == len(labels) > 1 for _, labels in plots)
+
+
+def test_the_users_files_come_first_and_temporary_ones_are_folded(project):
+    body = """
+        import tempfile
+        tempfile.NamedTemporaryFile().close()
+        tempfile.NamedTemporaryFile(dir=".").close()
+        write(os.path.expanduser("~/.cache/library/index"))
+        write("/tmp/model.pt")
+        write("out/result.json")
+    """
+    rows = embedded(project.job(body, nodes=1).folder.report_file)["files"]["rows"]
+    assert [row["path"] for row in rows[:2]] == ["out/result.json", "/tmp/model.pt"]
+    assert [row["isUsers"] for row in rows] == [True, True] + [False] * 4
+
+
+def test_the_timeline_ends_with_the_job_and_not_with_the_runs_that_follow_it(tmp_path):
+    run = HistoryBuilder()
+    run.finish()
+    ended = run.now
+    run.wait(30)
+    run.add(events.VariantRun(check="resume", name="resume-restart"))
+    assert embedded(write_run(tmp_path, run, passed(), {}))["timeline"]["end"] <= ended

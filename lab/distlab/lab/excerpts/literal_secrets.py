@@ -27,7 +27,7 @@ _SECRETS = [
         rf"""(?i)["']--[\w-]{{0,60}}{_NAME}["'],(?:[^()]{{0,200}}?default=|\s*(?=["'][^-])){_LITERALS}""",
         rf"\b(?:login\(\s*(?:key=)?|[aA]uth=?\(\s*{_QUOTED},\s*){_LITERALS}",
         # In a shell or an address: TOKEN=..., --token ... and ?token=...
-        rf"(?:(?=[A-Z_])(?i:{_NAME})(?<![a-z])=|[?&]\w{{0,30}}(?i:{_NAME})=|--[\w-]{{0,60}}(?i:{_NAME})[ =])"
+        rf"(?:(?=[A-Z_])(?i:{_NAME})(?<![a-z])=|[?&]\w{{0,30}}(?i:{_NAME})=|(?<![\w-])--[\w-]{{0,60}}(?i:{_NAME})[ =])"
         r"""(?P<secret>[^\s"'$&;(){}-][^\s"'&;(){},]{3,})(?![\w(])""",
         r"://[^\s/:@]{0,200}:(?P<secret>[^\s/@{$]+)@",
         r"\b(?:Bearer|Basic) (?P<secret>(?=[a-zA-Z]*[\d_.=-])[\w.~+/=-]{8,})",

@@ -51,6 +51,9 @@ class Lanes:
         """A process's lane, or None if the event that told of its start was lost."""
         return self._owners.get(process)
 
+    def is_launchers(self, process: str) -> bool:
+        return process in self._owners and self._lanes[self._owners[process]].actor.role == "launcher"
+
     def describe(self, processes: Iterable[str]) -> str:
         """The owners of some processes, as in "ranks 0-3, launcher node0"."""
         ranks: dict[str, list[int]] = {}

@@ -106,7 +106,7 @@ def _in_counting_order(path: str) -> str:
 
 
 def _change(event: events.FileChanged) -> str:
-    return "moved it away" if event.how == "move" else f"{CHANGES[event.how]} it"
+    return {"move": "moved it away", "rename": "moved a file here"}.get(event.how) or f"{CHANGES[event.how]} it"
 
 
 def port_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]:
@@ -173,6 +173,7 @@ def stack_groups(history: History, lanes: Lanes) -> dict[str, Any]:
     entries = [
         {
             "who": lanes.describe(event.process for event in group),
+            "isLaunchers": all(map(lanes.is_launchers, (event.process for event in group))),
             "raised": isinstance(group[0], events.Raised),
             **_stack_words(group, history),
             "frames": [

@@ -23,7 +23,7 @@ CHANGES = {
     "create": "created",
     "append": "appended to",
     "update": "updated",
-    "rename": "renamed onto",
+    "rename": "moved a file to",
     "move": "moved away",
     "remove": "removed",
 }
@@ -58,7 +58,9 @@ def timeline(history: History, lanes: Lanes) -> dict[str, Any]:
                 source = lanes.source(getattr(event, "stack", [])) or ""
                 text = texts.setdefault(describe(event), len(texts))
                 flat += (lane, round(event.time * 1e6), text, texts.setdefault(source, len(texts)))
-    end = max((event.time for event in history.events), default=0.0)
+    # The history goes on while checks make their other runs, which in an audit takes many times as long as the job.
+    drawn = (events.ProcessEvent, events.JobStarted, events.JobEnded, events.FaultFired, events.FaultHealed)
+    end = max((event.time for event in history.events if isinstance(event, drawn)), default=0.0)
     lives = _lives(history, lanes, end)
     moments = _moments(history)
     return {

@@ -82,6 +82,7 @@ def _verdict(folder: RunFolder, result: Result) -> dict[str, Any]:
                 "reason": check.reason,
                 "summary": check.summary,
                 "findings": len(check.findings),
+                "kinds": list(dict.fromkeys(finding.kind for finding in check.findings)),
             }
             for check in result.checks
         ],

@@ -99,7 +99,9 @@ class Aftermath:
             lines, text = [*output.held, *output.traceback], "\n".join(output.held)
             # The parent of spawned ranks prints their errors for them.
             quotes_a_cause = any(words and words in text for other, words in causes[who[0]].items() if other not in due)
-            if not causes[who[0]] or who in causes[who[0]] or quotes_a_cause or not output.held:
+            # A launcher's signal may cut a traceback short of its exception.
+            may_be_a_victim = output.held or self._has_raised(output.actor)
+            if not causes[who[0]] or who in causes[who[0]] or quotes_a_cause or not may_be_a_victim:
                 released.append((output.actor, lines))
             else:
                 victims.append(output.actor)

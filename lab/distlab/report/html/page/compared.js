@@ -12,7 +12,7 @@ function sideBySide(compared) {
   const rows = compared.rows.map(row => el(row.differs ? "tr.differs" : "tr",
     el("td.prose", row.label, row.differs && [" ", pill("fail", "differs")]),
     row.cells.map(cell => el("td.prose", el("code", cell)))));
-  return el("div", el("h3", el("code", compared.check), " ", compared.title), table(headings, rows));
+  return el("div.compared", el("h3", compared.title, " ", el("span.chip", compared.check)), table(headings, rows));
 }
 
 function comparedSection() {

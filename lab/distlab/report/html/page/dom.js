@@ -26,9 +26,9 @@ function svg(tag, ...parts) {
 }
 
 const ABOUT = {
-  Clusters: "The audit ran the job on each of these.",
-  Compared: "The runs that a check made in order to compare them, side by side.",
-  Timeline: "What each process did, and when. A numbered pin marks a finding, and the ranks that it names are red.",
+  Clusters: "The audit ran the job on each of these. The experiments, such as resume, are repeated only where a shared disk may change their result.",
+  Compared: "The runs that checks compared, side by side. A blue heading leads to that run's own report.",
+  Timeline: "What each process did in this run, and when.",
   Stacks: "Where each process was when it raised an exception or was stopped.",
   Training: "What each rank computed, and which samples it was given.",
   Metrics: "What the job published, beside what it should have.",
@@ -66,6 +66,10 @@ const pill = (verdict, text = verdict) => el(`span.pill.${verdict}`, text);
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const number = value => value === null ? "missing" : String(Number(value.toPrecision(7)));
 
+// The lab's sentences put code between backticks.
+const withCode = text => text.split(/`([^`\n]+)`/).map((part, index) => index % 2 ? el("code", part) : part);
+const withoutSitePackages = path => path.replace(/^.*\/(site|dist)-packages\//, "");
+
 function bytes(size) {
   const power = Math.min(4, Math.floor(Math.log10(size || 1) / 3));
   return power ? `${(size / 1000 ** power).toFixed(1)} ${"kMGT"[power - 1]}B` : `${size} B`;
@@ -79,7 +83,8 @@ function ticks(low, high, count) {
   return Array.from({length: Math.min(length || 0, 50)}, (_, index) => Number(((first + index) * step).toPrecision(12)));
 }
 
-const isCulprit = lane => data.findings.some(each => each.ranks.includes(lane.rank) && (each.job ?? lane.job) === lane.job);
+// A finding that was made in another run says nothing about what the ranks did in this one.
+const isCulprit = lane => data.findings.some(each => !each.runs.length && each.ranks.includes(lane.rank) && (each.job ?? lane.job) === lane.job);
 
 const tooltip = el("div.tooltip", {hidden: ""});
 

@@ -1,5 +1,6 @@
 // Each rank's output, filtered by rank and by text.
 const logName = log => log.lane === null ? log.file : data.lanes[log.lane].name;
+const lastLine = text => text.slice(text.lastIndexOf("\n") + 1).slice(0, 200);
 
 function logPanel(log, wanted, open) {
   const matching = text => wanted ? text.split("\n").filter(line => line.toLowerCase().includes(wanted)).join("\n") : text;
@@ -14,7 +15,7 @@ function logPanel(log, wanted, open) {
   if (open) reveal();
   return el("details.card.log", {open: open && "", toggle: reveal},
     el("summary", el(lane && isCulprit(lane) ? "b.bad" : "b", logName(log)), lane && lane.rank !== null ? el("span.muted", lane.node) : null,
-      el("code.muted.last", (tail || head).slice(-200).split("\n").at(-1)), el("a", {href: log.link}, bytes(log.size))),
+      el("code.muted.last", lastLine(tail || head)), el("a", {href: log.link}, bytes(log.size))),
     body);
 }
 

@@ -1,7 +1,7 @@
 // Files, ports and stacks.
 function deed({who, what, source, times, bad}) {
   return el("div.deed", el("b", who), " ", el(bad ? "span.bad" : "span", what),
-    times > 1 && el("span.muted", ` ×${times.toLocaleString("en")}`), source && [" ", el("code.source", source)]);
+    times > 1 && el("span.muted", ` ×${times.toLocaleString("en")}`), source && [" ", el("code.source", {title: source}, withoutSitePackages(source))]);
 }
 
 function pagedTable(headings, rows, render) {
@@ -38,8 +38,8 @@ function fileRow(row) {
 }
 
 function portsSection() {
-  return tableSection("Ports", data.ports, ["Port", "Who listened", "Who connected"], row => el("tr",
-    el("td.path", el("code", `${row.node}:${row.port}`), !row.fixed && el("span.muted", " any free port"), blame(row)),
+  return tableSection("Ports", data.ports, ["Port", "Who listened", "Who tried to connect"], row => el("tr",
+    el("td.path", el("code", `${row.node}:${row.port}`), !row.fixed && el("span.muted", " (any free port)"), blame(row)),
     el("td", row.listeners.length ? row.listeners.map(deed) : el("span.muted", "nobody")),
     el("td", row.diallers.length ? row.diallers.map(deed) : el("span.muted", "nobody"), row.blocked.map(text => el("div.bad", text)))),
   ...data.ports.lookups.map(lookup => deed({...lookup, bad: true})));
@@ -50,18 +50,27 @@ function frameList(frames) {
   const runs = [];
   for (const [file, line, name, own] of frames) {
     if (runs.at(-1)?.own !== own) runs.push({own, lines: []});
-    runs.at(-1).lines.push(el(own ? "div.own" : "div", el("span", `${file}:${line}`), " in ", el("span", name)));
+    runs.at(-1).lines.push(el(own ? "div.own" : "div", el("span", `${withoutSitePackages(file)}:${line}`), " in ", el("span", name)));
   }
   return el("div.frames", runs.map(({own, lines}) => own || lines.length < 3 ? lines :
     el("details", {open: runs.length === 1 && ""}, el("summary", `${lines.length} library frames`), lines)));
 }
 
-function stacksSection() {
-  const {rows, more} = data.stacks, list = el("div.stack");
-  if (!rows.length) return null;
-  const button = paged(rows, 8, list, row => el("article.card.trace",
+function stackList(rows) {
+  const list = el("div.stack");
+  return [list, paged(rows, 8, list, row => el("article.card.trace",
     el("div.top", el("b", row.who), pill(row.raised ? "fail" : "note", row.title)),
     row.frames.length ? frameList(row.frames) : el("p.muted", "No Python stack was seen."),
-    row.details.length > 0 && el("pre", row.details.join("\n"))));
-  return section("Stacks", rows.length + more, list, button, leftOut(more, "history.jsonl"));
+    row.details.length > 0 && el("pre", row.details.join("\n"))))];
+}
+
+function stacksSection() {
+  const {rows, more} = data.stacks;
+  if (!rows.length) return null;
+  // A launcher mostly repeats that a rank has failed.
+  const folded = rows.every(row => row.isLaunchers) ? [] : rows.filter(row => row.isLaunchers);
+  const shown = rows.filter(row => !folded.includes(row));
+  return section("Stacks", shown.length + more, stackList(shown),
+    folded.length > 0 && el("details.fold", el("summary", `${plural(folded.length, "stack")} of launchers`), stackList(folded)),
+    leftOut(more, "history.jsonl"));
 }

@@ -255,6 +255,13 @@ function timelineSection() {
         action("−", "Zoom out", () => timeline.zoomBy(2)),
         action("Reset", "Show the whole run", () => timeline.zoom(...timeline.whole))),
       timeline.canvas,
+      el("div.legend.key.muted",
+        el("span", el("i.swatch.life"), "running"),
+        timeline.lives.some(life => life[3]) && el("span", el("i.swatch.trouble"), "running, and ended in failure"),
+        timeline.waits.length > 0 && el("span", el("i.swatch.wait"), "left waiting"),
+        el("span", "▼ a job starts or ends"),
+        timeline.pins.length > 0 && el("span", el("span.pin.fail", "1"), " a finding"),
+        timeline.culprits.some(Boolean) && el("span", el("b.bad", "red"), " ranks are named by a finding")),
       faults.length > 0 && el("div.faults", faults.map(fault =>
         el("div", el("i.swatch.fault"), el("span.muted", `${fault.time.toFixed(2)} s `), fault.text)))),
     leftOut(timeline.thinned, "history.jsonl"));

@@ -6,7 +6,7 @@ function banner() {
   return el(`header.banner.${data.verdict}`,
     el("h1", el("span.verdict", data.verdict), " ", el("span", headline)),
     el("div.chips", [...data.setting, ...conditions, startedAt].filter(Boolean).map(fact => el("span.chip", fact))),
-    (data.jobs ?? []).map(job => el("div.job", el("b", job.name), el("span.muted", job.launcher), el("code", job.command))),
+    (data.jobs ?? []).map(job => el("div.job", el("b", `job ${job.name}`), el("code", job.command), el("span.muted", `launcher: ${job.launcher}`))),
     data.reproduce ? el("div.job", el("b", "reproduce"), el("code", data.reproduce)) : null);
 }
 
@@ -40,11 +40,11 @@ function findingCard(finding, index) {
       finding.source ? row("At", place(finding, index)) : null,
       finding.calls.length > 0 && row("Called from", finding.calls.map(caller)),
       finding.needs ? row("Needs", finding.needs) : null,
-      finding.runs.length > 0 && row("In the run", finding.runs.map(run => el("div", runLink(el("code", run.name), run.link)))),
+      finding.runs.length > 0 && row("Seen in", finding.runs.map(run => el("div", "the run ", runLink(el("code", run.name), run.link)))),
       hasValues && row("Value", el("code", number(finding.actual)), ", expected ", el("code", number(finding.expected))),
       finding.evidence.length > 0 && row("Evidence", el("pre", finding.evidence.join("\n"))),
       finding.consequences.length > 0 && row("Then", finding.consequences.map(text => el("div", text))),
-      finding.fix ? row("Fix", el("div.fix", finding.fix)) : null,
+      finding.fix ? row("Fix", el("div.fix", withCode(finding.fix))) : null,
       row("Explain", el("code", finding.explain))));
 }
 
@@ -62,11 +62,12 @@ function findingsSection() {
 
 function checksSection() {
   if (!data.checks.length && !data.notes.length && !data.notChecked.length) return null;
-  const about = check => check.reason ?? (check.findings ? plural(check.findings, "finding") : check.summary);
-  const rows = data.checks.map(check =>
+  const about = check => check.reason ?? (check.findings ? `${plural(check.findings, "finding")}: ${check.kinds.join(", ")}` : check.summary);
+  const worstFirst = ["fail", "unknown", "pass"].flatMap(verdict => data.checks.filter(check => check.verdict === verdict));
+  const rows = worstFirst.map(check =>
     el("tr", el("td.tight", pill(check.verdict)), el("td.tight", el("code", check.name)), el("td.prose", about(check))));
   const skipped = data.notChecked.map(each =>
-    el("tr", el("td.tight", pill("skipped", "not checked")), el("td.name", el("code", each.name)), el("td.prose", each.reason)));
+    el("tr", el("td.tight", pill("skipped", "not checked")), el(each.name.length > 20 ? "td.name" : "td.tight", el("code", each.name)), el("td.prose", each.reason)));
   const notes = el("tbody"), more = paged(data.notes, 8, notes, note =>
     el("tr", el("td.tight", pill("note")), el("td.tight", el("code", note.kind)), el("td.prose", note.message)));
   return section("Checks", 0,
