@@ -107,7 +107,7 @@ def test_the_example_packages_kinds_are_explained(tmp_path):
     site = install_example(tmp_path)
     assert "\narguments\n  arguments-differ" in distlab("explain", PYTHONPATH=site).stdout
     text = distlab("explain", "arguments-differ", PYTHONPATH=site).stdout
-    assert "the check arguments" in text and "`--accept arguments-differ`" in text
+    assert "(check: arguments)" in text and "`--accept arguments-differ`" in text
 
 
 def test_another_packages_own_words_are_shown_and_kept_inert():
@@ -125,7 +125,7 @@ def test_another_packages_own_words_are_shown_and_kept_inert():
         text = said("odd-port")
         assert r"In short: a port is \x1b[2J odd." in text and "Use [bold]8[/bold]." in text and "`:PORT`" in text
         assert "\x1b" not in said(None) and "`--check theirs`" in said("theirs")
-        assert "deadlocked" in said("hang") and "run, resume or theirs" in said("hang")
+        assert "deadlocked" in said("hang") and "(checks: run, resume, theirs)" in said("hang")
         assert "Odd_Port" in completion.kinds_and_checks()
 
 

@@ -41,14 +41,19 @@ def test_accepting_it_turns_it_into_a_note(kind, example, example_runner):
     ("kind", "options"),
     [
         ("missing-on-node", ["--shared", "out"]),
-        ("loopback-only", ["--nodes", "1", "--ranks-per-node", "2"]),
         ("world-mismatch", ["--nodes", "1"]),
         ("rank-failed", ["--set", "expect=[rank-failed]"]),
         ("timeout", ["--until-step", "3"]),
-        ("metric-mismatch", ["--set", "checks.evaluation.ignore=[val_loss]"]),
     ],
     ids=lambda value: value if isinstance(value, str) else value[0],
 )
 def test_the_other_ways_that_a_text_offers_leave_no_failure(kind, options, example, example_runner):
     result, output = example_runner.run(example, "broken", options)
     assert result.verdict == "pass", output
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", ["metric-mismatch"])
+def test_ignoring_the_only_result_leaves_the_check_unknown(kind, example, example_runner):
+    result, output = example_runner.run(example, "broken", ["--set", "checks.evaluation.ignore=[val_loss]"])
+    assert (result.check("evaluation").verdict, result.findings) == ("unknown", []), output

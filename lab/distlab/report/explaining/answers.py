@@ -7,7 +7,6 @@ import re
 from rich.text import Text
 
 from distlab.base.errors import ScenarioError
-from distlab.base.words import one_of
 from distlab.report.explaining.catalogue import all_checks, checks_reporting, describe, split_kinds
 from distlab.report.explaining.kind_text import HOW_TO_READ_EXAMPLES, text_about
 from distlab.report.explaining.layout import from_markdown, heading, rows
@@ -74,7 +73,7 @@ def _overview(width: int | None) -> list[Text]:
 def _about_kind(kind: FindingKind, width: int | None) -> list[Text]:
     checks = checks_reporting(kind.name, all_checks())
     text = text_about(kind).replace("\n```diff\n", f"\n{HOW_TO_READ_EXAMPLES}\n\n```diff\n", 1)
-    title = f"{kind.name}, a finding of the check {one_of(check.name for check in checks)}"
+    title = f"{kind.name} ({'checks' if len(checks) > 1 else 'check'}: {', '.join(check.name for check in checks)})"
     return [heading(title), Text(), *from_markdown(text, width)]
 
 

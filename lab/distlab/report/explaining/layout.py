@@ -32,7 +32,7 @@ def from_markdown(markdown: str, width: int | None) -> list[Text]:
 
 def rows(pairs: list[tuple[str, str]], name_width: int, width: int | None) -> list[Text]:
     """In a pipe each pair stays on one line, for grep."""
-    lines = []
+    lines: list[Text] = []
     for name, text in pairs:
         start = for_log(f"  {name:{name_width}}  ")
         wrapped = _wrap(text, start, width) if width and text else [f"{start}{for_log(text)}".rstrip()]
