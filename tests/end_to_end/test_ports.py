@@ -86,6 +86,19 @@ def test_a_child_that_still_listens_is_a_leak(project):
     project.job(body.format(1)).assert_clean()
 
 
+def test_a_child_that_is_still_loading_when_the_job_ends_is_a_leak_too(project):
+    loading = "import socket, time\nwhile time.process_time() < 0.3: pass\n"
+    project.write("server.py", loading + "server = socket.create_server(('', 6006)); time.sleep(600)")
+    body = "barrier()\nRANK and subprocess.Popen([sys.executable, 'server.py'], start_new_session=True)"
+    assert project.job(body).only("port-leak", [1]).port == 6006
+
+
+def test_a_listener_on_loopback_is_named_to_a_rank_of_the_same_node(project):
+    body = "server = RANK or socket.create_server(('127.0.0.1', 7000))\nbarrier()\nRANK and dial(NODE, 7000, 0.5)"
+    finding = project.job(body + "\nbarrier()", nodes=1, ranks_per_node=2).only("unreachable")
+    assert "rank 0 (node0, local rank 0) listens only on 127.0.0.1:7000" in finding.message
+
+
 @pytest.mark.parametrize(("bind", "host"), [('"127.0.0.1"', "MASTER"), ('""', '"localhost"')])
 def test_a_port_that_is_bound_or_advertised_on_loopback(project, bind, host):
     body = """

@@ -111,6 +111,7 @@ def test_settings_choose_the_results(project):
     run(ignore=["other"]).assert_passed()
     run(results=["loss"]).assert_passed()
     assert "no result named typo" in run(results=["loss", "typo"]).unknown()
+    assert "`checks.evaluation.ignore`" in run(ignore=["*"]).unknown()
 
 
 def test_a_mistake_that_metrics_reports_is_reported_once(project):

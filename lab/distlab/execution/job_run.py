@@ -29,7 +29,7 @@ from distlab.protocol.events import (
     Remark,
     StillListening,
 )
-from distlab.protocol.requests import FindListeners, Listener, Signal, Spawn, TakeSnapshots
+from distlab.protocol.requests import FindListeners, Listener, LookAtJob, Signal, Spawn, TakeSnapshots
 from distlab.scenario.model.faults import Preempt
 from distlab.scenario.model.scenario import Scenario
 from distlab.scenario.preempted import after_preemption, each_start, preemptions_of
@@ -294,6 +294,18 @@ class JobRun:
         processes = self._recorder.history.roster.processes
         return [each for each in self._listeners() if not self.launcher.may_linger(processes[each["process"]])]
 
+    def _has_a_busy_leftover(self) -> bool:
+        """After a short job, a server that a rank has started may still be loading, and listen only later."""
+        roster = self._recorder.history.roster
+        left = {
+            each.id
+            for each in roster.processes.values()
+            if not each.exit and roster.actor(each.id).job == self.name and not self.launcher.may_linger(each)
+        }
+        replies = self._context.connection.ask_all(self._nodes, LookAtJob(job=self.name)) if left else {}
+        activities = (each for reply in replies.values() for each in reply.processes)
+        return any(each["process"] in left and not each["is_blocked"] for each in activities)
+
     def end(self, how: Ending) -> None:
         was_running = self.state == "running"
         self.state, self.how = "ending" if was_running else "over", how
@@ -317,9 +329,11 @@ class JobRun:
 
     def _wind_down(self) -> None:
         now = self._recorder.now()
-        if self.how == "finished" and (listeners := self._leaks()):
-            if now - self._ended_at < _PORT_LEAK_S:
-                self._context.connection.pump(0.1)
+        if self.how == "finished":
+            # In this order, a server that gets ready between the two looks is seen by one of them.
+            is_busy, listeners = self._has_a_busy_leftover(), self._leaks()
+            if (is_busy or listeners) and now - self._ended_at < _PORT_LEAK_S:
+                self._context.connection.pump(0.1 if listeners else 0.01)
                 return
             for listener in listeners:
                 self._recorder.add(StillListening(**listener))

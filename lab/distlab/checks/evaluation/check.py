@@ -112,7 +112,7 @@ def _why_not(settings: EvaluationSettings, main: Run, job: str, ranks: dict[int,
     if not has_evaluated:
         return _NO_EVALUATION
     series = (each for timeline in ranks.values() for each in timeline.series.values())
-    return None if any(could_be_a_result(each, bool(settings.results)) for each in series) else _NO_RESULT
+    return None if any(could_be_a_result(each, bool(settings.results)) for each in series) else _no_result(settings)
 
 
 def _report(settings: EvaluationSettings, runs: Runs, trial: Trial, world: int, outcome: Outcome) -> None:
@@ -124,7 +124,7 @@ def _report(settings: EvaluationSettings, runs: Runs, trial: Trial, world: int, 
         else:
             outcome.findings.append(finding)
     if not (compared := trial.compared):
-        outcome.nothing_to_check = _why_nothing(trial, runs)
+        outcome.nothing_to_check = _why_nothing(settings, trial, runs)
         return
     if absent := [name for name in settings.results if not any(is_named(each.name, name) for each in compared)]:
         outcome.unknown.append(Reason("nothing-compared", f"no result named {absent[0]} could be compared"))
@@ -137,11 +137,15 @@ def _report(settings: EvaluationSettings, runs: Runs, trial: Trial, world: int, 
     outcome.side_by_side = [reporting.side_by_side(trial, runs[trial.together].history, world)]
 
 
-def _why_nothing(trial: Trial, runs: Runs) -> str:
+def _why_nothing(settings: EvaluationSettings, trial: Trial, runs: Runs) -> str:
     if trial.skipped:
         return f"{listed(pair for pair, _ in trial.skipped)} could not be compared: {trial.skipped[0][1]}"
     if trial.own:
         return f"each rank publishes its own {listed(trial.own)}; reduce a result over the ranks to have it compared"
     if failed := [name for name in (trial.together, trial.alone) if not runs[name].has_succeeded]:
         return f"the job did not run to its end with its weights held fixed; see the run {failed[0]}"
-    return _NO_RESULT
+    return _no_result(settings)
+
+
+def _no_result(settings: EvaluationSettings) -> str:
+    return _NO_RESULT + ", and see that `checks.evaluation.ignore` does not cover it" * bool(settings.ignore)

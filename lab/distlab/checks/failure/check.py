@@ -86,10 +86,16 @@ class RunCheck(Check):
         FindingKind("port-race", "a port that the job had found free was taken when it bound it", is_about_a_port=True),
         FindingKind("port-in-use", "a rank or a launcher could not bind its port", is_about_a_port=True),
         FindingKind(
-            "loopback-only", "a peer was sought on a loopback address", is_about_a_port=True, moves_with_shape=True
+            "loopback-only",
+            "a rank listens on an address that other nodes cannot reach",
+            is_about_a_port=True,
+            moves_with_shape=True,
         ),
         FindingKind(
-            "rendezvous-mismatch", "the ranks wait in different places", is_about_a_port=True, moves_with_shape=True
+            "rendezvous-mismatch",
+            "the ranks try to meet at different addresses or ports",
+            is_about_a_port=True,
+            moves_with_shape=True,
         ),
         FindingKind(
             "unreachable", "a rank could not reach or resolve another", is_about_a_port=True, moves_with_shape=True
@@ -98,10 +104,10 @@ class RunCheck(Check):
         UNFORWARDED,
         SHARED_MEMORY_FULL,
         FindingKind("left-early", "a rank exited with 0 while others still needed it", moves_with_shape=True),
-        FindingKind("rank-failed", "a rank raised, exited badly or was killed"),
-        FindingKind("hang", "every rank waits, and no data moves", moves_with_shape=True),
+        FindingKind("rank-failed", "a rank raised an exception, crashed or exited with an error"),
+        FindingKind("hang", "the ranks wait for each other forever", moves_with_shape=True),
         FindingKind("timeout", "the job still ran when its time was up", moves_with_shape=True),
-        FindingKind("world-mismatch", "the group that the ranks form is not the job's"),
+        FindingKind("world-mismatch", "a process group has the wrong size or ranks"),
     )
 
     def needs(self, settings: NoSettings) -> list[type[Message]]:

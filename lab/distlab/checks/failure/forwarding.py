@@ -17,7 +17,7 @@ from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.scenario import Scenario
 
 UNFORWARDED = FindingKind(
-    "unforwarded-variable", "a rank failed for want of a variable that ssh did not pass on", moves_with_shape=True
+    "unforwarded-variable", "a rank lacked an environment variable that ssh did not pass on", moves_with_shape=True
 )
 _MOST_NOTES = 5
 

@@ -358,6 +358,9 @@ def _why_unanswered(history: History, dial: Dialled) -> tuple[str, str]:
             f"{history.actor(elsewhere)} listens on that port instead",
             "dial the node on which the listener runs",
         )
+    if not is_loopback(dial.address) and (local := next(filter(_on_loopback, _listeners(history, dial)), None)):
+        why = f"{history.actor(local)} listens only on {endpoint(local.address, local.port)}"
+        return why, "listen on the node's own address or 0.0.0.0"
     if any(each.time > dial.time for each in _listeners(history, dial)):
         return "its listener came up only later", "retry for a while: nodes do not start at the same moment"
     return "nothing listens there", "check the address and the port, and that the listener starts"

@@ -13,7 +13,7 @@ from distlab.history.result import Finding, Note, SideBySide, SideBySideRow
 from distlab.scenario.model.declarations import FindingKind
 
 GRADIENT_MISMATCH = FindingKind(
-    "gradient-mismatch", "the step on several ranks is not one process's on the same samples", moves_with_shape=True
+    "gradient-mismatch", "several ranks get another gradient than one process does", moves_with_shape=True
 )
 _MOST_NAMED, _MOST_ROWS = 4, 12
 _FIXES = {

@@ -25,7 +25,7 @@ from distlab.history.result import Finding
 from distlab.history.training.trainee import Tensor, Trainee, pick
 from distlab.scenario.model.declarations import FindingKind
 
-REPLICA_DRIFT = FindingKind("replica-drift", "what should be one model differs between ranks", moves_with_shape=True)
+REPLICA_DRIFT = FindingKind("replica-drift", "the ranks' copies of the model differ", moves_with_shape=True)
 _MOST_CONFIRMED = 64
 """Tensors that are followed one by one, to confirm a difference."""
 

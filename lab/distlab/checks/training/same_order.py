@@ -16,7 +16,7 @@ from distlab.history.training.identity import read_one_dataset
 from distlab.history.training.trainee import Pass, Trainee
 from distlab.scenario.model.declarations import FindingKind
 
-SAME_ORDER = FindingKind("same-order", "a sampler that shuffles gave two passes one order", moves_with_shape=True)
+SAME_ORDER = FindingKind("same-order", "two epochs had the same shuffled order", moves_with_shape=True)
 _SURPRISE_BITS = 14
 
 

@@ -17,7 +17,7 @@ from distlab.history.training.trainee import Pass, Trainee
 from distlab.protocol.events import Stack
 from distlab.scenario.model.declarations import FindingKind
 
-SPLIT_LEAK = FindingKind("split-leak", "a rank evaluated what another trains on", moves_with_shape=True)
+SPLIT_LEAK = FindingKind("split-leak", "one rank validates on samples that another trains on", moves_with_shape=True)
 _SURPRISE_BITS = 11
 
 
