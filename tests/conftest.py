@@ -12,6 +12,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 RUNTIMES = ("docker", "namespaces")
+CHOOSING_A_RUNTIME = ("project_on_each_runtime", "project", "each_runtime", "quick_runtime")
 
 
 def pytest_addoption(parser):
@@ -22,10 +23,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
-    if metafunc.config.getoption("on_kubernetes") and "project_on_each_runtime" in metafunc.fixturenames:
-        metafunc.definition.add_marker(
-            pytest.mark.parametrize("project_on_each_runtime", ["kubernetes"], indirect=True)
-        )
+    """With --on-kubernetes, a conformance test runs there in place of the runtimes that it has otherwise."""
+    if metafunc.config.getoption("on_kubernetes") and metafunc.definition.path.parent.name == "conformance":
+        for name in [each for each in CHOOSING_A_RUNTIME if each in metafunc.fixturenames][:1]:
+            metafunc.definition.add_marker(pytest.mark.parametrize(name, ["kubernetes"], indirect=True))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,8 +46,10 @@ def shared_lab():
 
 
 @pytest.fixture
-def project(shared_lab, tmp_path):
+def project(request, shared_lab, tmp_path):
     """An empty project whose runs use namespaces, the quicker runtime."""
+    if getattr(request, "param", None) == "kubernetes":
+        return request.getfixturevalue("pod_project")
     return Project(shared_lab, tmp_path, "namespaces")
 
 
@@ -72,6 +75,29 @@ def pod_project(spaces, tmp_path, monkeypatch):
     from support.on_kubernetes import PodProject
 
     return PodProject(spaces, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def space(kubernetes, monkeypatch):
+    """A namespace for this test alone, which the variables lead to."""
+    from support.on_kubernetes import Space
+
+    space = Space(kubernetes)
+    for name, value in space.variables.items():
+        monkeypatch.setenv(name, value)
+    yield space
+    kubernetes.kubectl("delete", "namespace", space.namespace.name, "--wait=false")
+
+
+@pytest.fixture(params=RUNTIMES)
+def each_runtime(request):
+    """As a `LabProcess` takes it."""
+    return request.getfixturevalue("space") if request.param == "kubernetes" else request.param
+
+
+@pytest.fixture
+def quick_runtime(request):
+    return request.getfixturevalue("space") if getattr(request, "param", None) == "kubernetes" else "namespaces"
 
 
 @pytest.fixture(params=RUNTIMES)

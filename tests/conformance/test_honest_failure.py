@@ -24,16 +24,15 @@ def assert_unknown(lab, cause):
     assert subprocess.run([sys.executable, "-m", "distlab", "check", lab.out], capture_output=True).returncode == 3
 
 
-@pytest.mark.parametrize("runtime", ["docker", "namespaces"])
-def test_an_agent_dies(tmp_path, runtime):
-    with LabProcess(tmp_path, runtime, WAITING) as lab:
+def test_an_agent_dies(tmp_path, each_runtime):
+    with LabProcess(tmp_path, each_runtime, WAITING) as lab:
         lab.wait_for_line("running")
         rank = next(pid for pid, command in lab.processes().items() if command.startswith("python job.py"))
         with open(f"/proc/{rank}/stat") as status:
             agent = int(status.read().rpartition(")")[2].split()[1])
         assert agent in lab.processes()
         os.kill(agent, signal.SIGKILL)
-        assert_unknown(lab, "died")
+        assert_unknown(lab, "died" if isinstance(each_runtime, str) else "ended with status 137")
     assert lab.leftovers() == []
 
 
@@ -46,11 +45,11 @@ def test_the_engine_takes_a_node_away(tmp_path):
 
 
 @pytest.mark.parametrize("filling", ["print('x' * 3_000_000)", "write('big', 'x' * 3_000_000)"])
-def test_the_run_folders_disk_fills(tmp_path, filling):
+def test_the_run_folders_disk_fills(tmp_path, quick_runtime, filling):
     (tmp_path / "run").mkdir()
     on_a_small_disk = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=1m small "$0" && exec "$@"']
     with LabProcess(
-        tmp_path, "namespaces", f"barrier()\n{filling}", wrapper=[*on_a_small_disk, tmp_path / "run"]
+        tmp_path, quick_runtime, f"barrier()\n{filling}", wrapper=[*on_a_small_disk, tmp_path / "run"]
     ) as lab:
         assert lab.process.wait() == 3 and "No space left" in " ".join(lab.output.split()), lab.output
         assert "Traceback" not in lab.output

@@ -3,6 +3,7 @@
 import pytest
 from distlab.base.errors import ScenarioError
 from distlab.protocol.events import Blocked
+from support.jobs import Project
 
 ONLY, DUAL = "ipv6-only", "dual-stack"
 # The usual barrier listens on IPv4 alone.
@@ -175,10 +176,16 @@ def test_port_findings(project, condition, body, kind):
 @pytest.mark.parametrize(
     "condition", [ONLY, *(pytest.param(each, marks=pytest.mark.sweep) for each in (DUAL, f"{DUAL}: {{node: node1}}"))]
 )
-@pytest.mark.parametrize("runtime", ["namespaces", pytest.param("docker", marks=pytest.mark.sweep)])
-def test_the_correct_scenarios_pass(project, runtime, name, condition):
-    project.runtime = runtime
+def test_the_correct_scenarios_pass(project, name, condition):
     project.run(name, condition=[condition], warm=True).assert_passed()
+
+
+@pytest.mark.sweep
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("name", ["ddp", "resume"])
+@pytest.mark.parametrize("condition", [ONLY, DUAL, f"{DUAL}: {{node: node1}}"])
+def test_the_correct_scenarios_pass_on_docker(shared_lab, tmp_path, name, condition):
+    Project(shared_lab, tmp_path, "docker").run(name, condition=[condition], warm=True).assert_passed()
 
 
 GROUP = "dist.init_process_group('gloo'); dist.barrier(); dist.destroy_process_group()"

@@ -68,9 +68,9 @@ def home():
     remove_tree(folder)
 
 
-def run_as_user(home, project, runtime, *options):
+def run_as_user(home, project, runtime, *options, **variables):
     env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LD_LIBRARY_PATH": f"{home}/.python/lib"}
-    env |= {"DISTLAB_STATE_DIR": f"{home}/state", "DISTLAB_QUEUE": f"{home}/queue"}
+    env |= {"DISTLAB_STATE_DIR": f"{home}/state", "DISTLAB_QUEUE": f"{home}/queue", **variables}
     groups = [TEAM, *([os.stat("/var/run/docker.sock").st_gid] if runtime == "docker" else [])]
     command = [home / "venv/bin/python", "-m", "distlab", "run", "--runtime", runtime, "--launcher", "env"]
     return subprocess.run(
@@ -99,6 +99,21 @@ def test_a_planted_bug_is_found_with_its_line(home, runtime, start):
     assert (facts["uid"], facts["python"]) == (os.getuid() or NOBODY, str(python))
     assert sorted(facts["home"]) == [".python", "project", "venv"]
     assert (home / "project/old/file").exists() and not list(home.glob("state/*/*"))
+
+
+@pytest.mark.sweep
+def test_on_kubernetes(home, space):
+    copy_distributions("kubernetes", next(home.glob("venv/lib/*/site-packages")), set())
+    variables = {name: shutil.copy(file, home / name) for name, file in space.variables.items()}
+    for file in variables.values():
+        file.chmod(0o644)
+    (project := home / "for-pods").mkdir()
+    for name, text in {"peers.py": PEERS, "job.py": PLAIN + "barrier(); write('model.pt')"}.items():
+        (project / name).write_text(text)
+    options = ["--image", space.image(), "--rank-zero-only", "*.pt", "--out", home / "on-pods"]
+    done = run_as_user(home, project, "kubernetes", *options, **variables)
+    assert done.returncode == 1 and "rank 1 (node1, local rank 0) wrote model.pt" in done.stdout, done
+    assert not space.objects("pods") and not list(home.glob("state/*/*"))
 
 
 def teams_project(folder, body, *files):

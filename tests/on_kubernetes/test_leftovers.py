@@ -16,7 +16,7 @@ FOREVER = STUBBORN + "time.sleep(600)"
 
 
 def start(space, folder, body=FOREVER, **more):
-    return LabProcess(folder, "kubernetes", body, "--image", space.image(), "--shared", "data", **more)
+    return LabProcess(folder, space, body, "--shared", "data", **more)
 
 
 def clean(lab):
@@ -24,10 +24,11 @@ def clean(lab):
     return subprocess.run(argv, cwd=lab.project, env=lab.env, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("moment", ["starting", "running"])
-def test_after_ctrl_c(space, tmp_path, moment):
+@pytest.mark.parametrize("first_pod", ["scout", "node0"])
+def test_after_ctrl_c_while_pods_start(space, tmp_path, monkeypatch, first_pod):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     with start(space, tmp_path) as lab:
-        lab.wait_for_line("running") if moment == "running" else wait_until(space.running_pods)
+        wait_until(lambda: any(pod["spec"]["hostname"] == first_pod for pod in space.objects("pods")))
         os.killpg(lab.process.pid, signal.SIGINT)
         assert lab.process.wait() == 130, lab.output
     wait_until(lambda: not space.objects())

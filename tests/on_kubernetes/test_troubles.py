@@ -90,7 +90,7 @@ def test_rights_that_are_lacking(space, own_project):
 @contextlib.contextmanager
 def talking(space, tmp_path):
     """A running lab, and the pod of its node1."""
-    with LabProcess(tmp_path, "kubernetes", TALKING, "--image", space.image()) as lab:
+    with LabProcess(tmp_path, space, TALKING) as lab:
         lab.wait_for_line("running")
         yield lab, next(pod for pod in space.running_pods() if pod["spec"]["hostname"] == "node1")
 
@@ -150,14 +150,14 @@ def test_a_break_in_the_network_between_the_machines(space, tmp_path):
 
 def test_runs_side_by_side_take_turns_under_a_quota(space, tmp_path):
     quota(space, pods=3)
-    options = ("--image", space.image(), "--repeat", "3", "-j", "3")
-    with LabProcess(tmp_path, "kubernetes", "barrier()\ntime.sleep(3)", *options) as lab:
+    options = ("--repeat", "3", "-j", "3")
+    with LabProcess(tmp_path, space, "barrier()\ntime.sleep(3)", *options) as lab:
         assert lab.process.wait(400) == 0 and "waiting for room" in lab.output, lab.output
 
 
 def test_runs_side_by_side_are_not_held_to_this_machines_cores(space, tmp_path):
-    options = ("--image", space.image(), "--repeat", "3", "-j", "3", "--nodes", "1", "--ranks-per-node", "2")
-    with LabProcess(tmp_path, "kubernetes", "time.sleep(600)", *options, wrapper=["taskset", "1"]) as lab:
+    options = ("--repeat", "3", "-j", "3", "--nodes", "1", "--ranks-per-node", "2")
+    with LabProcess(tmp_path, space, "time.sleep(600)", *options, wrapper=["taskset", "1"]) as lab:
         wait_until(lambda: sum(pod["spec"]["hostname"] == "node0" for pod in space.running_pods()) == 3, 120)
         assert f"context distlab-test, namespace {space.namespace.name}" in lab.output
 

@@ -76,6 +76,10 @@ def torch_image():
     return _image("torch", "python=3.11", "pip", "numpy", "pytorch=*=cpu_generic*")
 
 
+def ray_image():
+    return _image("ray", "python=3.11", "ray-core")
+
+
 if __name__ == "__main__":
     for build in (image_without_python, python_image):
         print(build())

@@ -24,7 +24,9 @@ class LabProcess:
     """It has a state folder and a variable of its own, by which its things are told from other runs'."""
 
     def __init__(self, folder, runtime, body, *options, state=None, wrapper=()):
-        require(runtime)
+        """`runtime` is a runtime's name, or the `Space` on Kubernetes to run in."""
+        self._space = None if isinstance(runtime, str) else runtime
+        require(runtime := "kubernetes" if self._space else runtime)
         self.project, self.out = folder / "project", folder / "run"
         self._runtime = runtime
         self.state = state or folder / "state"
@@ -35,6 +37,11 @@ class LabProcess:
         self._mark = f"{folder}/mark"
         self.env = {**os.environ, "DISTLAB_STATE_DIR": str(self.state), "DISTLAB_QUEUE": str(folder / "queue")}
         self.env["LD_LIBRARY_PATH"] = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), self._mark]))
+        self.ending_s = 60 if self._space else 10
+        """How long its nodes may outlive it."""
+        if self._space:
+            options = ("--image", self._space.image(), *options)
+            self.env["DISTLAB_POD_TEMPLATE"] = self._space.template_with(folder, LD_LIBRARY_PATH=self._mark)
         command = [
             "run",
             "--runtime",
@@ -89,6 +96,8 @@ class LabProcess:
         def own(found):
             return [each for each in found or [] if each["Labels"]["distlab.scratch"].startswith(f"{self.state}/")]
 
+        if self._space:
+            return self._space.objects_of(self.state, running_only)
         if self._runtime != "docker":
             return []
         with contextlib.closing(docker.from_env()) as client:
@@ -99,11 +108,20 @@ class LabProcess:
             return containers + own(api.networks(filters=filters)) + own(api.volumes(filters=filters)["Volumes"])
 
     def leftovers(self):
+        if self._space:
+            # The cluster removes what a Job owned a moment after the Job.
+            with contextlib.suppress(AssertionError):
+                wait_until(lambda: not self.in_engine(), 10)
         mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if str(self.state) in line]
         return [*self.processes().values(), *self.in_engine(), *mounts, *self.state.glob("*/*")]
 
     def clean(self):
-        subprocess.run([sys.executable, "-m", "distlab", "clean"], cwd=self.project, env=self.env, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "distlab", "clean", *["--runtime=kubernetes"] * bool(self._space)],
+            cwd=self.project,
+            env=self.env,
+            check=True,
+        )
 
 
 STUBBORN = """
@@ -124,6 +142,6 @@ def kill_at(folder, runtime, wait, *options):
         wait(lab)
         lab.process.kill()
         lab.process.wait()
-    wait_until(lambda: not lab.processes() and not lab.in_engine(running_only=True), 10)
+    wait_until(lambda: not lab.processes() and not lab.in_engine(running_only=True), lab.ending_s)
     # The engine finishes the requests that the lab had made, so what they create can appear late.
     wait_until(lambda: lab.clean() or not lab.leftovers(), 30)

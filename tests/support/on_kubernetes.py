@@ -15,7 +15,7 @@ from distlab.cluster.conditions import find_faketime
 from distlab.lab.runner import Runner
 from distlab.runtimes.kubernetes.api import ROLE_FILE
 from distlab.runtimes.kubernetes.objects import RUN_LABEL
-from support.images import python_image, torch_image
+from support.images import python_image, ray_image, torch_image
 from support.jobs import Project
 from support.needs import require
 
@@ -65,8 +65,17 @@ class Space:
         pod = {"spec": {"topologySpreadConstraints": [ON_BOTH_MACHINES], **spec}}
         self.template.write_text("\n---\n".join(map(json.dumps, [pod, *others])))
 
-    def image(self, has_torch=False):
-        self.cluster.load_image(tag := with_faketime(torch_image() if has_torch else python_image()))
+    def template_with(self, folder, **variables):
+        """The path of a copy of the template, in that folder, whose pods have these variables."""
+        pod, *others = map(json.loads, self.template.read_text().split("\n---\n"))
+        container = pod["spec"].setdefault("containers", [{}])[0]
+        container["env"] = [{"name": name, "value": value} for name, value in variables.items()]
+        (file := folder / "template.yaml").write_text("\n---\n".join(map(json.dumps, [pod, *others])))
+        return str(file)
+
+    def image(self, has_torch=False, has_ray=False):
+        base = ray_image if has_ray else torch_image if has_torch else python_image
+        self.cluster.load_image(tag := with_faketime(base()))
         return tag
 
     def kubectl(self, *words, input=None):
@@ -74,6 +83,17 @@ class Space:
 
     def objects(self, kinds=KINDS):
         return json.loads(self.kubectl("get", kinds, "--output=json"))["items"]
+
+    def objects_of(self, state, running_only=False):
+        """Those of the labs that have this state folder, and any whose owner is gone."""
+        objects = self.objects()
+        others = {
+            each["metadata"]["labels"][RUN_LABEL]
+            for each in objects
+            if each["kind"] == "Job" and not each["metadata"]["annotations"]["distlab/scratch"].startswith(f"{state}/")
+        }
+        wanted = self.running_pods() if running_only else objects
+        return [each for each in wanted if each["metadata"]["labels"][RUN_LABEL] not in others]
 
     def running_pods(self):
         return [pod for pod in self.objects("pods") if pod["status"]["phase"] not in ("Succeeded", "Failed")]
@@ -91,11 +111,12 @@ class PodProject(Project):
         return python_image()
 
     def run(self, source=None, *, has_torch=False, **options):
+        has_torch, has_ray = has_torch or bool(options.get("warm")), "'launcher': 'ray'" in str(source)
         for space in self.spaces:
             for name, value in space.variables.items():
                 self._monkeypatch.setenv(name, value)
             self.lab = space.lab
-            run = super().run(source, **{"image": space.image(has_torch or bool(options.get("warm"))), **options})
+            run = super().run(source, **{"image": space.image(has_torch, has_ray), **options})
             if not any("not-allowed" in check.reason_codes for check in run.result.checks):
                 break
         # The tests' cluster enforces no network policy, and every run there says so.
