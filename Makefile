@@ -16,7 +16,7 @@ TORCH_TESTS := tests/versions tests/training tests/gradients tests/resume tests/
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p; s/^ray = \["\(.*\)>=\(.*\)"\]/"\1==\2"/p' pyproject.toml)
 PLANTED_BUGS := tests/gallery/test_rows.py tests/end_to_end tests/launchers
 
-.PHONY: install programs base-images lint test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-nfs test-kubernetes test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
+.PHONY: install programs base-images lint docs reference pictures test test-fast histories test-core test-versions test-lowest test-deepspeed test-slurm test-nfs test-kubernetes test-gpu sweeps audit-sweep hunt-sweep warm-sweep gallery soak benchmark
 .PRECIOUS: $(VENV)/.has-%
 .SECONDEXPANSION:
 
@@ -45,6 +45,18 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual in site/. A broken link or anchor fails.
+docs: $(VENV)/.has-docs
+	$(BIN)/python -m mkdocs build --strict
+
+# Rewrites the parts of the manual that are generated from the code.
+reference: $(VENV)/.has-test
+	PYTHONPATH=tests $(BIN)/python -m manual
+
+# Audits docs/examples/first-audit, and takes the pictures in docs/pictures of its report. Needs Chromium.
+pictures: $(VENV)/.has-torch $(VENV)/.has-test programs
+	PYTHONPATH=tests $(BIN)/python -m pictures
 
 test: install programs
 	$(PYTEST) -n $(JOBS) --dist worksteal $(ARGS)

@@ -1,4 +1,4 @@
-"""What docs/architecture.md promises beyond the import contract, which `make lint` holds."""
+"""What docs/design promises about the code beyond the import contract, which `make lint` holds."""
 
 import ast
 import re
@@ -27,14 +27,17 @@ def test_only_launchers_compare_a_launchers_name():
 
 
 def test_every_kind_and_reason_is_in_the_manual():
-    manual, kinds = (DOCS / "findings.md").read_text(), registry.installed_checks().kinds
+    findings, verdicts = ((DOCS / f"reference/{page}.md").read_text() for page in ("findings", "verdicts"))
+    kinds = registry.installed_checks().kinds
     assert set(FAILURE_KINDS) <= kinds.keys()
-    assert [name for name in (*kinds, *typing.get_args(ReasonCode)) if f"`{name}`" not in manual] == []
+    assert [name for name in kinds if f"\n### {name}\n" not in findings] == []
+    reasons = re.findall(r"^\| `(.*?)` \|", verdicts.partition("## Notes")[0], re.M)
+    assert sorted(reasons) == sorted(typing.get_args(ReasonCode))
 
 
 def add_example(file_name, tmp_path, monkeypatch):
     """Saves a file that the manual shows, and returns the registry line that goes with it."""
-    manual = (DOCS / "architecture.md").read_text()
+    manual = (DOCS / "design/extending.md").read_text()
     pattern = rf"`(\w+)/{file_name}.py`:\n\n```python\n(.*?)```.*?```text\n(.*?)```"
     package, source, line = re.search(pattern, manual, re.DOTALL).groups()
     (tmp_path / f"{file_name}.py").write_text(source)

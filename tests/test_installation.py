@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from support.manual import DOCS, FIRST_AUDIT, blocks_of, change
 
 pytestmark = pytest.mark.needs("git", "namespaces")
 
@@ -38,12 +39,12 @@ def repository(tmp_path_factory):
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_ddp_passes_once_installed(repository, tmp_path, source):
+def install(repository, tmp_path, source):
+    """Makes the environment `env` and the empty folder `work`. Returns the former's folder of packages."""
     python, work = tmp_path / "env/bin/python", tmp_path / "work"
     venv.create(tmp_path / "env", symlinks=True)
     work.mkdir()
-    requirement = f"git+{repository.as_uri()}"
+    requirement = f"git+{repository.as_uri()}" if source == "git" else repository
     if source == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, repository, cwd=work)
         (requirement,) = tmp_path.glob("distlab-*.whl")
@@ -51,8 +52,14 @@ def test_ddp_passes_once_installed(repository, tmp_path, source):
     # This lends the libraries, and not the checkout's distlab: a folder named this way has its .pth files ignored.
     (site,) = tmp_path.glob("env/lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return site
 
-    # Both ways install one wheel, so training once is enough. A warm start needs more of the package than a cold one.
+
+@pytest.mark.parametrize("source", ["wheel", "git", "folder"])
+def test_ddp_passes_once_installed(repository, tmp_path, source):
+    site, work = install(repository, tmp_path, source), tmp_path / "work"
+
+    # All ways install one wheel, so training once is enough. A warm start needs more of the package than a cold one.
     cold = ["--launcher", "env", "--independent", "--set", "checks={}", "--", "python", "-c", "import distlab"]
     warm = ["--warm", "--skip", "gradients", "--skip", "evaluation"]
     options = ["--runtime", "namespaces", "--out", "run", *(warm if source == "wheel" else cold)]
@@ -62,3 +69,21 @@ def test_ddp_passes_once_installed(repository, tmp_path, source):
     assert f"{site}/distlab/bundled/scenarios/ddp" in (work / "run/scenario.yaml").read_text()
     assert "<script" in (work / "run/report.html").read_text()
     assert (site / "distlab/bundled/compose/Dockerfile").is_file()
+    assert "Why it matters" in run(tmp_path / "env/bin/distlab", "explain", "hang", cwd=work)
+
+
+@pytest.mark.sweep
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_whole_ddp_scenario_and_an_audit_pass_once_installed(repository, tmp_path, source):
+    install(repository, tmp_path, source)
+    distlab, work = tmp_path / "env/bin/distlab", tmp_path / "work"
+    assert "PASS  no findings" in run(distlab, "run", "ddp", cwd=work)
+
+    shutil.copy(FIRST_AUDIT / "train.py", work)
+    (fix,) = [block for _, language, block in blocks_of(DOCS / "start/first-audit.md") if language == "diff"]
+    change(work / "train.py", fix)
+    run(distlab, "audit", "--out", "audit", "--", "python", "train.py", cwd=work)
+    result = json.loads((work / "audit/result.json").read_text())
+    assert (result["verdict"], result["not_checked"]) == ("pass", [])
+    assert {"resume", "gradients", "evaluation"} <= {check["name"] for check in result["checks"]}

@@ -1,4 +1,4 @@
-"""The Python API, used as docs/python.md says."""
+"""The Python API, used as docs/reference/python.md says."""
 
 import os
 import re
@@ -13,7 +13,8 @@ from distlab import Lab, ScenarioError, load_scenario, open_run
 from support.plugins import EXAMPLE
 from support.sessions import plain_job, write_files
 
-MANUAL = (Path(__file__).parents[1] / "docs/python.md").read_text()
+DOCS = Path(__file__).parents[1] / "docs"
+MANUAL = (DOCS / "reference/python.md").read_text()
 JOB = {"command": "python job.py", "launcher": "env"}
 
 
@@ -31,7 +32,7 @@ def test_importing_it_loads_nothing_else():
 
 def test_the_manual_quotes_the_example_as_it_is():
     source = "".join(file.read_text() for file in EXAMPLE.glob("*.*"))
-    quotes = re.findall(r"```(?:python|toml)\n(.*?)```", MANUAL.partition("## Your own check")[2], re.DOTALL)
+    quotes = re.findall(r"```(?:python|toml)\n(.*?)```", (DOCS / "how-to/write-a-check.md").read_text(), re.DOTALL)
     assert quotes and all(part.strip() in source for quote in quotes for part in quote.split("...\n"))
 
 

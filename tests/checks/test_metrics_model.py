@@ -92,7 +92,7 @@ def test_the_schema_allows_the_short_forms():
 
 
 def test_the_manuals_examples_are_valid():
-    page = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/checks/metrics.md").read_text()
     examples = YAML(typ="safe").load(page.split("## Examples")[1].split("```")[1].removeprefix("yaml"))
     assert [MetricCheck.model_validate(each).equals.form for each in examples] == [
         "mean",

@@ -38,12 +38,12 @@ def test_broken_form_is_caught_and_fixed_form_passes(row, project):
 
 def test_every_row_has_both_forms_and_a_line_in_the_docs():
     assert sorted(POINTS_AT) == ROWS
-    lines = (GALLERY.parents[1] / "docs" / "gallery.md").read_text().splitlines()
+    lines = (GALLERY.parents[1] / "docs/reference/gallery.md").read_text().splitlines()
     for row in ROWS:
         broken, fixed = load_row(row, "broken"), load_row(row, "fixed")
         assert broken.expect and fixed.expect is None and not fixed.accept
         assert fixed.checks == broken.checks
-        (line,) = [line for line in lines if f"(../scenarios/gallery/{row})" in line]
+        (line,) = [line for line in lines if f"(../../scenarios/gallery/{row})" in line]
         assert all(f"`{kind}`" in line for kind in broken.expect), line
 
 

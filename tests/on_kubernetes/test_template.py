@@ -11,9 +11,8 @@ from distlab.runtimes.kubernetes.objects import PodPlan, Powers
 from distlab.runtimes.kubernetes.template import Template, read_template, read_wait_s
 from distlab.runtimes.registry import candidates, to_look_at
 
-MANUAL = re.search(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/kubernetes-runtime.md").read_text(), re.S)[
-    1
-]
+PAGE = Path(__file__).parents[2] / "docs/how-to/kubernetes-runtime.md"
+MANUAL = re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.S)[1]
 
 
 def read(tmp_path, text, encoding="utf-8"):

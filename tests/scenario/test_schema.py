@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 JOB = "jobs: {a: {command: x}}\n"
-MANUAL = Path(__file__).parents[2] / "docs/scenarios.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/scenarios.md"
 GOOD = [
     "jobs: {a: {command: [x, 1], env: {A: 1, B: null}, until: done, independent: yes, nodes: node0}}",
     JOB + "cluster: {shared: a, conditions: [no-dns, nat: node1, firewall: [1, 2-3], late-node: {seconds: 1m}]}",

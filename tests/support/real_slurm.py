@@ -15,7 +15,7 @@ ANSWERS = FOLDER / "answers.json"
 _SLURM = FOLDER.parents[1] / ".tools/slurm"
 _REFUSED = {"status": ["refused"], "output": {}}
 
-# docs/slurm.md explains each of these.
+# docs/reference/slurm.md explains each of these.
 _ONLY_IN_22_05 = "SLURM_GPUS_PER_TASK SLURMD_TRES_BIND SLURM_NODE_ALIASES SLURM_WORKING_CLUSTER"
 _ONLY_TODAY = "SLURM_JOB_START_TIME SLURM_JOB_END_TIME SLURM_TRES_PER_TASK"
 _FOR_SLURM_ITSELF = "SLURM_CONF SLURM_UMASK SRUN_DEBUG SLURM_DISTRIBUTION SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_0"

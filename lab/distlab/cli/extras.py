@@ -13,7 +13,7 @@ from distlab.base.caller import Caller
 from distlab.base.errors import LabError
 from distlab.cluster.caller_system import callers_python
 
-_FOR_DEVELOPERS = ("test", "dev", "all")
+_FOR_DEVELOPERS = ("test", "dev", "docs", "all")
 _OLDEST_MINOR = 10
 _LOOK_UP = """
 import json, platform, sys

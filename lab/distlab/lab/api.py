@@ -1,4 +1,4 @@
-"""The Python API that `distlab` exports. docs/python.md describes it, and every later release keeps it working."""
+"""The Python API that `distlab` exports. Every later release keeps it working. See docs/reference/python.md."""
 
 from __future__ import annotations
 

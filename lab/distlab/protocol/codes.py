@@ -70,7 +70,7 @@ ReasonCode = Literal[
     "variant-missing",
     "withheld",
 ]
-"""Why a check is unknown. docs/findings.md explains each."""
+"""Why a check is unknown. docs/reference/verdicts.md explains each."""
 
 
 class _Role(TypedDict):

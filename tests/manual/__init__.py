@@ -1,0 +1,1 @@
+"""What generates, builds and tests the manual in docs/."""
