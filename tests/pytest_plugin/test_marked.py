@@ -176,3 +176,8 @@ def test_one_batch():
     finished.case("test_one_batch[plain]", "passed")
     finished.case("test_one_batch[asked]", "failed")
     assert "duplicate-data" in finished.output
+
+
+def test_a_finding_in_a_marked_test_shows_its_line(session):
+    text = session.case("test_finding", "failed").text
+    assert re.search(r"^ +> +\d+ \| ", text, re.MULTILINE) and "distlab explain non-zero-writer" in text

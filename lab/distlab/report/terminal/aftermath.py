@@ -20,8 +20,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TRACEBACK = "Traceback (most recent call last):"
 _CONTINUES = re.compile(r"\s*$|During handling of the above|The above exception was|Exception raised from |frame #\d+")
 _NATIVE_WARNING = re.compile(r"\[?[WE]\d{3,4} \d\d:\d\d|\s+what\(\):")
-_TORCHRUN_NOTICE = re.compile(
+_LAUNCHERS_NOTICE = re.compile(
     r"torch[./]distributed[./]elastic.*(Sending process \d+ closing signal|failed \(exitcode: |death signal, shutting)"
+    r"|torch[./]multiprocessing[./]spawn.*Terminating process \d+ via signal"
 )
 _TORCHRUN_ERROR = re.compile(r"torch\.distributed\.elastic\.[\w.]+\.(ChildFailedError|SignalException)")
 _LONGEST_TRACEBACK = 400
@@ -57,7 +58,7 @@ class Aftermath:
 
     def _sift_line(self, output: _Output, line: str) -> list[str]:
         text = _RANK_PREFIX.sub("", _COLOUR.sub("", line[:2000]), count=1)
-        if output.rules_to_come or _TORCHRUN_NOTICE.search(text):
+        if output.rules_to_come or _LAUNCHERS_NOTICE.search(text):
             output.rules_to_come -= bool(output.rules_to_come) and text.startswith("=====")
             self.left_out += 1
             return []

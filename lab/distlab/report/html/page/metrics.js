@@ -16,7 +16,7 @@ function valueAxis(low, high, y) {
   const values = ticks(low, high, 5);
   const short = value => [String(value), value.toExponential()].find(text => text.length <= 9);
   const label = (value, index) => values.every(short) ? short(value)
-    : index ? `+${(value - values[0]).toExponential(1)}` : String(Number(value.toPrecision(5)));
+    : index ? `+${(value - values[0]).toExponential(1)}` : `≈${Number(value.toPrecision(5))}`;
   return values.map((value, index) => [
     svg("line", {x1: PLOT.left, x2: PLOT.width - PLOT.right, y1: y(value), y2: y(value)}),
     svg("text", {class: "value", x: PLOT.left - 8, y: y(value) + 4, "text-anchor": "end"}, label(value, index))]);
@@ -56,7 +56,7 @@ function plot(points, isRight) {
 }
 
 const agreement = ({wrong, total}) => wrong !== null && total > 0 &&
-  (wrong ? pill("fail", total > 1 ? `${wrong.toLocaleString("en")} of ${total.toLocaleString("en")} differ` : "differs") : pill("pass", "agrees"));
+  (wrong ? pill("fail", total > 1 ? `differs at ${plural(wrong, "point")}` : "differs") : pill("pass", "agrees"));
 
 function metricCard(metric) {
   const {label, points, total, wrong} = metric, gaps = gapsOf(points);
