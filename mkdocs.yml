@@ -1,6 +1,6 @@
 site_name: distlab
 site_description: Run a distributed training job on a simulated cluster, and learn what would go wrong on a real one
-# Pages are files, so their links also work without a web server.
+# Pages are files, so their links also work without a web server. Search needs one.
 use_directory_urls: false
 strict: true
 exclude_docs: |

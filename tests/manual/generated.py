@@ -33,7 +33,7 @@ def _part(name):
         return _command(name.removeprefix("command "))
     parts = {
         "commands": _commands,
-        "scenario options": lambda: _option_table(_scenario_parameters()),
+        "scenario options": lambda: _option_table(each for each in _scenario_parameters() if each.name != "source"),
         "global options": _global_options,
         "events": _events,
         "findings": as_markdown,
@@ -63,25 +63,19 @@ def _scenario_parameters():
 
 def _global_options():
     debug = [each for each in application().commands["matrix"].params if each.name == "debug"]
-    return "\n\n".join(
-        [
-            "Every command takes:",
-            _option_table(debug),
-            "`distlab` by itself takes:",
-            _option_table(application().params),
-        ]
-    )
+    own = _option_table(application().params)
+    return f"Every command takes:\n\n{_option_table(debug)}\n\n`distlab` by itself takes:\n\n{own}"
 
 
 def _command(name):
     command = application().commands[name]
     if inner := getattr(command, "commands", None):
-        return _usage(f"{name} {'|'.join(inner)} ...")
+        return "\n\n".join([_usage(f"{name} {'|'.join(inner)} ..."), command.help])
     arguments = [each.metavar for each in command.params if each.param_type_name == "argument"]
     paragraphs = [_usage(" ".join([name, "[OPTIONS]", *arguments]))]
-    # The first line is in the list of commands, and the usual exit statuses have a section of their own.
+    # The usual exit statuses have a section of their own.
     usual_statuses = application().commands["run"].help.split("\n\n")[-1]
-    paragraphs += [each for each in command.help.split("\n\n")[1:] if each != usual_statuses]
+    paragraphs += [each for each in command.help.split("\n\n") if each != usual_statuses]
 
     own = [each for each in command.params if each.name != "debug" and each.help]
     shared = {"the [scenario options](#scenario-options)": _scenario_parameters()}

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 import distlab
@@ -9,6 +10,8 @@ import pytest
 from distlab.history.result import Finding
 from distlab.protocol.events import Event
 from distlab.scenario.loading.schema import json_schema
+from distlab.scenario.model.conditions import CONDITIONS
+from distlab.scenario.model.faults import FAULT_KINDS
 from distlab.scenario.model.registry import LAUNCHERS, installed_checks
 from support.manual import DOCS
 
@@ -30,9 +33,9 @@ def section(name, heading):
     return page(name).split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
 
-@pytest.fixture(scope="module")
-def source_nodes():
-    return [node for file in SOURCE.rglob("*.py") for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+@cache
+def sources():
+    return [file.read_text("utf-8") for file in SOURCE.rglob("*.py")]
 
 
 def test_the_generated_parts_are_up_to_date():
@@ -48,10 +51,8 @@ def test_a_generated_part_that_is_stale_is_noticed():
 
 
 def test_every_command_has_its_section():
-    assert re.findall(r"generated: command (\w+)", page("reference/commands")) == re.findall(
-        r"^## ([a-z]+)$", page("reference/commands"), re.M
-    )
-    assert set(re.findall(r"generated: command (\w+)", page("reference/commands"))) == set(application().commands)
+    sections = re.findall(r"^## (\w+)\n\n<!-- generated: command \1 -->", page("reference/commands"), re.M)
+    assert sorted(sections) == sorted(application().commands)
 
 
 def test_the_events_of_every_check_are_on_the_page():
@@ -86,6 +87,11 @@ def test_every_nested_key_is_on_its_page(definition, name):
     assert [key for key in keys if not re.search(rf"[`{{.]{key}[`:]", page(name))] == []
 
 
+@pytest.mark.parametrize(("name", "kinds"), [("conditions", CONDITIONS), ("faults", FAULT_KINDS)])
+def test_every_condition_and_fault_is_in_its_table(name, kinds):
+    assert first_column(page(f"reference/{name}").split("\n## ")[0]) == set(kinds)
+
+
 def test_every_launcher_is_in_the_table():
     assert first_column(section("how-to/launchers", "Launchers")) == set(LAUNCHERS)
 
@@ -94,22 +100,24 @@ def test_every_field_of_a_finding_is_described():
     assert set(Finding.model_fields) <= first_column(section("reference/output", "result.json"))
 
 
-def test_the_table_of_notes_has_the_kinds_that_the_code_gives(source_nodes):
+def test_the_table_of_notes_has_the_kinds_that_the_code_gives():
     given = {
         keyword.value.value
-        for node in source_nodes
+        for source in sources()
+        if "Note(" in source or "Remark(" in source
+        for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Note", "Remark")
         for keyword in node.keywords
         if keyword.arg == "kind" and isinstance(keyword.value, ast.Constant)
     }
     # These reach their note through a variable.
     indirect = {"gpus", "network-policy", "random-state", "resume-position", "unforwarded-variable"}
-    assert indirect <= {node.value for node in source_nodes if isinstance(node, ast.Constant)}
+    assert all(any(f'"{kind}"' in source for source in sources()) for kind in indirect)
     assert first_column(section("reference/verdicts", "Notes")) == given | indirect
 
 
 def test_the_variables_that_the_manual_names_are_in_the_code():
-    def names(files):
-        return {name for file in files for name in re.findall(r"DISTLAB_[A-Z_]+", file.read_text("utf-8"))}
+    def names(texts):
+        return {name for text in texts for name in re.findall(r"DISTLAB_[A-Z_]+", text)}
 
-    assert names(DOCS.rglob("*.md")) <= names(SOURCE.rglob("*.py"))
+    assert names(file.read_text("utf-8") for file in DOCS.rglob("*.md")) <= names(sources())
