@@ -115,6 +115,7 @@ test-gpu: $(VENV)/.has-torch $(VENV)/.has-test
 sweeps: install programs
 	$(PYTEST) -m sweep --ignore tests/soak --ignore tests/versions --ignore tests/slurm --ignore tests/on_kubernetes \
 		--deselect tests/nfs/test_habits.py::test_a_real_nfs_gives_the_stored_answers \
+		--deselect tests/conformance/test_ordinary_user.py::test_on_kubernetes \
 		--ignore-glob 'tests/gallery/test_*_sweep.py' $(ARGS)
 
 audit-sweep: install programs

@@ -59,6 +59,8 @@ class ProcessEvent(Event):
 
 
 class RunStarted(Event):
+    """The first line of a history. It describes the cluster."""
+
     started_at: str = ""
     runtime: str
     seed: int
@@ -104,12 +106,16 @@ class ClockMoved(Event):
 
 
 class JobStarted(Event):
+    """The lab began to launch a job."""
+
     job: str
     ranks: dict[str, list[int]]
     """The ranks planned on each node."""
 
 
 class JobReady(Event):
+    """A job met its `ready` condition, so the jobs that wait for it may start."""
+
     job: str
 
 
@@ -190,6 +196,8 @@ class Remark(Event):
 
 
 class FaultFired(Event):
+    """One of the scenario's faults began. `index` is its place in their list."""
+
     index: int
     kind: str
     target: str
@@ -271,6 +279,8 @@ class FaultMissed(Event):
 
 
 class FaultHealed(Event):
+    """A fault that lasts for a time has ended."""
+
     index: int
     kind: str
     effect: str
@@ -280,6 +290,8 @@ class FaultHealed(Event):
 
 
 class Spawned(ProcessEvent):
+    """A process of a job was started or forked."""
+
     job: str
     parent: str | None = None
     pid: int = 0
@@ -287,6 +299,8 @@ class Spawned(ProcessEvent):
 
 
 class Executed(ProcessEvent):
+    """A process replaced its program, with `exec`."""
+
     argv: list[str]
 
 
@@ -384,6 +398,8 @@ class Finishing(ProcessEvent):
 
 
 class Exited(ProcessEvent):
+    """A process ended."""
+
     status: int | None
     """Negative for a signal, and None where the lab could not see it."""
     signalled_by: str | None = None
@@ -473,6 +489,8 @@ class Joining(ProcessEvent):
 
 
 class Joined(ProcessEvent):
+    """A process has joined the default process group."""
+
     rank: int
     world: int
     backend: str = ""
@@ -713,6 +731,8 @@ class Withheld(ProcessEvent):
 
 
 class Bound(ProcessEvent):
+    """A process bound a socket to a port, or tried to."""
+
     address: str
     port: int
     requested: int
@@ -728,6 +748,8 @@ class Bound(ProcessEvent):
 
 
 class Listened(ProcessEvent):
+    """A process began to listen on a TCP port."""
+
     address: str
     port: int
     requested: int
@@ -748,6 +770,8 @@ class ConnectionBroke(ProcessEvent):
 
 
 class LookupFailed(ProcessEvent):
+    """A process looked up a host name, and got no address."""
+
     name: str
 
 

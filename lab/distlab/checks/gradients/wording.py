@@ -108,7 +108,7 @@ def table_of(compared: Compared, reference: str) -> list[SideBySide]:
         return []
     differing = ranks.gradient.differing(one.gradient, max(ranks.tolerance, one.tolerance))
     table = SideBySide(
-        title=f"The gradients of step {compared.number}, by the norms of their sketches",
+        title=f"The gradients of step {compared.number}, by their estimated norms",
         columns=[f"{compared.world} ranks", "one process", "distance"],
         runs=[RANKS, reference, ""],
     )

@@ -71,7 +71,7 @@ def table_of(trial: Trial) -> SideBySide:
     table.runs = ["", trial.name]
     position = 0 if restart.has_started_over else restart.position
     cells = [f"step {restart.killed_at}", f"step {position}" if restart.life.steps else "no step was taken"]
-    table.rows.append(SideBySideRow(label="goes on after", cells=cells, differs=restart.has_started_over))
+    table.rows.append(SideBySideRow(label="training continues from", cells=cells, differs=restart.has_started_over))
     for what, label in _LABELS.items() if not restart.has_started_over else ():
         rows = [
             SideBySideRow(label=label, cells=list(x.cells), differs=True) for x in restart.differences if x.what == what
