@@ -61,6 +61,56 @@ def test_each_node_forms_a_world_of_its_own(project):
     run.only("world-mismatch", [0, 1, 2, 3])
 
 
+ON_ONE_MACHINE = """
+    import os, torch.distributed as dist, torch.multiprocessing as mp
+    def work(rank):
+        os.environ.update(MASTER_ADDR="localhost", MASTER_PORT="12345")
+        dist.init_process_group("gloo", rank=rank, world_size=2)
+        dist.barrier()
+        dist.destroy_process_group()
+    if __name__ == "__main__":
+        mp.spawn(work, nprocs=2)
+"""
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "per-node"])
+def test_a_script_for_one_machine_is_told_the_flags_that_run_it(project, launcher):
+    project.write("job.py", ON_ONE_MACHINE)
+    run = project.run(command="python job.py", launcher=launcher, hang_after=2)
+    flags = "--launcher per-node " * (launcher == "torchrun") + "--nodes 1 --ranks-per-node 2"
+    assert run.result.findings and all(f"pass {flags}." in each.fix for each in run.result.findings), repr(run)
+    if launcher == "torchrun":
+        assert "localhost:12345 on node1" in run.result.findings[-1].message
+        alone = project.run(command="python job.py", launcher=launcher, nodes=1, hang_after=2)
+        assert all("--launcher per-node" in each.fix for each in alone.result.findings) and alone.kinds, repr(alone)
+    else:
+        project.run(command="python job.py", launcher=launcher, nodes=1, ranks_per_node=2).assert_passed()
+
+
+def test_what_torch_load_refuses_is_named(project):
+    body = "import fractions\ntorch.save(fractions.Fraction(1, 3), 'a.pt')\ntorch.load('a.pt')"
+    finding = project.torch_job(body, nodes=1).only("rank-failed")
+    assert "fractions.Fraction" in finding.message and "weights_only=False" in finding.fix
+
+
+def test_a_script_that_refuses_the_old_launchers_flag(project):
+    project.write(
+        "job.py", "import argparse; p = argparse.ArgumentParser(); p.add_argument('--local_rank'); p.parse_args()"
+    )
+    finding = project.run(command="python -m torch.distributed.launch --nproc_per_node=1 job.py").only("rank-failed")
+    assert "use torchrun" in finding.fix
+
+
+def test_a_load_onto_accelerates_cpu_is_not_the_jobs_fault(project):
+    body = "torch.save(torch.ones(1), 'a.pt'); torch.load('a.pt', map_location={})"
+    project.write(
+        "job.py", "import accelerate, torch\ndevice = accelerate.Accelerator().device\n" + body.format("device")
+    )
+    run = project.run(command="accelerate launch --num_processes 2 job.py")
+    assert "--gpus simulated" in run.unknown() and "cpu:0" in run.unknown()
+    project.torch_job(f"{JOIN}\ntorch.cuda.is_available()\n" + body.format("'cpu:0'")).only("rank-failed")
+
+
 def test_two_processes_join_as_one_rank(project):
     assert "world-mismatch" in spawning(project, rank="local_rank").kinds
 

@@ -44,7 +44,7 @@ def body(project, loader):
 
 def test_augmented_rows_are_counted_once(project):
     run = passes(project, body(project, 'split_loader(Dataset({"x": x}))'))
-    assert "on 64 samples, each once a pass" in run.result.check("data").summary
+    assert "on 64 samples, none twice in an epoch" in run.result.check("data").summary
 
 
 def test_augmentation_hides_no_duplicates(project):

@@ -29,7 +29,7 @@ def test_a_dataset_that_is_asked_for_whole_batches(project, way):
         """
 
     summary = passes(project, body("DistributedSampler", "0, 1")).result.check("data").summary
-    assert summary == "2 ranks trained 8 steps on 64 samples, each once a pass"
+    assert summary == "2 ranks trained 8 steps on 64 samples, none twice in an epoch"
     fails(project, "same-order", body("DistributedSampler", "0, 0"))
     fails(project, "duplicate-data", body("RandomSampler", "0, 1"))
 

@@ -10,7 +10,7 @@ def notes(run):
 
 def test_a_pass_says_what_it_saw(project):
     run = passes(project, "fit(DDP(net()), batches(split_loader(rows(256)), 3))", ranks_per_node=2).assert_clean()
-    assert run.result.check("data").summary == "4 ranks trained 24 steps on 256 samples, each once a pass"
+    assert run.result.check("data").summary == "4 ranks trained 24 steps on 256 samples, none twice in an epoch"
     assert run.result.check("replicas").summary == "the replicas agree after 24 optimizer steps"
 
 

@@ -148,6 +148,9 @@ class FailedProcess:
 def describe_exception(history: History, raised: Raised) -> str:
     source = history.source(raised.stack)
     line = next((each.strip() for each in raised.message.splitlines() if each.strip()), "")
+    # torch.load gives its cause only after several lines of general advice.
+    if cause := re.search(r"WeightsUnpickler error:\s*(.*?)(?:\. Please|$)", raised.message, re.MULTILINE):
+        line = f"Weights only load failed: {cause[1]}"
     return f"{raised.type}{f' at {source}' if source else ''}{f': {line[:300]}' if line else ''}"
 
 

@@ -25,6 +25,7 @@ from distlab.checks.failure.network import (
     unreachable,
 )
 from distlab.checks.failure.nfs_hints import nfs_hints
+from distlab.checks.failure.own_ranks import advise_on_own_ranks
 from distlab.checks.failure.pod_notes import pod_notes
 from distlab.checks.failure.pods import SHARED_MEMORY_FULL, pod_failure
 from distlab.checks.failure.preempted import add_preemption, preemptions, restarted_too_soon
@@ -139,6 +140,8 @@ def _judge_jobs(scenario: Scenario, history: History) -> Outcome:
             done.append(f"{job} {how_it_ended(scenario, history, job)}, with {_extent(history, job)}")
         outcome.notes += _restart_notes(history, job) + map_location_notes(history, job)
         outcome.notes += pod_notes(scenario, history, job) + forwarding_notes(scenario, history, job)
+    for finding in outcome.findings:
+        advise_on_own_ranks(scenario, history, finding)
     outcome.notes += version_notes(history)
     _account_for_skipped_jobs(scenario, history, outcome)
     outcome.summary = "; ".join(done)

@@ -48,6 +48,7 @@ _NEEDS_DEVICE_MEMORY = re.compile(
     r"|FlexAttention does not support backward on CPU|ProcessGroupGloo does not support|Backend gloo does not support"
     r"|RuntimeError: Invalid scalar type"
 )
+_NUMBERED_CPU = re.compile(r"know how to restore data location of .* \(tagged with cpu:\d+\)")
 _GPU = r"\b(?:gpus?|cuda|nccl|accelerators?)\b(?![_'\"=/]|[.:]\w)"
 # Words decide only where the probe could not follow the answer to its end, as in runs of the first release.
 # The GPU itself must be what is lacking: "needs two GPUs", and not "needs two samples per GPU".
@@ -82,6 +83,7 @@ def gpu_gap(history: History, job: str, errors: list[str]) -> Reason | None:
     wants = _of_job(history, job, GpuWanted)
     sign = _first_line(_NO_CUDA, errors)
     if wants:
+        sign = sign or _loaded_onto_accelerates_cpu(history, job, errors)
         sign = sign or _gave_up(history, job, wants, errors) or _zero_count(history, job, wants, errors)
         if unexplained := [want for want in wants if want.may_stop_elsewhere]:
             sign = sign or _complaint(errors) or _failed_assertion(history, job, unexplained, errors)
@@ -96,6 +98,14 @@ def gpu_hint(history: History, job: str, errors: list[str]) -> str | None:
     wants = _of_job(history, job, GpuWanted)
     if wants and _complaint(errors):
         return f"the job had found no GPU ({_describe(history, wants[0])}); if that is why it failed, {_CURE}"
+    return None
+
+
+def _loaded_onto_accelerates_cpu(history: History, job: str, errors: list[str]) -> str | None:
+    """With several ranks and no GPU, accelerate's device is `cpu:0`, which `torch.load` does not take."""
+    has_accelerate = any("/accelerate/" in frame[0] for each in _of_job(history, job, Joining) for frame in each.stack)
+    if has_accelerate and _first_line(_NUMBERED_CPU, errors):
+        return "without one, accelerate's device is cpu:0, which torch.load does not take as a map_location"
     return None
 
 

@@ -275,7 +275,7 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
     culprits = [event for event in waiting if history.actor(event).rank in odd] or waiting
     parts = [
         f"{name_ranks(groups[place]) if groups[place] else history.actor(events[0])} "
-        f"at {endpoint(events[0].host, place[1])}"
+        f"at {endpoint(events[0].host, place[1])}{f' on {place[0]}' * is_own_host(events[0].host)}"
         for place, events in sorted(places.items(), key=lambda item: len(item[1]))
     ]
     return failed.finding(
@@ -288,9 +288,12 @@ def rendezvous_mismatch(failed: FailedJob) -> Finding | None:
     )
 
 
+def is_own_host(host: str) -> bool:
+    return host in ("localhost", "0.0.0.0", "::1", "::", "") or host.startswith("127.")
+
+
 def _host_node(history: History, event: Rendezvous) -> str:
-    is_local = event.host in ("localhost", "0.0.0.0", "::1", "::", "") or event.host.startswith("127.")
-    return event.node if is_local else history.node_at(event.host) or event.host
+    return event.node if is_own_host(event.host) else history.node_at(event.host) or event.host
 
 
 def unreachable(failed: FailedJob) -> Finding | None:

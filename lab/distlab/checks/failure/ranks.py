@@ -18,6 +18,8 @@ from distlab.protocol.events import Caught, FaultFired, Raised
 
 _SIGKILL = 9
 _CANNOT_WRITE = re.compile(r"Read-only file system|Permission denied|No such file or directory")
+_REFUSES_LOCAL_RANK = re.compile(r"error: unrecognized arguments: (.* )?--local-rank=\d")
+_NOT_ONLY_WEIGHTS = re.compile(r"WeightsUnpickler error: Unsupported global")
 
 
 def left_early(failed: FailedJob) -> Finding | None:
@@ -107,6 +109,13 @@ def _fix(failed: FailedJob, failure: FailedProcess) -> str:
         if not any(is_within(path, disk) for disk in (*run.private, *run.shared)):
             top = posixpath.join("/", *path.split("/")[1 : 3 if path.startswith(("/mnt/", "/home/")) else 2])
             return f"nodes have no writable {top}; pass --private {top} for a local disk, or --shared {top}"
+    if failure.says(_REFUSES_LOCAL_RANK):
+        return "since torch 2.0, torch.distributed.launch passes --local-rank; accept that spelling, or use torchrun"
+    if failure.says(_NOT_ONLY_WEIGHTS):
+        return (
+            "since torch 2.6, torch.load takes only tensors and plain Python values; save only those, "
+            "or pass weights_only=False for a file that you trust"
+        )
     if failure.process.exit and failure.process.exit.status == 127 and not is_script(failure.process):
         return "check the command: it is what one rank runs, such as `python train.py`"
     if (exit_ := failure.process.exit) and exit_.status == -_SIGKILL and not exit_.signalled_by:

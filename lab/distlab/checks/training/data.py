@@ -95,7 +95,7 @@ def _summary(trainings: list[Training]) -> str | None:
         # Ranks that build datasets of their own can hold one sample under several indices.
         if len({each.facts.fingerprint for each in passes}) > 1 and not once:
             samples = min(samples, count_different([each.samples for each in passes]))
-        return f"{trained} on {counted(samples, 'sample')}{', each once a pass' if once else ''}"
+        return f"{trained} on {counted(samples, 'sample')}{', none twice in an epoch' if once else ''}"
     if rows := count_different([each.trained_inputs.all_rows for each in trainees]):
         return f"{trained} on {counted(rows, 'different row')}, as the model was given them"
     return None
