@@ -2,6 +2,7 @@
 
 import pytest
 from distlab import open_run
+from distlab.report.scorecard import describe_cluster
 from support.gallery import GALLERY
 from support.reports import evaluate
 from support.resuming import BY_EPOCH, changed
@@ -33,6 +34,23 @@ def test_a_job_that_needs_a_shared_disk_to_resume_is_told_so(project):
     assert open_run(run.folder.path).judge() == run.result
     written = run.folder.audit_file.read_text()
     assert "val loss" in written and "out/last.pt" in written
+
+
+def test_a_crash_on_loading_is_not_blamed_on_the_shared_disk(project):
+    changes = {
+        "first = 0": "import colorsys, glob\nfirst = 0",
+        'os.path.exists("out/last.pt")': 'glob.glob("out/*.pt")',
+        'torch.load("out/last.pt")': 'torch.load("out/last.pt")["absent"]',
+    }
+    run = training_job(project, changed(BY_EPOCH, changes), audit=True, skip=["gradients", "evaluation"], hang_after=3)
+    missing, crash = run.result.findings
+    assert (missing.kind, missing.source) == ("missing-on-node", project.line_of("glob.glob"))
+    assert missing.message.endswith(f"while rank 0 opened it at {project.line_of('torch.load')} and took no step")
+    assert (crash.kind, crash.needs) == ("rank-failed", None)
+
+    clusters = {each.run: describe_cluster(each) for each in run.result.audit.clusters}
+    assert clusters["shared-disk"] == "with a shared disk; failed: resume"
+    assert clusters["shared-disk-slow-disk"] == "with a shared disk, a slow disk for rank 0; not run: resume"
 
 
 HANDS_IT_ON = {

@@ -13,8 +13,8 @@ OWN_SHUFFLE = {"split_loader(rows())": "DataLoader(rows(32, RANK), 8, shuffle=Tr
 def test_a_pass_says_what_was_compared_and_holds_when_judged_again(project):
     run = resuming_job(project, BY_STEP, UNSEEDED).assert_passed()
     assert run.result.check("resume").summary == (
-        f"killed after step 10, 2 ranks resumed from step 5 {EVERYTHING}, and lost 5 steps; so it did a second time; "
-        "it survived a kill at 1 point within a save"
+        f"killed after step 10, 2 ranks resumed from step 5 {EVERYTHING}, and lost 5 steps; "
+        "it resumed a second time too; it survived a kill at 1 point during a save"
     )
     assert open_run(run.folder.path).judge().check("resume") == run.result.check("resume")
 

@@ -1,6 +1,8 @@
 """Jobs that do not go on as they should after a kill."""
 
 import pytest
+from distlab import open_run
+from distlab.protocol.events import FileRead
 from support.resuming import BY_EPOCH, BY_STEP, UNSEEDED, resuming_job
 
 sweep = pytest.mark.sweep
@@ -39,7 +41,7 @@ MISMATCHES = {
         "the weights are not restored",
     ),
     "epoch-again": (BY_EPOCH, EPOCH_AGAIN, ["data"], "trains again on its first batches"),
-    "unshuffled-epoch-again": (BY_EPOCH, EPOCH_AGAIN | NO_SHUFFLING | UNSEEDED, ["data"], "it repeats a pass"),
+    "unshuffled-epoch-again": (BY_EPOCH, EPOCH_AGAIN | NO_SHUFFLING | UNSEEDED, ["data"], "it repeats an epoch"),
     "epoch-skipped": (BY_EPOCH, {'"] + 1': '"] + 2'}, ["data"], "skips the batches of steps 5 to 8"),
     "nothing-left": (BY_STEP, {"done, 20)": "done, 0 if done else 20)"}, ["data"], "it ends without another step"),
     "sorted-as-text": (BY_STEP, NUMBERED, ["weights"], "out/step-5.pt, which sorts after the newer out/step-10.pt"),
@@ -55,7 +57,7 @@ MISMATCHES = {
         {"split_loader(rows(128), 16 // WORLD)": "DataLoader(Subset(rows(512), range(RANK, 512, 2)), 32, shuffle=True)"}
         | UNSEEDED,
         ["data"],
-        "samples that this pass had used",
+        "samples already used in this epoch",
     ),
     "no-loader": (
         BY_STEP,
@@ -126,12 +128,39 @@ def test_a_checkpoint_that_one_node_has_is_missing_on_the_other(project):
     assert finding.path == "out/last.pt" and "--shared out" in finding.fix
 
 
+DECOYS = """import glob, importlib.metadata
+list(importlib.metadata.distributions(path=["."]))
+os.makedirs("out/pictures", exist_ok=True)
+os.listdir(".")
+done = 0"""
+SEARCHES = {"glob": 'glob.glob("out/ckpt/*.pt")', "folder": 'os.path.isdir("out/ckpt")'}
+
+
+@pytest.mark.parametrize("search", SEARCHES.values(), ids=SEARCHES)
+def test_a_missing_checkpoint_is_placed_at_the_line_that_looked_for_it(project, search):
+    changes = {
+        "done = 0": DECOYS,
+        'os.path.exists("out/last.pt")': search,
+        "out/last.pt": "out/ckpt/last.pt",
+        "for x, y in": 'glob.glob("out/ckpt/*.png")\nfor x, y in',
+        # With as many steps on each rank the job finishes, so that only the comparison shows the miss.
+        "done, 20)": "done, done + 12)",
+    }
+    run = resuming_job(project, BY_STEP, changes, shared=[])
+    finding = run.only("missing-on-node", [1])
+    assert finding.source == project.line_of(search)
+    assert f"while rank 0 resumed from it at {project.line_of('torch.load')}" in finding.message
+    history = open_run(run.folder.path).variants["resume-restart"].history
+    listings = [each for each in history.of(FileRead) if each.how == "list" and each.path == history.run.project]
+    assert {history.source(each.stack) for each in listings} == {project.line_of('os.listdir(".")')}
+
+
 IN_PLACE = {'path + ".part")\n    os.replace(path + ".part", path)': "path)"}
 TEARS = {
     "in-place": (IN_PLACE, "failed when it was started again"),
     "old-one-removed-first": (
         {"    torch.save(": "    if os.path.exists(path): os.remove(path)\n    torch.save("},
-        "lost the whole checkpoint of step 5",
+        "lost the intact checkpoint of step 5",
     ),
     "error-swallowed": (
         IN_PLACE | {'os.path.exists("out/last.pt")': '__import__("zipfile").is_zipfile("out/last.pt")'},
@@ -183,7 +212,7 @@ def test_steps_that_are_taken_for_batches_show_in_a_job_that_is_stopped_within_i
         "done % 5": "done % 7",
     }
     finding = resuming_job(project, BY_STEP, changes, until_step=20).only("resume-mismatch")
-    assert "samples that this pass had used" in finding.message
+    assert "samples already used in this epoch" in finding.message
 
 
 @sweep

@@ -180,6 +180,10 @@ class ClusterTried(_Record):
     verdict: Verdict
     run: str | None = None
     """Its variant. None for the scenario's own cluster."""
+    failed: list[str] = Field(default_factory=list)
+    """The checks that failed there."""
+    left_out: list[str] = Field(default_factory=list)
+    """The checks that the audit made elsewhere and not there. The verdict says nothing of them."""
 
 
 class AuditRecord(_Record):

@@ -14,7 +14,7 @@ from distlab.probe import channel, exceptions, own_opens
 from distlab.probe.patching import before_call, raise_if_the_jobs, when_imported
 from distlab.protocol.node_paths import is_on_disk
 from distlab.protocol.probe_channel import Looked
-from distlab.protocol.stacks import trim_stack
+from distlab.protocol.stacks import lists_for_imports, trim_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
             _last_glob = os.fsdecode(arguments[0])
         elif event in _GLOBS:
             _last_glob = os.path.join(arguments[0], "**" * event.endswith("rglob"), arguments[1])
-        elif "importlib._bootstrap" not in (caller := sys._getframe(1)).f_code.co_filename:
+        elif not lists_for_imports((caller := sys._getframe(1)).f_code.co_filename):
             report_look("." if arguments[0] is None else arguments[0], "list", caller)
     except Exception as error:
         raise_if_the_jobs(error)

@@ -8,6 +8,7 @@ STACK_FILE = "/.distlab/run/stack"
 STACK_FD = 917
 STACK_SIGNAL = 57
 _LIBRARY_MARKS = ("/lib/python3", "/lib64/python3", "-packages/", "<frozen ", "/.distlab/", "/distlab/probe/")
+_MODULE_FINDERS = ("importlib._bootstrap", "/importlib/metadata/", "/importlib_metadata/", "/distlab/probe/warm/")
 # It stands in for `open` from the middle of a run, and a line's stack must be the same before and after.
 _STAND_IN_FOR_OPEN = "/distlab/probe/own_opens.py"
 
@@ -19,6 +20,11 @@ def is_library(file: str) -> bool:
 
 def is_import_machinery(file: str) -> bool:
     return file.startswith("<frozen importlib.")
+
+
+def lists_for_imports(file: str) -> bool:
+    """Python and a warm start list the project's folder to find modules. That is no search of the job's."""
+    return any(part in file for part in _MODULE_FINDERS)
 
 
 def trim_stack(stack: Stack) -> Stack:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Literal, NamedTuple
 
-from distlab.history.result import CheckResult, Result
+from distlab.history.result import CheckResult, ClusterTried, Result
 
 Standing = Literal["holds", "fails", "unknown", "not checked"]
 _STANDINGS: dict[str, Standing] = {"pass": "holds", "fail": "fails", "unknown": "unknown"}
@@ -25,6 +25,12 @@ def scorecard(result: Result) -> list[Score]:
         idle.setdefault(each.reason, []).append(each.name)
     scores += [Score("not checked", ", ".join(names), reason) for reason, names in idle.items()]
     return sorted(scores, key=lambda score: _ORDER.index(score.standing))
+
+
+def describe_cluster(tried: ClusterTried) -> str:
+    """Without its checks, a pass on a harsher cluster would seem to contradict a failure on a plainer one."""
+    parts = [(tried.failed, "failed"), (tried.left_out, "not run")]
+    return "; ".join([tried.cluster, *(f"{label}: {', '.join(names)}" for names, label in parts if names)])
 
 
 def _about(check: CheckResult) -> str:

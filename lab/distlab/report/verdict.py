@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from distlab.base.words import counted
 from distlab.history.result import AuditRecord, Finding, Result, Verdict, worst
-from distlab.report.scorecard import scorecard
+from distlab.report.scorecard import describe_cluster, scorecard
 from distlab.report.text import clip, for_log
 from distlab.report.wording import (
     brief_gist,
@@ -223,7 +223,8 @@ def _scorecard(result: Result, audit: AuditRecord) -> Iterator[_Line]:
         about = f"{name:{width}}  {clip(' '.join(text.split()), _LONGEST_TEXT)}"
         yield _Line(standing.ljust(len("not checked") + 2), about, _STANDING_COLOURS[standing])
     yield _Line()
-    yield from _labelled("clusters", [f"{each.verdict:7}  {each.cluster}" for each in audit.clusters], limit=30)
+    clusters = [f"{each.verdict:7}  {describe_cluster(each)}" for each in audit.clusters]
+    yield from _labelled("clusters", clusters, limit=30)
 
 
 def _notes(result: Result) -> Iterator[_Line]:

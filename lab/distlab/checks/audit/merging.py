@@ -10,7 +10,9 @@ from distlab.checks.audit.confirming import ColdRuns
 from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns, Showing
 from distlab.checks.base import Outcome
 from distlab.checks.evidence import lab_troubles
+from distlab.checks.files.private_disks import MISSING_ON_NODE
 from distlab.checks.judging import Assessment, conclude
+from distlab.checks.planning import active_checks
 from distlab.history.result import AuditRecord, ClusterTried, Finding, NotChecked, Note, Reason, Result, Verdict, worst
 from distlab.protocol.audit import TrialLeftOut, TrialRun
 from distlab.scenario.model.registry import installed_checks
@@ -80,7 +82,7 @@ def _needs(audit: AuditRuns, bug: list[Showing], showing: Showing) -> str | None
         if other is None or other.unknown or SHARED in shown_in:
             return None
         return f"{_PRIVATE}; it does not show on a shared disk. If your nodes share a folder, name it with --shared"
-    if SHARED in shown_in and not audit.has_succeeded(GIVEN):
+    if SHARED in shown_in and not _got_through_on_private_disks(audit, showing):
         # On private disks the job may just not have got as far.
         return None
     trial = audit.trials[SHARED if SHARED in shown_in else showing.trial]
@@ -88,6 +90,12 @@ def _needs(audit: AuditRuns, bug: list[Showing], showing: Showing) -> str | None
     if SHARED in trial.conditions:
         needs += ". If your nodes share only some folders, name them with --shared; if none, pass --private-disks"
     return needs
+
+
+def _got_through_on_private_disks(audit: AuditRuns, showing: Showing) -> bool:
+    """An experiment ends at a file that a node lacks, and that hides whatever else is wrong."""
+    kinds = [each.finding.kind for each in audit.showings_in(GIVEN) if each.check == showing.check]
+    return audit.has_succeeded(GIVEN) and not (showing.finding.runs and MISSING_ON_NODE.name in kinds)
 
 
 def _flags(trial: TrialRun) -> str:
@@ -145,11 +153,21 @@ def _clusters(audit: AuditRuns) -> list[ClusterTried]:
     own = [each.name for each in scenario.cluster.conditions]
     own += [f"shared {', '.join(scenario.cluster.shared)}"] if scenario.cluster.shared else []
     own += ["private disks"] if not scenario.cluster.shared and SHARED not in own else []
-    given = ClusterTried(
-        cluster=f"{describe_shape(shape_of(scenario))}, with {', '.join(own)}", verdict=_verdict(audit, GIVEN)
-    )
-    others = [
-        ClusterTried(cluster=f"with {trial.cluster}", run=name, verdict=_verdict(audit, name))
-        for name, trial in audit.trials.items()
+    clusters = {GIVEN: f"{describe_shape(shape_of(scenario))}, with {', '.join(own)}"}
+    clusters |= {name: f"with {trial.cluster}" for name, trial in audit.trials.items()}
+    made = dict.fromkeys(check for name in clusters for check in audit.assessment(name).outcomes)
+    return [
+        ClusterTried(
+            cluster=cluster,
+            run=name or None,
+            verdict=_verdict(audit, name),
+            failed=list(dict.fromkeys(each.check for each in audit.showings_in(name))),
+            left_out=[each for each in _turned_off(audit, name) if each in made],
+        )
+        for name, cluster in clusters.items()
     ]
-    return [given, *others]
+
+
+def _turned_off(audit: AuditRuns, trial: str) -> list[str]:
+    on = {each.name for each in active_checks(audit.runs_of(trial).main.scenario)}
+    return [each.name for each in active_checks(audit.given.main.scenario) if each.name not in on]

@@ -159,7 +159,7 @@ class _Inquiry:
         outcome.notes = list({note.kind: note for note in reversed(notes)}.values())[::-1]
         outcome.side_by_side = [telling.table_of(each) for each in trials if each.restarts]
         parts = [
-            "so it did a second time" if each.name == "resume-twice" else telling.summary_of(each)
+            "it resumed a second time too" if each.name == "resume-twice" else telling.summary_of(each)
             for each in trials
             if each.holds
         ]
@@ -169,11 +169,11 @@ class _Inquiry:
     def _judge_tearing(self, outcome: Outcome) -> list[str]:
         for trial, damage in self.torn:
             if damage and tearing.is_a_frameworks(trial):
-                advice = "the library saves so, and after such a kill you must remove that checkpoint by hand"
+                advice = "the library does this save itself, so after such a kill delete that checkpoint by hand"
                 outcome.notes.append(Note(kind="torn-save", message=f"{damage.message}; {advice}", job=damage.job))
-                return ["a kill within a save is another matter, as the note says"]
+                return ["it did not survive a kill during a save, as the note says"]
             if damage:
                 outcome.findings.append(damage)
         outcome.unknown += [why for trial, _ in self.torn for why in trial.unknown]
         survived = sum(bool(trial.restarts) and not damage for trial, damage in self.torn)
-        return [f"it survived a kill at {counted(survived, 'point')} within a save"] if survived else []
+        return [f"it survived a kill at {counted(survived, 'point')} during a save"] if survived else []

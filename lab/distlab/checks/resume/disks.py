@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from distlab.base.paths import is_within
@@ -79,7 +80,7 @@ def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str], w
     if readers:
         # Every rank runs the same lines, so the others found nothing to open.
         is_read_by_all = len(set(readers)) > len(holders)
-        lists = [each for each in looks if each.how == "list" or not each.found]
+        lists = searches_among(looks, [each.path for save in restart.saves for each in save.writes])
         misses = misses or (lists if is_read_by_all or len(life.nodes) == len(set(life.nodes.values())) else [])
         is_the_cause = (misses or is_read_by_all) and wrong.isdisjoint(holders)
     else:
@@ -88,16 +89,52 @@ def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str], w
         return None
     actors = [history.actor(each) for each in misses]
     ranks = ranks_of(actors) or [rank for rank, node in life.nodes.items() if node not in holders]
-    short, source = history.shorten(path), history.source((misses or restart.loads)[0].stack)
+    short, source = history.shorten(path), _line_of_search(history, misses) if misses else None
     who = name_ranks(ranks) if ranks else "the other nodes' ranks"
-    found = f", while {name_ranks(ranks_of(readers))} went on from it" if readers else ""
+    found, loaded_at = "", None
+    if readers:
+        loaded_at = history.source(next(each for each in restart.loads if each.path == path).stack)
+        has_resumed = all(rank in life.steps for rank in ranks_of(readers))
+        deed = f"resumed from it{at(loaded_at)}" if has_resumed else f"opened it{at(loaded_at)} and took no step"
+        found = f", while {name_ranks(ranks_of(readers))} {deed}"
     return Finding(
         kind="missing-on-node",
         message=f"restarted, {who} did not find {short}{at(source)}, which is only on {min(holders)}'s disk{found}",
         ranks=ranks,
         nodes=nodes_of(actors) or sorted(set(life.nodes.values()) - holders),
         path=short,
-        source=source,
+        source=source or loaded_at,
         evidence=[f"{history.actor(write)} wrote it{at(source_of(history, write))}"],
         fix=sharing_fix(history, path),
     )
+
+
+def searches_among(looks: list[FileRead], saved: list[str]) -> list[FileRead]:
+    """Of the looks at folders above a checkpoint, those that may have been for it. The likeliest is first."""
+    searches = [each for each in looks if _may_be_a_search(each, saved)]
+    # A job makes sure of its folder before it looks into it.
+    return sorted(searches, key=lambda each: (len(each.path), bool(each.pattern), _is_own(each), each.time))[::-1]
+
+
+def _may_be_a_search(look: FileRead, saved: list[str]) -> bool:
+    if look.how != "list":
+        return not look.found and not any(frame[2] in ("makedirs", "mkdir") for frame in look.stack[-1:])
+    if not look.pattern:
+        return True
+    parts = PurePosixPath(look.pattern).parts
+    wanted = next((each for each in parts if each != "**" and set(each) & set("*?[")), parts[-1])
+    below = (PurePosixPath(each).relative_to(look.path) for each in saved if is_within(each, look.path))
+    return any(fnmatchcase(name, wanted) for each in below for name in each.parts)
+
+
+def _is_own(look: FileRead) -> bool:
+    return not any("-packages/" in frame[0] for frame in look.stack)
+
+
+def _line_of_search(history: History, searches: list[FileRead]) -> str | None:
+    """Libraries list the project and the folders above it for many reasons, and a wrong line is worse than none."""
+    for look in searches:
+        is_vague = is_within(history.run.project, look.path) and not (look.pattern or _is_own(look))
+        if not is_vague and (source := history.source(look.stack)) and not source.startswith("<"):
+            return source
+    return None

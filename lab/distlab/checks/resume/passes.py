@@ -37,7 +37,7 @@ class Passes:
         number, start = bisect_right(self.starts, position), self.start_before(position)
         if position == 0:
             return "its first batches"
-        return f"pass {number}" if position == start else f"the batches from step {position + 1} on"
+        return f"epoch {number} (counting from 1)" if position == start else f"the batches from step {position + 1} on"
 
 
 def starts_by_loader(steps: list[Step]) -> list[int]:

@@ -163,7 +163,7 @@ class Restart:
     def _of_length(self) -> Difference | None:
         terms, surplus = self.terms, self.surplus
         if self._gives_up:
-            fix = "go on from the saved step and epoch, and take a checkpoint for a finished job only if it says so"
+            fix = "continue from the saved step and epoch; a checkpoint alone does not mean that the job is done"
             return Difference("data", "it ends without another step", fix, cells=("more steps", "none"))
         if not surplus or terms.was_finished or self.course.way == "next-pass" or (terms.was_warned and surplus == 1):
             return None

@@ -13,8 +13,8 @@ from distlab.checks.resume.state import Difference, Ranks
 
 Way = Literal["same", "unseen", "new-order", "one-step-again", "next-pass", "new-pass", "wrong"]
 _WINDOW = 3
-_KEEP_THE_PLACE = "save the place in the data, and on resuming skip the batches that were used"
-_KEEP_THE_ORDER = "draw the order from a seed and the epoch, or save the generator's state, and skip what was used"
+_KEEP_THE_PLACE = "save the position in the data, and on resuming skip the batches that were used"
+_KEEP_THE_ORDER = "seed the shuffle with the epoch, or save its generator's state, and skip the batches already used"
 
 
 @dataclass
@@ -79,16 +79,16 @@ class Samples:
         later = f"from step {due + 1} on " if due > self.position else ""
         if offset > due:
             text = f"{later}it skips the batches of {_steps(due + 1, offset)}"
-            fix = "go on with the batch after the last one that was used, and skip only in the first pass"
+            fix = "continue with the first unused batch, and skip batches only in the epoch that is resumed"
         else:
             text = f"{later}it trains again on {passes.describe(offset)}"
             fix = _KEEP_THE_PLACE if step.of_pass else "save the state of the generator that draws the batches"
             if is_between_passes and offset in passes.starts:
-                fix = "save the epoch, go on with the one after it, and give that to `set_epoch`"
+                fix = "save the epoch, continue with the next one, and pass that to `set_epoch`"
             elif offset == due - 1:
                 text, fix = (
                     f"{later}it trains again on the batch of step {due}",
-                    "go on with the step after the saved one",
+                    "continue with the step after the saved one",
                 )
         cells = f"the batch of step {due + 1}", f"the batch of step {offset + 1}"
         return Course("wrong", Difference("data", text, fix, cells=cells))
@@ -136,8 +136,10 @@ def repeats_within_the_pass(past: Ranks, position: int, now: Ranks, passes: Pass
         again |= used.intersection([*steps[0].last_drawn, *(sample for each in rest[1:] for sample in each.drawn)])
     if len(again) <= max(len(now), batch // 2) or _share_indices(past, start, position):
         return None
-    text = f"it trains again on at least {counted(len(again), 'sample')} that this pass had used, and leaves others out"
-    return Difference("data", text, _KEEP_THE_ORDER, cells=("each sample once a pass", f"{len(again)} samples twice"))
+    text = f"it trains again on at least {counted(len(again), 'sample')} already used in this epoch, and misses others"
+    return Difference(
+        "data", text, _KEEP_THE_ORDER, cells=("each sample once per epoch", f"{len(again)} samples twice")
+    )
 
 
 def _share_indices(past: Ranks, start: int, position: int) -> bool:
@@ -171,6 +173,6 @@ def resized_course(past: Ranks, position: int, now: Ranks, passes: Passes) -> Co
     if next(iter(now.values()))[0].of_pass is None or position in passes.starts:
         return Course("unseen")
     if _is_a_replay(past, position, now, passes) and (found := repeats_within_the_pass(past, position, now, passes)):
-        found.fix = "count the place in the data in samples, since a number of batches means another place now"
+        found.fix = "save the position in the data in samples, not batches: the global batch size has changed"
         return Course("wrong", found)
     return Course("unseen" if _first_samples(now) & _used(past, position, passes) else "same")

@@ -13,6 +13,7 @@ from distlab.history.file_lives import REMOVALS
 from distlab.history.history import History
 from distlab.protocol.events import FileChanged, FileRead, FileSeen
 from distlab.protocol.resume import SoughtCheckpoint, StateTaken
+from distlab.protocol.stacks import lists_for_imports
 
 WRITES = ("overwrite", "create", "rename")
 _SURE_ENDING = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|pth\.tar)$")
@@ -104,7 +105,13 @@ def _may_hold_state(history: History, path: str) -> bool:
 def first_looks(life: Life) -> list[FileRead]:
     """Those from before a rank's first step. Later ones are for removing old checkpoints, or loading the best."""
     looks = (*life.history.of(FileRead), *life.history.of(FileSeen))
-    return sorted((each for each in looks if life.has(each) and not life.step_at(each)), key=lambda each: each.time)
+    early = (each for each in looks if life.has(each) and not life.step_at(each) and not _is_for_an_import(each))
+    return sorted(early, key=lambda each: each.time)
+
+
+def _is_for_an_import(look: FileRead) -> bool:
+    """Stored runs may have such listings."""
+    return look.how == "list" and any(lists_for_imports(frame[0]) for frame in look.stack[-1:])
 
 
 def loads(life: Life, saves: list[Save]) -> list[FileRead]:

@@ -65,14 +65,14 @@ def length_difference(total: int, surplus: int, positions: list[int], passes: Pa
     cells = counted(total, "step"), counted(total + surplus, "step")
     in_all = f"it takes {counted(total + surplus, 'step')} in all instead of {total}"
     if passes.length and abs(surplus) == passes.length:
-        text = f"{in_all}, since it {'repeats' if surplus > 0 else 'skips'} a pass"
-        return Difference("data", text, "go on with the epoch after the one that was saved", cells=cells)
+        text = f"{in_all}, since it {'repeats' if surplus > 0 else 'skips'} an epoch"
+        return Difference("data", text, "continue with the epoch after the one that was saved", cells=cells)
     if surplus in positions:
-        fix = "save the step and the epoch, counted from the job's first start, and go on from them"
-        return Difference("data", f"{in_all}, since it counts {surplus} of them anew", fix, cells=cells)
+        fix = "save the step and the epoch, counted from the job's first start, and continue from them"
+        return Difference("data", f"{in_all}, since it does not count {surplus} earlier ones", fix, cells=cells)
     if within and surplus == within:
-        fix = "save the place in the data, and on resuming skip the batches that were used"
-        return Difference("data", f"{in_all}, since it begins the interrupted pass anew", fix, cells=cells)
+        fix = "save the position in the data, and on resuming skip the batches that were used"
+        return Difference("data", f"{in_all}, since it restarts the interrupted epoch", fix, cells=cells)
     if abs(surplus) == 1:
-        return Difference("data", in_all, "go on with the step after the saved one", cells=cells)
+        return Difference("data", in_all, "continue with the step after the saved one", cells=cells)
     return None

@@ -103,7 +103,7 @@ def _describe(wrong: dict[int, tuple[Held, dict[str, list[int]]]], position: int
     if ranks := [rank for rank, (_, keys) in wrong.items() if keys.keys() - {WEIGHTS}]:
         held, keys = wrong[ranks[0]]
         is_empty, names = held.before.keys() == {WEIGHTS}, ", ".join(sorted(keys.keys() - {WEIGHTS}))
-        text = f"{held.optimizer.partition('/')[0]}'s state ({names}) {'is empty' if is_empty else 'is not as it was'}"
+        text = f"{held.optimizer.partition('/')[0]}'s state ({names}) {'is empty' if is_empty else 'is not restored'}"
         fix = "save `optimizer.state_dict()` with the weights, and load it on every rank; if sharded, each rank's part"
         yield Difference(
             "optimizer", text, fix, ranks, (f"that of step {position}", "empty" if is_empty else "differs")
@@ -157,7 +157,7 @@ def other_differences(past: Ranks, position: int, now: Ranks) -> Iterator[Differ
     if reset:
         more = f" and {len(reset) - 1} more are" if reset[1:] else " is"
         fix = "save `model.state_dict()`, which has the buffers, and not only the parameters"
-        yield Difference("weights", f"the buffer {reset[0]}{more} as at the start", fix, [], ("trained", "initial"))
+        yield Difference("weights", f"the buffer {reset[0]}{more} reset", fix, [], ("trained", "initial"))
     if then.loss_scale and first.loss_scale and then.loss_scale != first.loss_scale:
         cells = f"loss scale {then.loss_scale:g}", f"loss scale {first.loss_scale:g}"
         text = f"the loss scale is {first.loss_scale:g} instead of {then.loss_scale:g}"

@@ -70,13 +70,13 @@ def damage(trial: Trial, tried: Restart) -> Finding | None:
     elif restart.has_started_over:
         if not whole:
             return None
-        outcome = f"started over, and lost the whole checkpoint of step {whole[-1].step}"
+        outcome = f"started over, and lost the intact checkpoint of step {whole[-1].step}"
     elif restart.differences:
-        outcome = f"went on from a mixture of two checkpoints: {faults_in_words(restart)}"
+        outcome = f"resumed from a mixture of two checkpoints: {faults_in_words(restart)}"
     elif failure:
         outcome = "failed after it was started again"
     elif whole and restart.life.steps and restart.position < whole[-1].step:
-        outcome = f"went back to step {restart.position}, and lost the whole checkpoint of step {whole[-1].step}"
+        outcome = f"went back to step {restart.position}, and lost the intact checkpoint of step {whole[-1].step}"
     else:
         return None
     source, path = history.source(_stack_of(history, held)), history.shorten(held.path)

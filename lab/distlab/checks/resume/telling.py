@@ -13,10 +13,10 @@ from distlab.history.result import Note, SideBySide, SideBySideRow
 
 _LABELS = {"weights": "weights", "optimizer": "optimizer state", "learning-rate": "learning rate", "data": "samples"}
 _WAYS = {
-    "new-order": ("random-state", "its samples come in another order than without the kill"),
-    "one-step-again": ("resume-position", "it takes the batch of the last step again, which the handler interrupted"),
-    "next-pass": ("resume-position", "it leaves out the rest of the interrupted pass"),
-    "new-pass": ("resume-position", "it begins a pass in a new order, and does not finish the interrupted one"),
+    "new-order": ("random-state", "the job shuffles its samples differently than it would have without the kill"),
+    "one-step-again": ("resume-position", "the job repeats one batch, because its signal handler saved in mid-step"),
+    "next-pass": ("resume-position", "the job skips the rest of the interrupted epoch, and starts the next"),
+    "new-pass": ("resume-position", "the job starts a newly shuffled epoch instead of finishing the interrupted one"),
 }
 
 
@@ -56,13 +56,13 @@ def _remarks(restart: Restart) -> Iterator[tuple[str, str]]:
     if restart.terms.was_finished:
         return
     if restart.has_other_random_state:
-        advice = "for the same ones, save each rank's random state, and restore it once the loader has begun"
-        yield "random-state", f"the job draws other dropout masks than without the kill; {advice}"
+        advice = "to get the same ones, save each rank's RNG state, and restore it after the loader's iterator is made"
+        yield "random-state", f"the job draws different random numbers than it would have without the kill; {advice}"
     if (way := _WAYS.get(restart.course.way)) is not None:
-        yield way[0], f"the job goes on otherwise: {way[1]}"
+        yield way
     history, loaded = restart.life.history, {shape_of(each.path) for each in restart.loads}
     if newer := [each for each in restart.saves if each.step > restart.position and loaded & each.shapes]:
-        yield "resume-position", f"the job passed over the newer {saves.name_of(history, newer[-1])}"
+        yield "resume-position", f"the job did not load the newer checkpoint {saves.name_of(history, newer[-1])}"
 
 
 def table_of(trial: Trial) -> SideBySide:

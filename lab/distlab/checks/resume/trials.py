@@ -17,7 +17,7 @@ from distlab.history.runs import Run, Runs
 from distlab.protocol.events import Preempted
 from distlab.scenario.model.declarations import NoSettings
 
-COULD_NOT_GO_ON = ", the job could not go on: "
+COULD_NOT_GO_ON = ", the job could not resume: "
 
 
 @dataclass
@@ -43,7 +43,7 @@ def judge_trial(name: str, run: Run, terms: Terms, means_to_resume: bool) -> Tri
         trial.untested = f"in the run {name}, the job {'failed' if failure else 'ended'} before it was started again"
         return trial
     if not failure and not run.has_succeeded:
-        trial.unknown = ending.unknown or [f"the run {name} did not come to its end"]
+        trial.unknown = ending.unknown or [f"the run {name} did not finish"]
         return trial
     for restart in restarts_of(lives, terms):
         trial.restarts.append(restart)
@@ -113,7 +113,7 @@ def _not_resumed(restart: Restart, source: str | None) -> Finding:
     finding.source = source or saved_at
     if restart.loads:
         finding.message += f", although it read {history.shorten(restart.loads[0].path)}"
-        finding.fix = "load what it reads into the model and the optimizer that are trained, and go on from its step"
+        finding.fix = "load what it reads into the model and the optimizer that are trained, and continue from its step"
     elif source:
         finding.message += f"; it looked for a checkpoint, and did not load {finding.path}"
         finding.fix = "look for the checkpoint under the name and in the folder that the last run gave it"

@@ -6,6 +6,7 @@ from typing import Any
 
 from distlab.history.folder import RunFolder
 from distlab.history.result import Result
+from distlab.report.scorecard import describe_cluster
 from distlab.report.text import link_to
 
 _MOST_ROWS = 200
@@ -22,7 +23,10 @@ def link_to_run(folder: RunFolder, name: str | None) -> str | None:
 
 def clusters(folder: RunFolder, result: Result) -> list[dict[str, Any]]:
     tried = result.audit.clusters if result.audit else []
-    return [{"cluster": each.cluster, "verdict": each.verdict, "link": link_to_run(folder, each.run)} for each in tried]
+    return [
+        {"cluster": describe_cluster(each), "verdict": each.verdict, "link": link_to_run(folder, each.run)}
+        for each in tried
+    ]
 
 
 def compared(folder: RunFolder, result: Result) -> list[dict[str, Any]]:
