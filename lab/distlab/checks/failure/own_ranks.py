@@ -22,7 +22,7 @@ def advise_on_own_ranks(scenario: Scenario, history: History, finding: Finding) 
     nodes = {each.node for each in joins}
     is_for_one_machine = len(nodes) > 1 and bool(hosts) and all(map(is_own_host, hosts))
     is_spawned = any("/multiprocessing/" in frame[0] for each in joins for frame in each.stack)
-    needs_per_node = is_spawned and scenario.jobs[finding.job].launcher in ("torchrun", "env")
+    needs_per_node = is_spawned and scenario.jobs[finding.job].traits.sets_torch_variables
     if is_for_one_machine and (is_spawned or finding.kind == "world-mismatch"):
         flags = f"{'--launcher per-node ' * needs_per_node}--nodes 1 --ranks-per-node {max(2, joins[0].world)}"
         otherwise = finding.fix or "let them meet at $MASTER_ADDR"
