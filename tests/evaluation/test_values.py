@@ -21,6 +21,7 @@ def named(values):
         ("Test set: Accuracy: 45/60", {"Test set Accuracy": 0.75}),
         ("loss tensor(0.6931, device='cuda:0') r=np.float64(-0.25)", {"loss": 0.6931, "r": -0.25}),
         ("took 1.5s accuracy 0.25.", {"took": 1.5, "accuracy": 0.25}),
+        ("took 1.5s | accuracy 0.25", {"took": 1.5, "accuracy": 0.25}),
         ("\x1b[32mINFO\x1b[0m mAP@0.5 0.125", {"mAP@0.5": 0.125}),
         ("predictions [0.1, 0.2, 0.3]", {}),
         ("│  test_acc  │  0.75  │", {"test_acc": 0.75}),

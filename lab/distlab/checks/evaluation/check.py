@@ -41,12 +41,12 @@ class EvaluationCheck(Check):
 
     def variants(self, settings: EvaluationSettings, runs: Runs) -> dict[str, Scenario]:
         try:
-            compare(settings, runs)
+            trial, _ = compare(settings, runs)
         except Wanted as wanted:
             return {wanted.name: wanted.scenario}
         except (NotCheckable, MissingEvidence):
-            pass
-        return {}
+            return {}
+        return {wanted.name: wanted.scenario for _, wanted in trial.unsettled[:1]}
 
     def found_settings(self, settings: EvaluationSettings, runs: Runs) -> dict[str, Any]:
         try:
@@ -123,8 +123,11 @@ def _report(settings: EvaluationSettings, runs: Runs, trial: Trial, world: int, 
             outcome.nothing_to_check = "the check `metrics` reports its wrong result already"
         else:
             outcome.findings.append(finding)
+    for pair, wanted in trial.unsettled[:1]:
+        missing = f"the run {wanted.name}, which it needs to compare {pair.name}, is not there"
+        outcome.unknown.append(Reason("variant-missing", missing))
     if not (compared := trial.compared):
-        outcome.nothing_to_check = _why_nothing(settings, trial, runs)
+        outcome.nothing_to_check = None if trial.unsettled else _why_nothing(settings, trial, runs)
         return
     if absent := [name for name in settings.results if not any(is_named(each.name, name) for each in compared)]:
         outcome.unknown.append(Reason("nothing-compared", f"no result named {absent[0]} could be compared"))

@@ -109,10 +109,19 @@ class Pair:
         return self.precision <= 1e-3 * abs(self.actual) and not self.is_discrete and self.fits_a_reduction
 
     @property
-    def is_uncombined(self) -> bool:
-        """Whether one rank publishes it for a set that the ranks divide, with no word between them."""
+    def is_made_apart(self) -> bool:
+        """Whether it is of a set that the ranks divide, with no word between them."""
         are_apart = all(not each.is_copied and not each.is_combined for each in self.shares)
-        return bool(self.shares) and are_apart and not self.why_incomparable and not self.is_on_every_rank
+        return bool(self.shares) and are_apart and not self.why_incomparable
+
+    @property
+    def is_uncombined(self) -> bool:
+        """Whether one rank publishes it for all of them nevertheless."""
+        return self.is_made_apart and not self.is_on_every_rank
+
+    def is_a_copy_of(self, other: Pair) -> bool:
+        both = ((self.expected, other.expected), (self.actual, other.actual))
+        return all(is_near(own, theirs, self.precision) for own, theirs in both)
 
     @property
     def may_agree_by_chance(self) -> bool:

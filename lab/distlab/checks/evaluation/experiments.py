@@ -1,7 +1,7 @@
 """The runs that `evaluation` makes, each chosen by what the earlier ones showed.
 
 A value is a result if it changes when evaluation is disturbed, and stays when training is. Times, counts, learning
-rates and training losses fail one test or the other.
+rates and training losses fail one test or the other. A value with few digits must pass them several times.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from distlab.checks.evaluation import chance
 from distlab.checks.evaluation.comparing import Pair, has_value, is_near, pair_values
 from distlab.checks.evaluation.settings import EvaluationSettings, Experiment
 from distlab.checks.evaluation.shares import OTHER_SAMPLES, Shares
@@ -29,6 +30,7 @@ _CUT_AFTER, _LONGEST_UNCUT = 4, 16
 _FEWEST_STEPS = 60
 _MOST_DRAWS, _MOST_NOISES = 3, 3
 _UNSTABLE = "it changes with training or from run to run, although the weights are fixed"
+_TOO_FEW_DIGITS = "with so few digits it cannot be told from a time or other noise; if it is a result, print more"
 
 
 class Wanted(Exception):
@@ -63,6 +65,8 @@ class Trial:
     skipped: list[tuple[Pair, str]] = field(default_factory=list)
     doubtful: list[Pair] = field(default_factory=list)
     """Other weights may show what these hide."""
+    unsettled: list[tuple[Pair, Wanted]] = field(default_factory=list)
+    """Each needs one more run. What the other values show stands without it."""
 
     @property
     def compared(self) -> list[Pair]:
@@ -75,6 +79,8 @@ class Experiments:
         self.world = len(runs.main.history.rank_actors(job))
         self._cut_sizes = _sizes_to_cut(runs.main, job)
         self._suffix = self._suffix_alone = ""
+        self._results: list[Pair] = []
+        """Under the first weights, the only ones with which evaluation is disturbed."""
 
     def conclude(self) -> Trial:
         """Raises Wanted or NotCheckable."""
@@ -84,7 +90,9 @@ class Experiments:
         with contextlib.suppress(NotCheckable):
             while trials[-1].doubtful and not trials[-1].mismatches and len(trials) < _MOST_DRAWS:
                 trials.append(self._trial(len(trials), trials[-1]))
-        return trials[-1] if trials[-1].mismatches else max(trials, key=lambda each: len(each.agreeing))
+        trial = trials[-1] if trials[-1].mismatches else max(trials, key=lambda each: len(each.agreeing))
+        trial.unsettled = [each for one in trials for each in one.unsettled]
+        return trial
 
     def _evaluates_when_cut(self) -> bool:
         name = self._run("all-ranks", 0, is_alone=False)
@@ -141,7 +149,7 @@ class Experiments:
         places = sorted({call.place for each in single.evaluations for call in each.calls})
         pairs = list(pair_values(self._settings, single, ranks, self.world))
         if earlier is None:
-            results = self._results_among(pairs, places)
+            results = self._results = self._results_among(pairs, places)
         else:
             results = [each for each in pairs if any(each.key == other.key for other in earlier.doubtful)]
         for pair in results:
@@ -150,6 +158,8 @@ class Experiments:
                 trial.skipped.append((pair, OTHER_SAMPLES))
             elif pair.agrees and pair.is_uncombined and draw == _MOST_DRAWS - 1:
                 self._settle_hidden(pair, trial, draw)
+            elif not pair.differs and self._agrees_as_each_ranks_own(pair, trial, draw):
+                trial.own.append(pair)
             elif pair.agrees:
                 trial.doubtful += [pair] if (pair.expected == 0 and not draw) or pair.may_agree_by_chance else []
                 trial.agreeing += [pair] if pair.expected != 0 else []
@@ -163,7 +173,69 @@ class Experiments:
                 trial.doubtful += [pair] if pair.may_agree_by_chance or not pair.could_be_a_tie else []
                 trial.agreeing.append(pair)
         trial.mismatches = [each for each in trial.mismatches if not _is_excused(each, trial)]
+        self._rule_out_chance(trial, places)
         return trial
+
+    def _agrees_as_each_ranks_own(self, pair: Pair, trial: Trial, draw: int) -> bool:
+        """A small share's accuracy is often the whole set's. Files could carry the others' shares, so a run decides."""
+        is_coarse = pair.is_discrete or chance.in_units(pair.expected, pair.precision) < chance.MANY_UNITS
+        if not (is_coarse and pair.is_on_every_rank and pair.is_made_apart):
+            return False
+        try:
+            return self._ignores_other_ranks(pair, draw)
+        except Wanted as wanted:
+            trial.unsettled.append((pair, wanted))
+            return True
+
+    def _rule_out_chance(self, trial: Trial, places: list[int]) -> None:
+        """An agreement blames nobody, so only the most doubtful one is worth more runs."""
+        wrong = sorted((each.pair for each in trial.mismatches), key=lambda each: each.precision)
+        doubted = [each for each in trial.agreeing if not each.is_discrete]
+        kept: list[Pair] = []
+        dropped: list[Pair] = []
+        for pair in (*wrong, *sorted(doubted, key=lambda each: each.precision)):
+            firsts = [pair] if pair in self._results else [each for each in self._results if each.key == pair.key]
+            enough = chance.MANY_UNITS if pair in wrong else chance.FEW_UNITS
+            try:
+                is_vouched_for = any(each.precision < pair.precision and pair.is_a_copy_of(each) for each in kept)
+                if is_vouched_for or any(self._is_no_chance(each, enough, places) for each in firsts):
+                    kept.append(pair)
+                    continue
+                trial.skipped.append((pair, _TOO_FEW_DIGITS))
+            except Wanted as wanted:
+                trial.unsettled.append((pair, wanted))
+            dropped.append(pair)
+        trial.mismatches = [each for each in trial.mismatches if each.pair not in dropped]
+        trial.agreeing = [each for each in trial.agreeing if each not in dropped]
+        trial.doubtful = [each for each in trial.doubtful if each not in dropped]
+
+    def _is_no_chance(self, pair: Pair, enough_units: int, places: list[int]) -> bool:
+        """Whether it moves in each run that disturbs evaluation, and comes back in each that does not."""
+        for noise in range(_MOST_NOISES):
+            if (moved := chance.units_moved(pair, self._disturbed(noise, places))) > chance.BEYOND_ROUNDING:
+                break
+        else:
+            return False
+        if (units := chance.spread(pair, moved)) >= enough_units:
+            return True
+        if not chance.recurs(pair, self._control(0, places)):
+            return False
+        for repeat in range(chance.repeats_for(units)):
+            again = f"-repeat-{repeat // 2 + 1}"
+            if repeat % 2:
+                holds = chance.units_moved(pair, self._disturbed(noise, places, again)) > chance.BEYOND_ROUNDING
+            else:
+                holds = chance.recurs(pair, self._control(0, places, again))
+            if not holds:
+                return False
+        return True
+
+    def _disturbed(self, noise: int, places: list[int], again: str = "") -> Timeline | None:
+        role = f"disturbed-{noise + 1}" if noise else "disturbed"
+        return self._single(self._run(role + again, 0, disturbs="evaluation", noise=noise, evaluations=places))
+
+    def _control(self, draw: int, places: list[int], again: str = "") -> Timeline | None:
+        return self._single(self._run(f"control{again}", draw, disturbs="training", evaluations=places))
 
     def _settle_hidden(self, pair: Pair, trial: Trial, draw: int) -> None:
         """On a large set, a share's value is the whole's to a few digits. Files could carry the others' shares."""
@@ -198,9 +270,9 @@ class Experiments:
         for noise in range(_MOST_NOISES):
             if not suspects:
                 break
-            role = f"disturbed-{noise + 1}" if noise else "disturbed"
-            other = self._single(self._run(role, 0, disturbs="evaluation", noise=noise, evaluations=places))
+            other = self._disturbed(noise, places)
             suspects = [each for each in suspects if other and _has_key(other, each)]
+            suspects = [each for each in suspects if other and not chance.varies_before_evaluating(each, other)]
             results.update(each for each in suspects if other and not has_value(other, each.key, each.expected))
             # An accuracy can stay the same by chance.
             suspects = [each for each in suspects if each not in results and _could_be_an_accuracy(each)]
@@ -210,7 +282,7 @@ class Experiments:
         return [each for each in pairs if each in results]
 
     def _stays_in_control(self, pair: Pair, draw: int, places: list[int]) -> bool:
-        control = self._single(self._run("control", draw, disturbs="training", evaluations=places))
+        control = self._control(draw, places)
         return control is not None and has_value(control, pair.key, pair.expected)
 
     def _confirm(self, pair: Pair, trial: Trial, draw: int, places: list[int]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from distlab.base.words import counted
 from distlab.checks.evaluation.causes import Cause, cause_of
-from distlab.checks.evaluation.comparing import Pair, is_near
+from distlab.checks.evaluation.comparing import Pair
 from distlab.checks.evaluation.experiments import Trial
 from distlab.checks.metrics.arithmetic import show
 from distlab.checks.metrics.check import MetricsCheck
@@ -20,6 +20,7 @@ from distlab.history.runs import Runs
 from distlab.scenario.model.sources import Source
 
 _NAMES_LISTED, _MOST_SHOWN, _MOST_ROWS = 4, 6, 40
+_LONGEST_LINE = 240
 
 
 def names_of(pairs: Iterable[Pair]) -> list[str]:
@@ -54,7 +55,7 @@ def findings_of(trial: Trial, runs: Runs) -> list[tuple[Finding, list[Pair]]]:
     # The value with the most digits shows its cause best, and speaks for its copies in other places.
     for mismatch in sorted(trial.mismatches, key=lambda each: each.pair.precision):
         own = mismatch.pair
-        cause = next((cause for other, cause in named if _is_a_copy(own, other)), None)
+        cause = next((cause for other, cause in named if own.is_a_copy_of(other)), None)
         named.append((own, cause or cause_of(mismatch, trial.mismatches, history)))
     order = [each.pair for each in trial.mismatches]
     for pair, cause in sorted(named, key=lambda each: order.index(each[0])):
@@ -66,8 +67,13 @@ def findings_of(trial: Trial, runs: Runs) -> list[tuple[Finding, list[Pair]]]:
     return [(_finding(each, trial, history), [pair for pair, _ in each]) for each in by_cause.values()]
 
 
-def _is_a_copy(pair: Pair, other: Pair) -> bool:
-    return is_near(pair.expected, other.expected, pair.precision) and is_near(pair.actual, other.actual, pair.precision)
+def _where_in_line(pair: Pair) -> list[str]:
+    """For a number with no words of its own, whose name is in no log."""
+    line, found = pair.together.value.line.strip(), re.fullmatch(r"(.+) \((\d+)\)|number (\d+)", pair.name)
+    if not (line and found):
+        return []
+    place = f'number {found[2]} after "{found[1]}"' if found[1] else "counted from the left"
+    return [f'"{pair.name}" is {place} in the line: {line[:_LONGEST_LINE]}']
 
 
 def _finding(spoiled: list[tuple[Pair, Cause]], trial: Trial, history: History) -> Finding:
@@ -75,8 +81,8 @@ def _finding(spoiled: list[tuple[Pair, Cause]], trial: Trial, history: History) 
     actor, value = pair.ranks[pair.publisher].actor, pair.together.value
     shown = [pair]
     for other, _ in others:
-        shown += [] if any(_is_a_copy(other, each) or _is_a_copy(each, other) for each in shown) else [other]
-    evidence = [f"also: {_describe(each, history)}" for each in shown[1:_MOST_SHOWN]]
+        shown += [] if any(other.is_a_copy_of(each) or each.is_a_copy_of(other) for each in shown) else [other]
+    evidence = _where_in_line(pair) + [f"also: {_describe(each, history)}" for each in shown[1:_MOST_SHOWN]]
     evidence.append("these values come from fixed weights that the lab drew, not from the trained ones")
     return Finding(
         kind="metric-mismatch",

@@ -72,11 +72,11 @@ def in_line(line: str, source: str = "output", path: str = "") -> Iterator[Value
     for at, found in enumerate(numbers):
         before = text[numbers[at - 1].end() if at else 0 : found.start()]
         after = text[found.end() : numbers[at + 1].start() if at + 1 < len(numbers) else None]
-        phrases = (_WORD.findall(part) for part in re.split(r"[,;|\]\t]|\s[-*]\s", before))
+        phrases = [_WORD.findall(part) for part in re.split(r"[,;|\]\t]|\s[-*]\s", before)]
+        if at and re.match(r"[A-Za-z]", before):
+            del phrases[0][0]  # The unit of the number before.
         words = [each for each in [[], *filter(None, phrases)][-1] if each not in _LOG_LEVELS]
         unit = following[1] if (following := re.match(r" ?(%|[A-Za-z/]+)", after)) else ""
-        if at and words and re.match(r"[A-Za-z]", before):
-            words = words[1:]  # The unit of the number before.
         unnamed = 0 if words else unnamed + 1
         name = _name(" ".join(words[-3:])) if words else name or "".join(_WORD.findall(after)[:1])
         shown = f"{name} ({unnamed + 1})" if name and unnamed and at else name or f"number {at + 1}"
