@@ -1,6 +1,7 @@
 """A warm start is quick, and only a cold one is what the user's cluster does."""
 
-from distlab import open_run
+from distlab import Finding, open_run
+from distlab.checks.audit.confirming import is_among
 
 ALONE = {"clusters": False}
 
@@ -22,3 +23,10 @@ def test_a_failure_of_warm_starts_alone_is_not_the_jobs(project):
 def test_a_cold_audit_repeats_nothing(project):
     run = project.job("barrier()\nassert RANK == 0\nbarrier()", audit=ALONE)
     assert run.only("rank-failed").confirmed and not run.folder.variants.exists()
+
+
+def test_one_bug_does_not_confirm_another_of_its_kind():
+    real, fluke, moved = (Finding(kind="metric-mismatch", message="", source=f"train.py:{line}") for line in (1, 2, 3))
+    assert is_among(real, [real], [real, fluke])
+    assert not is_among(fluke, [real], [real, fluke])
+    assert is_among(real, [moved], [real])

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from distlab.checks.audit.runs import AuditRuns, Showing
 from distlab.checks.judging import Assessment, assess
-from distlab.history.result import FAILURE_KINDS
+from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.history.runs import Runs
 from distlab.protocol.audit import ColdRun
+from distlab.trials.causes import cause_of
 
 _VARIANTS_REPEATED = 2
 # A race shows only now and then, and no way of starting adds the order that it lacks.
@@ -81,9 +82,17 @@ class ColdRuns:
             cold = {place.variant: made[place].main for place in places}
             self._assessments[places] = assess(Runs(cold.pop("", warm.main), warm.variants | cold))
         outcome = self._assessments[places].outcomes.get(showing.check)
-        kinds = {each.kind for each in outcome.findings} if outcome else set()
-        # One fault may end a job in several ways, by which rank gets to it first.
-        alike = FAILURE_KINDS if showing.finding.kind in FAILURE_KINDS else (showing.finding.kind,)
-        if kinds.intersection(alike):
+        beside = [each.finding for each in self._audit.showings_in(showing.trial)]
+        if outcome and is_among(showing.finding, outcome.findings, beside):
             return True
         return None if outcome is None or outcome.unknown else False
+
+
+def is_among(finding: Finding, cold: list[Finding], warm: list[Finding]) -> bool:
+    """Whether the cold findings repeat this one of the warm ones."""
+    # One fault may end a job in several ways, by which rank gets to it first.
+    if finding.kind in FAILURE_KINDS:
+        return any(each.kind in FAILURE_KINDS for each in cold)
+    # A bug may show at another line this time, but one that was found beside it does not vouch for it.
+    others = {cause_of(each) for each in warm} - {cause_of(finding)}
+    return any(each.kind == finding.kind and cause_of(each) not in others for each in cold)
