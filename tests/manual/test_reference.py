@@ -9,6 +9,7 @@ import distlab
 import pytest
 from distlab.history.result import Finding
 from distlab.protocol.events import Event
+from distlab.report.explaining.other_names import NOTE_KINDS
 from distlab.scenario.loading.schema import json_schema
 from distlab.scenario.model.conditions import CONDITIONS
 from distlab.scenario.model.faults import FAULT_KINDS
@@ -114,6 +115,7 @@ def test_the_table_of_notes_has_the_kinds_that_the_code_gives():
     indirect = {"gpus", "network-policy", "random-state", "resume-position", "unforwarded-variable"}
     assert all(any(f'"{kind}"' in source for source in sources()) for kind in indirect)
     assert first_column(section("reference/verdicts", "Notes")) == given | indirect
+    assert given | indirect <= {*NOTE_KINDS, *installed_checks().kinds}, "`distlab explain` must know each"
 
 
 def test_the_variables_that_the_manual_names_are_in_the_code():
