@@ -197,3 +197,16 @@ def test_hundreds_of_writes_into_one_file_are_each_compared(project, last_place)
     """
     run = project.job(body, shared=["out"])
     run.only("write-conflict") if last_place == "2000" else run.assert_passed()
+
+
+def test_a_glob_that_comes_up_empty_names_the_file_that_it_wanted(project):
+    body = """
+        import glob
+        if RANK == 0:
+            write("out/sample.png"), write("out/model-1.pt")
+        barrier()
+        glob.glob("out/model-*.pt")
+        barrier()
+    """
+    (note,) = project.job(body).assert_passed().result.notes
+    assert (note.kind, note.path) == ("missing-on-node", "out/model-1.pt")

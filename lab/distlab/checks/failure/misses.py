@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from fnmatch import fnmatch
 
 from distlab.base.paths import is_within, shape_of
 from distlab.base.words import name_ranks
@@ -22,7 +23,7 @@ _MAKING_IT_S = 1.0
 @dataclass
 class Miss:
     write: FileChanged
-    """Of the file that was looked for, or of the first one in the folder."""
+    """Of the file that was looked for, or of the first one in the folder that would have done."""
     looks: list[FileRead]
 
     @property
@@ -55,8 +56,20 @@ def misses(history: History, job: str) -> list[Miss]:
         is_about_to_make_it = 0 <= made.get((look.node, look.path), -1) - look.time < _MAKING_IT_S
         is_the_jobs = history.actor(look).job == job and history.user_frame(look.stack)
         if (is_listing or not look.found) and is_the_jobs and not is_about_to_make_it:
-            found.setdefault(look.path, Miss(write, [])).looks.append(look)
+            if look.path not in found:
+                found[look.path] = Miss(_first_match(look, firsts) or write, [])
+            found[look.path].looks.append(look)
     return list(found.values())
+
+
+def _first_match(look: FileRead, firsts: dict[str, FileChanged]) -> FileChanged | None:
+    """A folder's first file may be a log or a picture, while a glob says what was wanted."""
+    if not look.pattern:
+        return None
+    earlier = (each for path, each in firsts.items() if each.time <= look.time and path == each.path)
+    return next(
+        (each for each in earlier if is_within(each.path, look.path) and fnmatch(each.path, look.pattern)), None
+    )
 
 
 def _written(history: History) -> tuple[dict[str, FileChanged], dict[str, set[str]]]:
