@@ -15,6 +15,7 @@ class StallWatch:
         """For each waiting process: its token, and when it was first and last heard."""
         self._all_waiting_since: dict[str, float] = {}
         """By job. A rank that ends may just have released the rest, whose old waits then count for nothing."""
+        self._waited_together: dict[str, list[Process]] = {}
 
     def note(self, process: str, token: str | None, now: float) -> None:
         earlier = self._waits.pop(process, None)
@@ -38,6 +39,10 @@ class StallWatch:
         if not needed or not all(process in waiting for process in needed) or self._have_all_met(needed):
             self._all_waiting_since.pop(job, None)
             return 0
+        # A rank that waited with the rest may get on and end between two looks.
+        if any(each.joining and each.exit for each in self._waited_together.get(job, ())):
+            self._all_waiting_since.pop(job, None)
+        self._waited_together[job] = needed
         since = self._all_waiting_since.setdefault(job, now)
         spans = [self._waits[process.id] for process in needed]
         return min(last for _, _, last in spans) - max(since, *(first for _, first, _ in spans))
