@@ -14,6 +14,7 @@ import typer
 from distlab.checks.training import older_replicas
 from distlab.cli.app import build_app
 from distlab.protocol import audit, events, resume
+from distlab.report.explaining.catalogue import built_in_checks
 from distlab.report.explaining.manual import as_markdown
 
 EVENT_MODULES = {
@@ -22,6 +23,17 @@ EVENT_MODULES = {
     "Events of single checks": (resume, older_replicas),
 }
 _BLOCK = re.compile(r"^(<!-- generated: ([^\n]+) -->\n).*?^(<!-- end generated -->)$", re.DOTALL | re.MULTILINE)
+# The text of each kind must stand on its own in `distlab explain`. The manual says these things once, under `accept`,
+# in the table of checks and at the top of the page. A space stands for any white space.
+_SAID_ONCE = (
+    r"To accept it in a scenario file: ```yaml[^`]*```",
+    r"(?<=intended\n\n)`--accept [^`]*` makes it a note"
+    r"( for (that port|that file|those files)|, although the (job has|other ranks have) still failed)?\.\s+",
+    r"The job has still failed, so nothing after the failure was tested\.\s+",
+    r"The path may be a pattern(, such as `[^`]*`)?\.",
+    r" (The lab tests|It does) this with `--check \w+` and in `distlab audit`\.",
+    r"#### If it is intended (?=##|\Z)",
+)
 
 
 def regenerated(page):
@@ -33,10 +45,10 @@ def _part(name):
         return _command(name.removeprefix("command "))
     parts = {
         "commands": _commands,
-        "scenario options": lambda: _option_table(each for each in _scenario_parameters() if each.name != "source"),
+        "scenario options": _scenario_options,
         "global options": _global_options,
         "events": _events,
-        "findings": as_markdown,
+        "findings": _findings,
     }
     return parts[name]()
 
@@ -52,8 +64,24 @@ def application():
 
 
 def _commands():
-    rows = [[f"[`{name}`](#{name})", each.help.splitlines()[0]] for name, each in application().commands.items()]
-    return _table(["command", "what it does"], rows)
+    return "The commands are " + ", ".join(f"[`{name}`](#{name})" for name in application().commands) + "."
+
+
+def _findings():
+    page = as_markdown()
+    for pattern in _SAID_ONCE:
+        page = re.sub(pattern.replace(" ", r"\s+"), "", page)
+    # The table of checks in the scenario reference sums up each check that has a key.
+    for check in built_in_checks():
+        if check.has_key:
+            page = page.replace(f"`{check.name}`\n\n{check.description}", f"`{check.name}`")
+    return re.sub(r" *\n{2,}", "\n\n", page)
+
+
+def _scenario_options():
+    """Without their defaults, which are those of the scenario keys."""
+    table = _option_table(each for each in _scenario_parameters() if each.name != "source")
+    return re.sub(r" Default: \w+\.", "", table)
 
 
 def _scenario_parameters():
@@ -81,11 +109,18 @@ def _command(name):
     shared = {"the [scenario options](#scenario-options)": _scenario_parameters()}
     if name != "run":
         shared = {"all options of [`run`](#run)": application().commands["run"].params} | shared
+    taken = []
     for words, parameters in shared.items():
         keys = {_key(each) for each in parameters if each.name != "debug"}
         if keys <= set(map(_key, own)):
             own = [each for each in own if _key(each) not in keys]
-            paragraphs.append(f"It takes {words}{', and these:' if own else '.'}")
+            taken.append(words)
+    of_run = set(map(_key, application().commands["run"].params))
+    if name != "run" and (alike := [each for each in own if _key(each) in of_run]):
+        own = [each for each in own if each not in alike]
+        taken.append(", ".join(f"`{each.opts[0]}`" for each in alike) + " as for [`run`](#run)")
+    if taken:
+        paragraphs.append(f"It takes {', '.join(taken)}{', and these:' if own else '.'}")
     return "\n\n".join(paragraphs + [_option_table(own)] * bool(own))
 
 
