@@ -4,21 +4,19 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
-from pathlib import Path
 
 import pytest
-from support.manual import DOCS, FIRST_AUDIT, blocks_of, change
+from support.manual import CHECKOUT, DOCS, FIRST_AUDIT, blocks_of, change, readme_command
 
 pytestmark = pytest.mark.needs("git", "namespaces")
-
-CHECKOUT = Path(__file__).resolve().parent.parent
 
 
 def run(*argv, cwd):
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    # pip fetches nothing, and builds with the hatchling that is here. It reads the second variable inside out.
+    env |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
     done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
@@ -41,17 +39,24 @@ def repository(tmp_path_factory):
 
 def install(repository, tmp_path, source):
     """Makes the environment `env` and the empty folder `work`. Returns the former's folder of packages."""
-    python, work = tmp_path / "env/bin/python", tmp_path / "work"
-    venv.create(tmp_path / "env", symlinks=True)
+    work = tmp_path / "work"
     work.mkdir()
-    requirement = f"git+{repository.as_uri()}" if source == "git" else repository
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, repository, cwd=work)
-        (requirement,) = tmp_path.glob("distlab-*.whl")
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement, cwd=work)
+    venv.create(tmp_path / "env", symlinks=True, with_pip=source == "folder")
     # This lends the libraries, and not the checkout's distlab: a folder named this way has its .pth files ignored.
     (site,) = tmp_path.glob("env/lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    pip = (tmp_path / "env/bin/python", "-m", "pip")
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, repository, cwd=work)
+        run(*pip, "install", "--ignore-installed", "--no-deps", *tmp_path.glob("distlab-*.whl"), cwd=work)
+    elif source == "git":
+        run(*pip, "install", "--ignore-installed", "--no-deps", f"git+{repository.as_uri()}", cwd=work)
+    else:
+        (tmp_path / "path/to").mkdir(parents=True)
+        (tmp_path / "path/to/distlab").symlink_to(repository)
+        program, *words = readme_command("pip install").split()
+        run(tmp_path / "env/bin" / program, *words, cwd=tmp_path)
     return site
 
 

@@ -22,6 +22,18 @@ def commands_in(session):
     return re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M)
 
 
+def readme_commands():
+    """Those that the README shows without their output: in `sh` blocks, and within its sentences."""
+    readme = CHECKOUT / "README.md"
+    lines = [line for _, language, block in blocks_of(readme) if language == "sh" for line in block.splitlines()]
+    return lines + re.findall(r"`((?:make|pip|python) [^`]*)`", readme.read_text("utf-8"))
+
+
+def readme_command(start):
+    (command,) = [each for each in readme_commands() if each.startswith(start)]
+    return command
+
+
 def change(file, diff):
     old, new = ("".join(line[1:] for line in diff.splitlines(True) if line[0] != mark) for mark in "+-")
     assert file.read_text().count(old) == 1

@@ -91,6 +91,10 @@ _NEEDS = {
     "mpich": _layer("mpich"),
     "deepspeed": _layer("deepspeed"),
     "hydra": _layer("hydra"),
+    "installed": (
+        "an environment that `make install` has brought up to date",
+        lambda: _succeeds(program("make"), "--question", "-C", TOOLS.parents[1], "install", f"VENV={sys.prefix}"),
+    ),
     "submitit": ("submitit", _library("submitit")),
     "torch": ("torch", _library("torch")),
     "pyarrow": ("pyarrow", _library("pyarrow")),
