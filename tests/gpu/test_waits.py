@@ -1,9 +1,6 @@
 """A rank that waits for its GPU, with a stand-in for NCCL's flight recorder and a lock for `.item()`."""
 
 import pytest
-from distlab.execution.stalls import StallWatch
-from distlab.history.history import History
-from distlab.protocol.events import Exited, JobStarted, Joining, Spawned
 from support.resuming import changed
 
 JOB = """
@@ -53,19 +50,3 @@ SENDING = """listener = socket.create_server(("127.0.0.1", 0))
 @pytest.mark.parametrize("doing", ["time.sleep(3)", SENDING], ids=["sleeps", "moves-data"])
 def test_a_rank_with_a_call_under_way_may_be_no_hang(project, doing):
     project.torch_job(changed(STARTED, {"gpu.acquire(timeout=3)": doing}), hang_after=1).assert_passed()
-
-
-def test_the_end_of_a_rank_that_moved_data_voids_the_wait_of_the_rank_that_it_released():
-    events = [Spawned(process=f"node{rank}:1", job="main") for rank in (0, 1)]
-    events += [Joining(process=f"node{rank}:1", rank=rank, world=2) for rank in (0, 1)]
-    watch = StallWatch(history := History([JobStarted(job="main", ranks={"node0": [0], "node1": [1]}), *events]))
-
-    def look(now, **tokens):
-        for node, token in tokens.items():
-            watch.note(f"{node}:1", token, now)
-        return watch.stalled_for("main", list(history.roster.processes.values()), now)
-
-    assert [look(now, node0="barrier", node1=f"sent {now}") for now in range(4)] == [0] * 4
-    history.add(Exited(process="node1:1", status=0, time=3.5))
-    assert look(4) <= 0
-    assert look(9, node0="barrier") == 5

@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import subprocess
 import sys
 import time
 
@@ -17,11 +16,6 @@ FOREVER = STUBBORN + "time.sleep(600)"
 
 def start(space, folder, body=FOREVER, **more):
     return LabProcess(folder, space, body, "--shared", "data", **more)
-
-
-def clean(lab):
-    argv = [sys.executable, "-m", "distlab", "clean", "--runtime", "kubernetes"]
-    return subprocess.run(argv, cwd=lab.project, env=lab.env, check=True, capture_output=True, text=True).stdout
 
 
 @pytest.mark.parametrize("first_pod", ["scout", "node0"])
@@ -50,7 +44,7 @@ def test_a_minute_after_sigkill_at_ten_moments_no_pod_runs(space, tmp_path, monk
         # A request that was under way may yet make a pod.
         time.sleep(1)
         wait_until(lambda: not space.running_pods(), 59)
-        clean(lab)
+        lab.clean()
         wait_until(lambda: not space.objects())
     assert had_pods >= 5
 
@@ -65,7 +59,7 @@ def test_clean_removes_this_users_dead_runs_and_no_others(space, tmp_path):
             space.kubectl("label", "job", other, "distlab/owner=another", "--overwrite")
         with start(space, tmp_path / "dead") as dead:
             dead.wait_for_line("running")
-        assert clean(dead).count("removed job") == 1
+        assert dead.clean().count("removed job") == 1
         wait_until(lambda: {each["metadata"]["name"][: len(live)] for each in space.objects()} == {live, other})
         assert len(space.running_pods()) == 2 and alive.process.poll() is None
 

@@ -116,12 +116,9 @@ class LabProcess:
         return [*self.processes().values(), *self.in_engine(), *mounts, *self.state.glob("*/*")]
 
     def clean(self):
-        subprocess.run(
-            [sys.executable, "-m", "distlab", "clean", *["--runtime=kubernetes"] * bool(self._space)],
-            cwd=self.project,
-            env=self.env,
-            check=True,
-        )
+        """Returns what the command printed."""
+        argv = [sys.executable, "-m", "distlab", "clean", *["--runtime=kubernetes"] * bool(self._space)]
+        return subprocess.check_output(argv, cwd=self.project, env=self.env, text=True)
 
 
 STUBBORN = """

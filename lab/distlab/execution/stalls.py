@@ -13,9 +13,8 @@ class StallWatch:
         self._history = history
         self._waits: dict[str, tuple[str, float, float]] = {}
         """For each waiting process: its token, and when it was first and last heard."""
-        self._all_waiting_since: dict[str, float] = {}
-        """By job. A rank that ends may just have released the rest, whose old waits then count for nothing."""
-        self._waited_together: dict[str, list[Process]] = {}
+        self._all_waiting: dict[str, tuple[float, list[Process]]] = {}
+        """For each job in which all wait: since when, and who they were at the last look."""
 
     def note(self, process: str, token: str | None, now: float) -> None:
         earlier = self._waits.pop(process, None)
@@ -29,7 +28,7 @@ class StallWatch:
 
     def restart_clock(self) -> None:
         self._waits.clear()
-        self._all_waiting_since.clear()
+        self._all_waiting.clear()
 
     def stalled_for(self, job: str, roots: list[Process], now: float) -> float:
         """How long all have waited at once, by what they said themselves: silence is never taken for waiting."""
@@ -37,13 +36,13 @@ class StallWatch:
         waiting = [process for process in waiting if process.job == job and not process.exit]
         needed = self._who_must_wait(job, roots, waiting) if waiting else []
         if not needed or not all(process in waiting for process in needed) or self._have_all_met(needed):
-            self._all_waiting_since.pop(job, None)
+            self._all_waiting.pop(job, None)
             return 0
-        # A rank that waited with the rest may get on and end between two looks.
-        if any(each.joining and each.exit for each in self._waited_together.get(job, ())):
-            self._all_waiting_since.pop(job, None)
-        self._waited_together[job] = needed
-        since = self._all_waiting_since.setdefault(job, now)
+        since, waited = self._all_waiting.get(job, (now, []))
+        # A rank that has ended may just have released the rest, whose old waits then count for nothing.
+        if any(each.joining and each.exit for each in waited):
+            since = now
+        self._all_waiting[job] = since, needed
         spans = [self._waits[process.id] for process in needed]
         return min(last for _, _, last in spans) - max(since, *(first for _, first, _ in spans))
 

@@ -49,6 +49,10 @@ NO_CONNECTION = re.compile(
     r"|Timed out (after|waiting) \d+|StatusCode\.(UNAVAILABLE|DEADLINE_EXCEEDED)|P2P\w*Error|DHTNode bootstrap failed"
     r"|\bdial (tcp|backoff)|failed to dial"
 )
+_UNPICKLER = r"WeightsUnpickler error:\s*"
+WHY_NOT_LOADED = re.compile(rf"{_UNPICKLER}(.*?)(?:\. Please|$)", re.MULTILINE)
+"""`torch.load` gives this cause only after several lines of general advice."""
+NOT_ONLY_WEIGHTS = re.compile(rf"{_UNPICKLER}Unsupported global")
 _SHARDED_CHECKPOINT = re.compile(r"CheckpointException ranks:dict_keys\(\[([\d, ]+)\]\)")
 
 

@@ -148,8 +148,7 @@ class FailedProcess:
 def describe_exception(history: History, raised: Raised) -> str:
     source = history.source(raised.stack)
     line = next((each.strip() for each in raised.message.splitlines() if each.strip()), "")
-    # torch.load gives its cause only after several lines of general advice.
-    if cause := re.search(r"WeightsUnpickler error:\s*(.*?)(?:\. Please|$)", raised.message, re.MULTILINE):
+    if cause := error_messages.WHY_NOT_LOADED.search(raised.message):
         line = f"Weights only load failed: {cause[1]}"
     return f"{raised.type}{f' at {source}' if source else ''}{f': {line[:300]}' if line else ''}"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from distlab.checks.failure.network import is_own_host
+from distlab.checks.failure.world import RUN_ONCE_PER_NODE
 from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.protocol.events import Joining, Rendezvous
@@ -28,4 +29,4 @@ def advise_on_own_ranks(scenario: Scenario, history: History, finding: Finding) 
         otherwise = finding.fix or "let them meet at $MASTER_ADDR"
         finding.fix = f"the ranks meet on localhost. If the job is for one machine, pass {flags}. If not, {otherwise}"
     elif needs_per_node:
-        finding.fix = "the command starts its own ranks, so pass --launcher per-node, which runs it once on each node"
+        finding.fix = RUN_ONCE_PER_NODE

@@ -11,6 +11,7 @@ from distlab.checks.failure.failed_job import FailedJob
 from distlab.checks.failure.stuck import describe_waits, rank_snapshots
 from distlab.checks.naming_ranks import ranks_of
 from distlab.history.batch_scripts import is_script
+from distlab.history.error_messages import NOT_ONLY_WEIGHTS
 from distlab.history.failed_processes import FailedProcess
 from distlab.history.history import History
 from distlab.history.result import Finding
@@ -19,7 +20,6 @@ from distlab.protocol.events import Caught, FaultFired, Raised
 _SIGKILL = 9
 _CANNOT_WRITE = re.compile(r"Read-only file system|Permission denied|No such file or directory")
 _REFUSES_LOCAL_RANK = re.compile(r"error: unrecognized arguments: (.* )?--local-rank=\d")
-_NOT_ONLY_WEIGHTS = re.compile(r"WeightsUnpickler error: Unsupported global")
 
 
 def left_early(failed: FailedJob) -> Finding | None:
@@ -111,7 +111,7 @@ def _fix(failed: FailedJob, failure: FailedProcess) -> str:
             return f"nodes have no writable {top}; pass --private {top} for a local disk, or --shared {top}"
     if failure.says(_REFUSES_LOCAL_RANK):
         return "since torch 2.0, torch.distributed.launch passes --local-rank; accept that spelling, or use torchrun"
-    if failure.says(_NOT_ONLY_WEIGHTS):
+    if failure.says(NOT_ONLY_WEIGHTS):
         return (
             "since torch 2.6, torch.load takes only tensors and plain Python values; save only those, "
             "or pass weights_only=False for a file that you trust"

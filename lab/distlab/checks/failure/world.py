@@ -14,6 +14,8 @@ from distlab.history.roster import Process
 from distlab.protocol.events import JobStarted, Joined, Joining
 from distlab.scenario.model.scenario import Scenario
 
+RUN_ONCE_PER_NODE = "the command starts its own ranks, so pass --launcher per-node, which runs it once on each node"
+
 
 def world_mismatch(scenario: Scenario, history: History, job: str) -> Finding | None:
     roster = history.roster
@@ -71,9 +73,7 @@ def launched_twice(history: History, process: Process) -> str | None:
         for rank in starters
         if rank.role == "rank" and rank is not process
     )
-    if is_nested or has_spawned:
-        return "the command starts its own ranks, so pass --launcher per-node, which runs it once on each node"
-    return None
+    return RUN_ONCE_PER_NODE if is_nested or has_spawned else None
 
 
 def _is_an_aside(history: History, join: Joining) -> bool:

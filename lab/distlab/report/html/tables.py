@@ -69,11 +69,13 @@ def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
         # Elsewhere, libraries keep their caches in hidden folders and remove their temporary files.
         return file in kept and "/." not in path and not _SCRATCH.search(path)
 
+    seen = {*changes, *(file for file in kept if "/__pycache__/" not in file[0])}
+    users = set(filter(is_users, seen))
     files = sorted(
-        {*changes, *(file for file in kept if "/__pycache__/" not in file[0])},
+        seen,
         key=lambda file: (
             file[0] not in blamed,
-            not is_users(file),
+            file not in users,
             not any(is_within(file[0], root) for root in roots),
             _in_counting_order(file[0]),
             file,
@@ -86,7 +88,7 @@ def file_table(history: History, lanes: Lanes, result: Result) -> dict[str, Any]
             {
                 "path": printable(history.shorten(path)),
                 "disk": disk,
-                "isUsers": is_users((path, disk)),
+                "isUsers": (path, disk) in users,
                 "findings": _kinds(blamed.get(path, [])),
                 "writers": _deeds(changes.get((path, disk), []), lanes, _change),
                 "size": end.size if end else None,

@@ -13,10 +13,10 @@ from distlab.history.error_messages import BROKEN_PIPE, CONNECTION_LOST, LOST_PE
 from distlab.history.failed_processes import failed_processes
 from distlab.history.history import History
 from distlab.history.roster import Actor, Process
+from distlab.protocol.colours import without_colours
 from distlab.protocol.events import Raised
 
 _RANK_PREFIX = re.compile(r"\[rank\d+\]: ?")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TRACEBACK = "Traceback (most recent call last):"
 _CONTINUES = re.compile(r"\s*$|During handling of the above|The above exception was|Exception raised from |frame #\d+")
 _NATIVE_WARNING = re.compile(r"\[?[WE]\d{3,4} \d\d:\d\d|\s+what\(\):")
@@ -57,7 +57,7 @@ class Aftermath:
         return [shown for line in lines for shown in self._sift_line(output, line)]
 
     def _sift_line(self, output: _Output, line: str) -> list[str]:
-        text = _RANK_PREFIX.sub("", _COLOUR.sub("", line[:2000]), count=1)
+        text = _RANK_PREFIX.sub("", without_colours(line[:2000]), count=1)
         if output.rules_to_come or _LAUNCHERS_NOTICE.search(text):
             output.rules_to_come -= bool(output.rules_to_come) and text.startswith("=====")
             self.left_out += 1
