@@ -14,7 +14,6 @@ import typer
 from distlab.checks.training import older_replicas
 from distlab.cli.app import build_app
 from distlab.protocol import audit, events, resume
-from distlab.report.explaining.catalogue import built_in_checks
 from distlab.report.explaining.manual import as_markdown
 
 EVENT_MODULES = {
@@ -23,17 +22,6 @@ EVENT_MODULES = {
     "Events of single checks": (resume, older_replicas),
 }
 _BLOCK = re.compile(r"^(<!-- generated: ([^\n]+) -->\n).*?^(<!-- end generated -->)$", re.DOTALL | re.MULTILINE)
-# The text of each kind must stand on its own in `distlab explain`. The manual says these things once, under `accept`,
-# in the table of checks and at the top of the page. A space stands for any white space.
-_SAID_ONCE = (
-    r"To accept it in a scenario file: ```yaml[^`]*```",
-    r"(?<=intended\n\n)`--accept [^`]*` makes it a note"
-    r"( for (that port|that file|those files)|, although the (job has|other ranks have) still failed)?\.\s+",
-    r"The job has still failed, so nothing after the failure was tested\.\s+",
-    r"The path may be a pattern(, such as `[^`]*`)?\.",
-    r" (The lab tests|It does) this with `--check \w+` and in `distlab audit`\.",
-    r"#### If it is intended (?=##|\Z)",
-)
 
 
 def regenerated(page):
@@ -48,7 +36,7 @@ def _part(name):
         "scenario options": _scenario_options,
         "global options": _global_options,
         "events": _events,
-        "findings": _findings,
+        "findings": as_markdown,
     }
     return parts[name]()
 
@@ -65,17 +53,6 @@ def application():
 
 def _commands():
     return "The commands are " + ", ".join(f"[`{name}`](#{name})" for name in application().commands) + "."
-
-
-def _findings():
-    page = as_markdown()
-    for pattern in _SAID_ONCE:
-        page = re.sub(pattern.replace(" ", r"\s+"), "", page)
-    # The table of checks in the scenario reference sums up each check that has a key.
-    for check in built_in_checks():
-        if check.has_key:
-            page = page.replace(f"`{check.name}`\n\n{check.description}", f"`{check.name}`")
-    return re.sub(r" *\n{2,}", "\n\n", page)
 
 
 def _scenario_options():

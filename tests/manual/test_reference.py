@@ -51,13 +51,6 @@ def test_a_generated_part_that_is_stale_is_noticed():
     assert regenerated(stale) == current
 
 
-@pytest.mark.parametrize(
-    "words", ["To accept it in a scenario file", "If it is intended #", "The path may be", "and in `distlab audit`"]
-)
-def test_the_page_of_findings_leaves_out_what_is_the_same_for_many_kinds(words):
-    assert words not in " ".join(page("reference/findings").split())
-
-
 def test_every_command_has_its_section():
     sections = re.findall(r"^## (\w+)\n\n<!-- generated: command \1 -->", page("reference/commands"), re.M)
     assert sorted(sections) == sorted(application().commands)

@@ -17,7 +17,10 @@ def as_markdown() -> str:
     parts = [_INTRODUCTION]
     for check in built_in_checks():
         own, shared = split_kinds(check)
-        parts += [f"## The check `{check.name}`", describe(check)]
+        parts.append(f"## The check `{check.name}`")
+        # The scenario reference sums up each check that has a key.
+        if not check.has_key:
+            parts.append(describe(check))
         if shared:
             links = ", ".join(f"[`{name}`](#{name})" for name in shared)
             parts.append(f"It {'also ' if own else ''}reports {links}, described above.")
