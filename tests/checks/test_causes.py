@@ -192,3 +192,35 @@ def test_two_ranks_need_another_port_only_if_both_should_listen(hosts_the_store,
     run = HistoryBuilder()
     hosts_the_store and run.by(1, events.Rendezvous, host="node0", port=8000, server=True)
     assert advice in fix_for_taken_port(run, run.processes[1], run.processes[0])
+
+
+def crash(run, rank, kind):
+    run.by(rank, events.Raised, type=kind, message="no", stack=stack(STOP))
+    run.by(rank, events.Exited, status=1)
+
+
+@pytest.mark.parametrize(("kind", "is_apart"), [("KeyError", True), ("ValueError", False)])
+def test_a_different_error_of_another_ranks_own_is_not_given_as_a_consequence(kind, is_apart):
+    run = new_run()
+    crash(run, 0, "ValueError")
+    crash(run, 3, kind)
+    (finding,) = judge_history(run.scenario, run.finish("failed")).findings
+    told = [any(f"rank 3 raised {kind}" in each for each in part) for part in (finding.evidence, finding.consequences)]
+    assert told == [is_apart, not is_apart]
+
+
+def test_the_summary_of_ports_names_a_launchers_port_too():
+    run = new_run()
+    run.add(events.Listened(process=run.launchers["node0"], address="0.0.0.0", port=29500, requested=29500))
+    summary = judge_history(run.scenario, run.finish()).check("ports").summary
+    assert summary.startswith("only launchers took a fixed port: 29500")
+
+
+@pytest.mark.parametrize(("opener", "is_hydras"), [(f"{LIBRARY}/hydra/config.py", True), (f"{LIBRARY}/log.py", False)])
+def test_lost_appends_to_hydras_log_name_its_setting(opener, is_hydras):
+    run, path = new_run(shared=[PROJECT]), f"{PROJECT}/train.log"
+    for rank in (0, 2):
+        run.by(rank, events.FileChanged, path=path, how="append", stack=[*stack(TRY), [opener, 1, "configure"]])
+    run.by(2, events.AppendsLost, path=path, size=5)
+    (finding,) = judge_history(run.scenario, run.finish()).findings
+    assert any("hydra.job_logging" in each for each in finding.evidence) == is_hydras

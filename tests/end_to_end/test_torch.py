@@ -284,3 +284,29 @@ def test_an_abort_by_nccls_watchdog_is_blamed_on_the_rank_that_did_not_come(proj
         os.abort()
     """
     assert "kept rank 0 waiting" in project.torch_job(body, hang_after=4).only("rank-failed", [1]).message
+
+
+def test_a_crash_in_ranks_that_a_library_spawned_is_given_at_the_call_that_spawned_them(project):
+    library = """
+        import torch.distributed as dist, torch.multiprocessing as mp
+
+        def work(rank, port, divisor):
+            dist.init_process_group("gloo", f"tcp://localhost:{port}", rank=rank, world_size=2)
+            rank or 1 / divisor
+            dist.barrier()
+            dist.destroy_process_group()
+
+        def launch(*args):
+            mp.start_processes(work, args, nprocs=2, start_method="fork")
+    """
+    project.write("site-packages/trainer.py", library)
+    body = """
+        import sys
+        sys.path.append("site-packages")
+        import trainer
+        trainer.launch(29600, 1)
+        trainer.launch(29601, 0)  # fails
+    """
+    run = project.job(body, prelude="", launcher="per-node", nodes=1, ranks_per_node=2)
+    assert run.only("rank-failed", [0]).source == project.line_of("# fails")
+    assert "restart" not in {note.kind for note in run.result.notes}

@@ -100,3 +100,13 @@ def test_checks_that_were_skipped_for_one_reason_share_a_line():
         "skipped    data, replicas and collectives were not checked: no torch",
         "skipped    mine was not checked: no dump",
     ]
+
+
+def test_a_further_finding_of_a_kind_shows_its_fix_only_if_that_is_new():
+    findings = [
+        Finding(kind="metric-mismatch", message=f"value {time}", fix=fix, time=time)
+        for time, fix in enumerate(["unpad", "unpad", "gather", "gather"])
+    ]
+    lines = verdict_text(failed(*findings)).splitlines()
+    assert [line.split()[1] for line in lines if line.startswith("  fix")] == ["unpad", "gather"]
+    assert lines[lines.index("metric-mismatch  value 2") + 1] == "  fix      gather"

@@ -55,6 +55,8 @@ class PortsCheck(Check):
             outcome.findings.append(finding)
         ports = sorted({event.port for event in fixed if history.actor(event).role != "launcher"})
         used = f"fixed ports were {', '.join(map(str, ports[:8]))}" if ports else "no rank took a fixed port"
+        if not ports and fixed:
+            used = f"only launchers took a fixed port: {', '.join(map(str, sorted({x.port for x in fixed})[:8]))}"
         outcome.summary = f"{used}{', all allowed' if allowed is not None and ports else ''}; none was left open"
         return outcome
 

@@ -124,8 +124,12 @@ def _causes(result: Result, in_full: int) -> Iterator[_Line]:
     rest = [finding for finding in findings if not any(finding is each for each in full)]
     if rest:
         yield _Line()
+    fixes = {finding.fix for finding in full}
     for finding in rest[:_BRIEF_FINDINGS]:
         yield _title(finding, result)
+        if finding.fix and finding.fix not in fixes:
+            fixes.add(finding.fix)
+            yield from _labelled("  fix", [finding.fix], "green", _DETAIL_LINES["fix"])
     if hidden := Counter(finding.kind for finding in rest[_BRIEF_FINDINGS:]):
         kinds = ", ".join(f"{number} {kind}" for kind, number in hidden.items())
         yield _Line(text=f"... {counted(hidden.total(), 'more finding')} in report.html: {kinds}")

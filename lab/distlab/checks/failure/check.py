@@ -41,6 +41,7 @@ from distlab.checks.naming_ranks import at, ranks_of
 from distlab.history.coverage import losses
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, Reason
+from distlab.history.roster import Process
 from distlab.history.runs import Runs
 from distlab.protocol.events import (
     Bound,
@@ -187,6 +188,7 @@ def _explain(failed: FailedJob) -> Finding:
     ]
     add_preemption(failed, finding)
     effects: dict[str, list[int]] = {}
+    others: dict[str, list[int]] = {}
     for failure in failed.failures:
         is_the_finding = failure is failed.first and failure.describe() in finding.message
         is_only_a_parent = failure.cause == "secondary" and failure.process.role == "starter"
@@ -196,7 +198,11 @@ def _explain(failed: FailedJob) -> Finding:
                 # Each victim's message names its own socket, and would bury the cause under near copies.
                 verb = "caught" if isinstance(failure.raised, Caught) else "raised"
                 what = f"lost a peer and {verb} {failure.raised.type}{at(history.source(failure.raised.stack))}"
-            effects.setdefault(what, []).append(failure.actor.rank)
+            is_apart = failure.actor.rank not in finding.ranks and failed.has_another_error(failure)
+            (others if is_apart else effects).setdefault(what, []).append(failure.actor.rank)
+    finding.evidence += [
+        f"this may have a cause of its own: {name_ranks(ranks)} {what}" for what, ranks in others.items()
+    ][:_MAX_CONSEQUENCES]
     finding.consequences = [f"{name_ranks(ranks)} {what}" for what, ranks in effects.items()][:_MAX_CONSEQUENCES]
     return finding
 
@@ -253,12 +259,19 @@ def _internet_notes(history: History, job: str) -> list[Note]:
     return list(notes.values())
 
 
+def _goes_on_after(history: History, process: Process, attempt: int) -> bool:
+    later = (each for each in history.ranks_of(process.job) if history.roster.actor(each.id).attempt > attempt)
+    return any(process in each.lineage() for each in later)
+
+
 def _restart_notes(history: History, job: str) -> list[Note]:
     notes = []
     preempted = {each.attempt - 1 for each in preemptions(history, job)}
     for attempt in sorted(set(range(history.roster.last_attempt(job))) - preempted):
         # A driver is not restarted with its workers.
         ranks = [] if history.has_pool(job) else history.ranks_of(job, attempt)
+        # Nor is a script that spawns one group of ranks after another, and fails with the last.
+        ranks = [each for each in ranks if not _goes_on_after(history, each, attempt)]
         faults = [fault for rank in ranks if (fault := history.was_killed(rank))]
         errors: list[Raised] = sorted((rank.raised for rank in ranks if rank.raised), key=lambda each: each.time)
         if faults:

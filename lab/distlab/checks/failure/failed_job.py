@@ -61,6 +61,19 @@ class FailedJob:
             return [self.first] if self.first else []
         return [each for each in self.failures if each.cause == self.first.cause]
 
+    def has_another_error(self, failure: FailedProcess) -> bool:
+        """Whether it and the first failure each had an error of their own, and not the same one."""
+        first, error = self.first, failure.exception
+        if not (first and first.exception and error):
+            return False
+        return first.cause == failure.cause == "own" and error.type != first.exception.type
+
+    def source_of(self, failure: FailedProcess) -> str | None:
+        """A rank that a library spawned may have no line of the user's. Its parent then fails at the call that did."""
+        parents = [each for each in self.failures if each.process in failure.process.lineage()[1:]]
+        stacks = [failure.stack, *(each.stack for each in parents)]
+        return self.history.source(next(filter(self.history.user_frame, stacks), failure.stack))
+
     @cached_property
     def snapshots(self) -> list[Snapshot]:
         """Where the job's processes were at the end. The probe's own account is the richer, and wins."""

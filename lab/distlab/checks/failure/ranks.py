@@ -87,7 +87,7 @@ def rank_failed(failed: FailedJob) -> Finding | None:
     evidence = _traceback(history, first.exception) if first.exception else first.errors[-10:]
     if first.is_behind_a_shell:
         evidence.append("its shell did not pass the failure on, so a real cluster would report success")
-    details = {"source": history.source(first.stack), "evidence": evidence, "fix": _fix(failed, first)}
+    details = {"source": failed.source_of(first), "evidence": evidence, "fix": _fix(failed, first)}
     return failed.finding("rank-failed", f"{first.actor} {first.describe()}", [first.actor], time=first.time, **details)
 
 

@@ -67,6 +67,8 @@ def _lost_appends(lives: FileLives, losses: list[AppendsLost]) -> Finding | None
     finding.evidence = [
         f"NFS cannot append: {losses[0].node} wrote where it believed the file to end, as another node had"
     ]
+    if any("/hydra/" in file and not history.is_user_code(file) for each in writes for file, *_ in each.stack[-4:]):
+        finding.evidence.append("Hydra opens this log; its setting hydra.job_logging.handlers.file.filename names it")
     finding.fix = (
         "give each rank its own file, let rank 0 alone write, or hold a lock on the file from before each write"
     )
