@@ -137,6 +137,52 @@ def test_so_is_an_error_that_names_the_file_from_elsewhere_and_later(project):
     assert [each.kind for each in run.result.findings] == ["stale-view", "rank-failed"]
 
 
+LOADER = """
+import os, sys
+def has(path): return os.path.exists(path)
+def load(path):
+    if not has(path):
+        raise FileNotFoundError(f"No checkpoint at {path}.")
+def wrap(call):
+    try:
+        call()
+    except OSError as error:
+        raise RuntimeError("cannot load") from error
+def report(call):
+    try:
+        call()
+    except Exception:
+        import traceback; traceback.print_exc()
+        sys.exit(1)
+"""
+USES_LOADER = "sys.path.append('site-packages'); import loader; "
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "loader.report(lambda: loader.load('out/new/a'))",
+        "loader.wrap(lambda: loader.load('out/new/a'))",
+        "loader.has('out/new/a') or sys.exit('nothing to load')",
+    ],
+    ids=["caught, then an exit", "raised from", "an exit alone"],
+)
+def test_so_is_a_failure_that_the_error_does_not_end_itself(project, ending):
+    project.write("site-packages/loader.py", LOADER)
+    run = project.job(around_a_change(MISS, "write('out/new/a')", USES_LOADER + ending), **NFS)
+    assert [each.kind for each in run.result.findings] == ["stale-view", "rank-failed"], repr(run)
+    assert "stale-view" not in [each.kind for each in run.result.notes]
+
+
+def test_a_failure_of_something_else_is_not(project):
+    project.write("site-packages/loader.py", LOADER)
+    ending = "loader.has('out/new/a'); time.sleep(1.1); loader.report(lambda: loader.load('out/never'))"
+    run = project.job(around_a_change(MISS, "write('out/new/a')", USES_LOADER + ending), **NFS)
+    run.only("rank-failed", [1])
+    (note,) = [each for each in run.result.notes if each.kind == "stale-view"]
+    assert "failed later" in note.message and "went on" not in note.message
+
+
 def test_a_rank_that_puts_all_signal_handlers_back_still_gives_its_line(project):
     """As Lightning does after `fit`."""
     restore = """

@@ -11,7 +11,7 @@ from distlab.base.paths import is_within, shape_of
 from distlab.checks.base import Outcome
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.history.batch_scripts import is_python
-from distlab.history.failed_processes import failed_processes
+from distlab.history.failed_processes import FailedProcess, failed_processes
 from distlab.history.file_lives import REMOVALS, FileLives
 from distlab.history.history import History
 from distlab.history.order import Moment
@@ -30,6 +30,7 @@ ACROSS_TRAINING = "across-training"
 """In a finding's `what`: the cache outlasted optimizer steps, which at their real number may outlast the cache."""
 _WORTH_A_NOTE_S = 0.5
 _FAILS_WITHIN_S = 1.0
+_NOT_FOUND = "FileNotFoundError"
 # These ask for a file's attributes, and use only its kind.
 _TESTS = ("exists", "lexists", "isfile", "isdir", "is_file", "is_dir", "samefile")
 # These work the same whatever they are told, or ask again.
@@ -156,34 +157,50 @@ def _is_asked_by_the_user(history: History, answer: StaleAnswer) -> bool:
     return history.is_user_code(next((file for file, *_ in reversed(answer.stack) if not _is_pythons(file)), ""))
 
 
+def _failures_after(history: History, answer: StaleAnswer) -> list[FailedProcess]:
+    """Of the process that asked, or of one that it works for, as a loader's worker does."""
+    process, actor = history.roster.processes[answer.process], history.actor(answer)
+    return [
+        each
+        for each in failed_processes(history, process.job)
+        if each.time >= answer.time
+        if each.process is process or (each.actor == actor and each.process in process.lineage())
+    ]
+
+
 def has_failed_of_it(history: History, look: StaleLook) -> bool:
-    """The rank raised the error that the answer gave it, or was still waiting for the file when it gave up."""
-    answer = look.answer
-    process = history.roster.processes[answer.process]
-    if answer.what == "nearly-missing":
+    """The rank ended with the error that the answer gave it, or was still waiting for the file when it gave up."""
+    if look.answer.what == "nearly-missing" or look.caught_up:
         return False
-    if look.caught_up or not any(each.process is process for each in failed_processes(history, process.job)):
+    return any(_follows_from(history, each, look) for each in _failures_after(history, look.answer))
+
+
+def _follows_from(history: History, failure: FailedProcess, look: StaleLook) -> bool:
+    # A wrapper such as Hydra's catches the exception, prints it and exits.
+    answer, error = look.answer, failure.exception
+    ending = error or failure.quitting
+    if ending is None or ending.time < answer.time:
         return False
-    raised = process.raised
-    if raised is None or raised.time < answer.time:
-        return False
-    if look.is_ordered and answer.what == "missing" and _names_as_missing(history, raised, answer.path):
+    if error and look.is_ordered and answer.what == "missing" and _names_as_missing(history, error, answer.path):
         return True
-    if raised.time - answer.time >= _FAILS_WITHIN_S:
+    if ending.time - answer.time >= _FAILS_WITHIN_S or failure.process.id != answer.process:
         return False
-    own, at_fault = history.user_frame(answer.stack), history.user_frame(raised.stack)
+    own, at_fault = history.user_frame(answer.stack), history.user_frame(ending.stack)
     is_its_line = bool(own and at_fault and own[0] == at_fault[0] and 0 <= at_fault[1] - own[1] <= 4)
-    return is_its_line and (
-        look.is_ordered or answer.what == "handle" or answer.time - look.change.time > _FAILS_WITHIN_S
-    )
-
-
-def _names_as_missing(history: History, raised: Raised, path: str) -> bool:
-    """That very file, or one in that folder. A library may test for it in one place and raise in another."""
-    if raised.type != "FileNotFoundError":
+    # One line of the job, such as a call of `fit`, may hold both a harmless look and the loss of a peer.
+    if not is_its_line or failure.cause == "lost-peer":
         return False
-    names = [raised.filename] if raised.filename else re.findall(r"""[^\s'"]+""", raised.message)
-    return any(is_within(history.absolute(name), path) for name in names if raised.filename or "/" in name)
+    return look.is_ordered or answer.what == "handle" or answer.time - look.change.time > _FAILS_WITHIN_S
+
+
+def _names_as_missing(history: History, error: Raised, path: str) -> bool:
+    """That very file, or one in that folder. A library may test for it in one place and raise in another."""
+    if error.type == _NOT_FOUND and error.filename:
+        return is_within(history.absolute(error.filename), path)
+    # Another exception may be raised from it, or quote it, as a loader does with its worker's.
+    texts = [each for each in (f"{error.type}: {error.message}", *error.causes) if _NOT_FOUND in each]
+    names = (each.rstrip(".,:;") for text in texts for each in re.findall(r"""[^\s'"`]+""", text))
+    return any(is_within(history.absolute(name), path) for name in names if "/" in name)
 
 
 def judge_stale_views(run: Run, outcome: Outcome) -> None:
@@ -271,7 +288,9 @@ def _note(history: History, look: StaleLook) -> Note | None:
             return None
         rest = f"and saw the change only {waited_s:.0f} s later; to list the folder before each look ends that wait"
     elif look.is_ordered or answer.what == "handle":
-        rest = "from its node's cache, and the job went on"
+        has_failed = any(each.cause == "own" for each in _failures_after(history, answer))
+        then = "it failed later, though nothing shows that this was why" if has_failed else "the job went on"
+        rest = f"from its node's cache, and {then}"
     else:
         return None
     message = f"{_what_happened(history, look)}, {rest}"
