@@ -25,6 +25,7 @@ from distlab.protocol.events import (
     JobEnded,
     JobReady,
     JobStarted,
+    Joining,
     Listened,
     Remark,
     StillListening,
@@ -33,6 +34,7 @@ from distlab.protocol.requests import FindListeners, Listener, LookAtJob, Signal
 from distlab.scenario.model.faults import Preempt
 from distlab.scenario.model.scenario import Scenario
 from distlab.scenario.preempted import after_preemption, each_start, preemptions_of
+from distlab.scenario.variants import ONE_RANK_ONLY
 
 # After a failure the other ranks get this long to show how it affects them. If only its victims have
 # failed so far, the culprit gets longer to finish cleaning up and say what happened.
@@ -54,6 +56,7 @@ class JobRun:
         """It is warned during a preemption's grace, and ending while its processes are stopped."""
         self.how: Ending | None = None
         self.is_ready = False
+        self._wants_more_ranks = False
         self.starts: list[Start] = []
         self.to_revive: list[Start] = []
         """Those that a fault has killed, and will start again when it heals."""
@@ -193,6 +196,8 @@ class JobRun:
         if isinstance(event, Listened) and self.job.ready and event.port == self.job.ready.port:
             if self._recorder.history.roster.processes[event.process].job == self.name:
                 self._become_ready()
+        elif isinstance(event, Joining) and event.world > 1 and ONE_RANK_ONLY in self.job.env:
+            self._wants_more_ranks |= self._recorder.history.roster.processes[event.process].job == self.name
         elif isinstance(event, Exited):
             self._looked_at = -math.inf
 
@@ -227,7 +232,9 @@ class JobRun:
             self.launcher.on_tick()
             self._ssh.advance()
         if self.state == "running":
-            if self.until and self.until.is_due(self.ranks_to_come):
+            if self._wants_more_ranks:
+                self.end("failed")
+            elif self.until and self.until.is_due(self.ranks_to_come):
                 self.end("until")
             elif self._recorder.now() - self._looked_at > 0.05:
                 self._looked_at = self._recorder.now()

@@ -14,6 +14,9 @@ from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.registry import installed_checks
 from distlab.scenario.model.scenario import Job, Scenario
 
+ONE_RANK_ONLY = "DISTLAB_ONE_RANK_ONLY"
+"""Among a job's variables, it has the lab end the job once it asks for a group of several."""
+
 
 def alone(scenario: Scenario) -> Scenario:
     """One run, judged on its own: no matrix, audit or `expect`. Its launchers no longer follow `warm`."""

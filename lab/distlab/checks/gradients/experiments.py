@@ -12,13 +12,14 @@ from distlab.checks.experiment_gpus import WITH_ALL_GPUS, may_want_more_gpus, wi
 from distlab.checks.gradients.settings import Gradients, Trial
 from distlab.checks.gradients.steps import Step, read_sketches, read_steps
 from distlab.checks.gradients.subject import NotComparable, Subject
+from distlab.checks.one_rank import only_on_one_rank, why_not_one_rank
 from distlab.history.result import Reason
 from distlab.history.runs import MissingEvidence, Runs
 from distlab.history.unstored import held
 from distlab.protocol.gradients import DRAWS_NAME, MOST_BYTES_OF_DRAWS
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
-from distlab.scenario.variants import on_one_rank, only_for, undisturbed
+from distlab.scenario.variants import only_for, undisturbed
 
 RANKS, ONE_PROCESS, _ACCUMULATING, _TRIALS = (
     f"gradients-{name}" for name in ("ranks", "one-process", "one-process-accumulating", "trials")
@@ -64,9 +65,11 @@ class Experiments:
         """Its steps on the samples of all ranks."""
         trials = [Trial(round=each, ranks=tuple(range(self.world))) for each in range(self._subject.experiment.rounds)]
         steps, backwards = self._run(ONE_PROCESS, trials), self._subject.experiment.backwards
+        self._require_one_rank()
         if not steps and may_want_more_gpus(self._runs.main, self._subject.job):
             self._suffix, self.reference = WITH_ALL_GPUS, ONE_PROCESS + WITH_ALL_GPUS
             steps = self._run(ONE_PROCESS, trials)
+            self._require_one_rank()
         if not steps:
             raise NotComparable(
                 f"the job took no step as one process; see references/{ONE_PROCESS}. Let it run with a world size of 1"
@@ -80,6 +83,10 @@ class Experiments:
             )
         self.stretch, self.reference = own // backwards, _ACCUMULATING + self._suffix
         return self._run(_ACCUMULATING, trials)
+
+    def _require_one_rank(self) -> None:
+        if why := why_not_one_rank(self._runs[ONE_PROCESS + self._suffix], self._subject.job):
+            raise NotComparable(why)
 
     def trials(self, wanted: Sequence[Trial], place: int) -> list[Step | None]:
         """The step at that place in each one's round. None if the process could not be given its samples."""
@@ -120,7 +127,7 @@ class Experiments:
         assert experiment is not None
         scenario = with_gpus_for(name, only_for(undisturbed(main.scenario), gradients=settings), main, job)
         if experiment.trials:
-            scenario = on_one_rank(scenario, job)
+            scenario = only_on_one_rank(scenario, job)
         jobs: dict[str, Any] = {key: each for key, each in scenario.jobs.items() if not _waits_for(scenario, key, job)}
         until = Trigger(step=experiment.rounds * experiment.steps_in_a_round)
         jobs[job] = jobs[job].model_copy(update={"until": until})

@@ -10,11 +10,12 @@ from distlab.checks.metrics.arithmetic import show
 from distlab.checks.metrics.judge import Judge
 from distlab.checks.metrics.settings import Equals, MetricCheck, Metrics, SingleProcess
 from distlab.checks.metrics.values import Series, has_failed, job_of, load
+from distlab.checks.one_rank import only_on_one_rank, why_not_one_rank
 from distlab.history.folder import RunFolder
 from distlab.history.result import Reason
 from distlab.history.runs import Runs
 from distlab.scenario.model.scenario import Scenario
-from distlab.scenario.variants import on_one_rank, with_cluster, with_job
+from distlab.scenario.variants import with_cluster, with_job
 
 _NAME = "single-process"
 _RIGHT = "a single process's"
@@ -51,7 +52,7 @@ def _next_run(judge: Judge, checks: list[MetricCheck], runs: Runs) -> str | None
 
 def _as_one_process(scenario: Scenario, checks: list[MetricCheck]) -> Scenario:
     publisher, changes = job_of(scenario, checks[0].published), checks[0].equals.single_process or SingleProcess()
-    single = with_job(on_one_rank(scenario, publisher), publisher, command=changes.command, env=changes.env)
+    single = with_job(only_on_one_rank(scenario, publisher), publisher, command=changes.command, env=changes.env)
     # These only say what to read. On one rank, `every_rank` asks for nothing more.
     sources = [check.published.model_copy(update={"rank": None, "job": publisher}) for check in checks]
     reads = Metrics([MetricCheck(published=source, equals=Equals(every_rank=True)) for source in sources])
@@ -70,6 +71,7 @@ def judge_single_process(judge: Judge, published: Series, checks: list[MetricChe
         if name in runs and not runs[name].has_succeeded:
             logs = RunFolder(runs[name].folder or Path(name)).logs
             text = f"the job failed as one process, so there is nothing to compare with; see {logs}"
+            text = why_not_one_rank(runs[name], job_of(runs.main.scenario, judge.check.published)) or text
             judge.outcome.unknown.append(Reason("variant-failed", text))
             return _RIGHT
         if not _is_usable(judge, reference):
