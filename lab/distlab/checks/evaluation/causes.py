@@ -36,14 +36,22 @@ def cause_of(mismatch: Mismatch, all_mismatches: list[Mismatch], history: Histor
 
 def _causes(mismatch: Mismatch, others: list[Pair], history: History) -> Iterator[Cause]:
     pair, world = mismatch.pair, mismatch.pair.world
-    shares = next((each for each in reversed(pair.shares) if not each.is_copied), pair.shares[-1])
+    shares = pair.dividing or pair.shares[-1]
     empty = [rank for rank, size in enumerate(shares.sizes) if not size]
     if not math.isfinite(pair.actual) and empty:
         words = f"it is NaN from an empty shard: {name_ranks(empty)} got none of the {counted(shares.size, 'sample')}"
         yield Cause("empty-shard", words, WEIGH)
-    if mismatch.is_one_ranks:
+    if mismatch.origin == "one-rank":
         own = f"{shares.sizes[pair.publisher]:,} of {counted(shares.size, 'sample')}"
         yield Cause("one-share", f"it is rank {pair.publisher}'s share alone, {own}", REDUCE)
+    if mismatch.origin == "unclear":
+        words = (
+            f"the ranks evaluate {counted(sum(shares.sizes), 'sample')} for a set of {shares.size:,}, and the value is "
+            f"too coarse to show whether it covers them all or only rank {pair.publisher}'s"
+        )
+        yield Cause("unexplained", words, f"{_GATHER} Count each sample once. A larger set may show the cause.")
+    if _is_off_by_its_samples(pair, shares):
+        yield from _from_samples(pair, history)
     parts = _ranks_values(pair, shares)
     if partner := _mixed_with(pair, others):
         words = f"it is a mix of keys, with {partner.name}: the ranks reduce their values in different orders"
@@ -57,6 +65,13 @@ def _causes(mismatch: Mismatch, others: list[Pair], history: History) -> Iterato
         yield Cause("divided-twice", words, "Divide once only, and by the number of samples.")
     yield from (*_from_samples(pair, history), *_from_means(pair, shares, parts))
     yield Cause("unexplained", "the ranks evaluate the same samples, and combine their values in another way", _GATHER)
+
+
+def _is_off_by_its_samples(pair: Pair, shares: Shares) -> bool:
+    """With few right answers, one more doubles an accuracy, as a sum over two ranks would."""
+    most = pair.scale * (shares.repeated + shares.dropped) / shares.size
+    is_within_reach = abs(pair.actual - pair.expected) <= most
+    return pair.is_discrete and is_within_reach and pair.is_a_mean_over_samples
 
 
 def _from_samples(pair: Pair, history: History) -> Iterator[Cause]:

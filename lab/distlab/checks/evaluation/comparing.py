@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from distlab.checks.evaluation.settings import EvaluationSettings
@@ -63,6 +63,11 @@ class Pair:
         return shares_behind(self.single, self.alone, self.ranks, self.publisher, self.together, self.world)
 
     @property
+    def dividing(self) -> Shares | None:
+        """The last evaluation behind it whose samples the ranks divide."""
+        return next((each for each in reversed(self.shares) if not each.is_copied), None)
+
+    @property
     def why_incomparable(self) -> str | None:
         reasons = [each.why_incomparable for each in self.shares] or [OTHER_SAMPLES]
         return next(filter(None, reasons), None)
@@ -93,11 +98,22 @@ class Pair:
         """Such as 69 of 200, which prints as 0.34 or as 0.35."""
         return self.precision < 1e-5 * abs(self.expected) or self.is_a_fraction((self.expected + self.actual) / 2, 0.0)
 
+    def fits_a_share_of(self, size: int) -> bool:
+        return math.isfinite(self.actual) and _is_a_fraction(self.actual, self.precision, size)
+
     def _is_a_total_over(self, *divisors: int) -> bool:
         """Whether it is the sum of what the ranks gave to some reduction, divided by one of these."""
         sums = [math.fsum(each) for each in self.shares[-1].reduced[-_MOST_SUMS:] if len(set(each)) > 1]
         quotients = (each * scale / by for each in sums for by in divisors if by for scale in (1, 100))
         return any(is_near(self.actual, each, self.precision, 1e-6) for each in quotients)
+
+    @property
+    def is_a_mean_over_samples(self) -> bool:
+        """Over all that the ranks evaluate. Unlike above, all ranks may give the same: small counts often do."""
+        if (shares := self.dividing) is None:
+            return False
+        means = (math.fsum(each) * self.scale / sum(shares.sizes) for each in shares.reduced)
+        return any(is_near(self.actual, each, self.precision, 1e-6) for each in means)
 
     @property
     def fits_a_reduction(self) -> bool:
@@ -119,9 +135,30 @@ class Pair:
         """Whether one rank publishes it for all of them nevertheless."""
         return self.is_made_apart and not self.is_on_every_rank
 
+    def found_in(self, ranks: dict[int, Timeline]) -> Pair | None:
+        """The same value, with what the ranks did for it in another run."""
+        series = ranks[self.publisher].series.get(self.together.value.key, ())
+        same = [each for each in series if each.evaluations and is_near(self.actual, each.value.number)]
+        if not same:
+            return None
+        together = min(same, key=lambda each: abs(each.evaluations - self.together.evaluations))
+        return replace(self, ranks=ranks, together=together)
+
     def is_a_copy_of(self, other: Pair) -> bool:
         both = ((self.expected, other.expected), (self.actual, other.actual))
         return all(is_near(own, theirs, self.precision) for own, theirs in both)
+
+    @property
+    def is_an_exact_tie(self) -> bool:
+        """Such as 3 of 6 samples, which is also 4 of the 8 that the ranks evaluate."""
+        size, evaluated = self.shares[-1].size, sum(self.shares[-1].sizes)
+        hits = round(self.expected * size / self.scale)
+        return self.is_discrete and size != evaluated and hits * evaluated % size == 0
+
+    @property
+    def scale(self) -> int:
+        """Of a value that is a share of the samples."""
+        return 100 if max(self.expected, self.actual) > 1 or "%" in self.alone.value.unit else 1
 
     @property
     def may_agree_by_chance(self) -> bool:
@@ -129,13 +166,14 @@ class Pair:
         if not self.shares or (shares := self.shares[-1]).is_copied or self.why_incomparable:
             return False
         if shares.repeated or shares.dropped:
-            return self._is_a_total_over(self.world, sum(shares.sizes)) or not shares.is_combined
+            is_unseen = not shares.is_combined or (self.is_an_exact_tie and not self._is_a_total_over(shares.size))
+            return is_unseen or self._is_a_total_over(self.world, sum(shares.sizes))
         if self._is_a_total_over(1, shares.size):
             return False
         if len(set(shares.sizes)) > 1 and self._is_a_total_over(self.world):
             return True
         # A share's accuracy can be the whole set's.
-        fits_a_share = _is_a_fraction(self.actual, self.precision, shares.sizes[self.publisher])
+        fits_a_share = self.fits_a_share_of(shares.sizes[self.publisher])
         return self.is_discrete and fits_a_share and not self._is_a_total_over(self.world) and not shares.is_gathered
 
     @property

@@ -12,19 +12,20 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from distlab.checks.evaluation import chance
+from distlab.checks.evaluation import chance, coarse
 from distlab.checks.evaluation.comparing import Pair, has_value, is_near, pair_values
 from distlab.checks.evaluation.settings import EvaluationSettings, Experiment
 from distlab.checks.evaluation.shares import OTHER_SAMPLES, Shares
 from distlab.checks.evaluation.timeline import Timeline, read_timelines
 from distlab.checks.experiment_gpus import WITH_ALL_GPUS, may_want_more_gpus, with_gpus_for
+from distlab.checks.one_rank import only_on_one_rank, why_not_one_rank
 from distlab.history.file_lives import FOLDER_CHANGES
 from distlab.history.runs import Run, Runs
 from distlab.history.training.reading import read_trainees
 from distlab.protocol.events import FileChanged
 from distlab.scenario.model.faults import Trigger
 from distlab.scenario.model.scenario import Scenario
-from distlab.scenario.variants import on_one_rank, only_for
+from distlab.scenario.variants import only_for
 
 _CUT_AFTER, _LONGEST_UNCUT = 4, 16
 _FEWEST_STEPS = 60
@@ -47,8 +48,11 @@ class NotCheckable(Exception):
 @dataclass
 class Mismatch:
     pair: Pair
-    is_one_ranks: bool
-    """It does not change when the other ranks' outputs do."""
+    origin: coarse.Origin
+
+    @property
+    def ignores_other_ranks(self) -> bool:
+        return self.origin != "all-ranks"
 
 
 @dataclass
@@ -92,6 +96,7 @@ class Experiments:
                 trials.append(self._trial(len(trials), trials[-1]))
         trial = trials[-1] if trials[-1].mismatches else max(trials, key=lambda each: len(each.agreeing))
         trial.unsettled = [each for one in trials for each in one.unsettled]
+        _drop_blind(trial, trials)
         return trial
 
     def _evaluates_when_cut(self) -> bool:
@@ -106,7 +111,7 @@ class Experiments:
         main, cut_after = self._runs.main, _CUT_AFTER if self._cut_sizes else 0
         experiment = Experiment(draw=draw, cut_sizes=self._cut_sizes, cut_after=cut_after, **changes)
         scenario = with_gpus_for(name, main.scenario, main, self._job)
-        scenario = only_for(on_one_rank(scenario, self._job) if is_alone else scenario)
+        scenario = only_for(only_on_one_rank(scenario, self._job) if is_alone else scenario)
         checks = scenario.checks | {"evaluation": EvaluationSettings(experiment=experiment)}
         raise Wanted(name, self._with_enough_steps(scenario.model_copy(update={"checks": checks}), is_alone))
 
@@ -136,13 +141,19 @@ class Experiments:
     def _single(self, name: str) -> Timeline | None:
         return next(iter(self._timelines(name).values()), None)
 
+    def _one_rank(self, draw: int) -> str:
+        name = self._run("one-rank", draw)
+        if why := why_not_one_rank(self._runs[name], self._job):
+            raise NotCheckable(why)
+        return name
+
     def _trial(self, draw: int, earlier: Trial | None) -> Trial:
         together = self._run("all-ranks", draw, is_alone=False)
         ranks = self._evaluating(together, "with its weights held fixed")
-        has_evaluated = any(each.evaluations for each in self._timelines(self._run("one-rank", draw)).values())
+        has_evaluated = any(each.evaluations for each in self._timelines(self._one_rank(draw)).values())
         if not has_evaluated and may_want_more_gpus(self._runs.main, self._job):
             self._suffix_alone = WITH_ALL_GPUS
-        trial = Trial(together, self._run("one-rank", draw))
+        trial = Trial(together, self._one_rank(draw))
         single, *more = self._evaluating(trial.alone, "on one rank").values()
         if more:
             raise NotCheckable("the job chooses its own number of ranks, so it could not be run on one")
@@ -182,7 +193,7 @@ class Experiments:
         if not (is_coarse and pair.is_on_every_rank and pair.is_made_apart):
             return False
         try:
-            return self._ignores_other_ranks(pair, draw)
+            return self._origin(pair, draw) != "all-ranks"
         except Wanted as wanted:
             trial.unsettled.append((pair, wanted))
             return True
@@ -249,8 +260,8 @@ class Experiments:
             history.actor(each).rank not in (None, pair.publisher) and history.is_in_jobs_folders(each.path)
             for each in writes
         )
-        if not have_written and self._ignores_other_ranks(pair, draw):
-            trial.mismatches.append(Mismatch(pair, is_one_ranks=True))
+        if not have_written and (origin := self._origin(pair, draw)) != "all-ranks":
+            trial.mismatches.append(Mismatch(pair, origin))
         else:
             trial.agreeing.append(pair)
 
@@ -289,26 +300,37 @@ class Experiments:
         if not self._stays_in_control(pair, draw, places):
             trial.skipped.append((pair, _UNSTABLE))
             return
-        is_one_ranks = self._ignores_other_ranks(pair, draw)
-        if is_one_ranks and pair.is_on_every_rank:
+        mismatch = Mismatch(pair, self._origin(pair, draw))
+        if mismatch.ignores_other_ranks and pair.is_on_every_rank:
             trial.own.append(pair)
         else:
-            trial.mismatches.append(Mismatch(pair, is_one_ranks))
+            trial.mismatches.append(mismatch)
 
-    def _ignores_other_ranks(self, pair: Pair, draw: int) -> bool:
+    def _origin(self, pair: Pair, draw: int) -> coarse.Origin:
         if all(each.is_copied for each in pair.shares) or math.isnan(pair.actual) or pair.is_from_all_ranks:
-            return False
+            return "all-ranks"
         if not any(each.is_combined for each in pair.shares) and all(len(each.parts) == 1 for each in pair.shares):
-            return True
+            return "one-rank"
+        disturbed: list[Pair] = []
         for noise in range(2 if pair.is_discrete else 1):
             role = f"others-disturbed-{noise + 1}" if noise else "others-disturbed"
             name = self._run(role, draw, is_alone=False, disturbs="other-ranks", noise=noise)
             own = self._timelines(name).get(pair.publisher)
             if own is None or not has_value(own, pair.together.value.key, pair.actual):
-                return False
+                return "all-ranks"
+            disturbed += filter(None, [pair.found_in(self._timelines(name))])
             if not any(each.is_combined for each in pair.shares):
                 break
-        return True
+        return coarse.origin_of_unmoved(pair, disturbed)
+
+
+def _drop_blind(trial: Trial, trials: list[Trial]) -> None:
+    """An agreement that a mistake would have given too, under every draw, is no pass."""
+    for key in dict.fromkeys(each.key for each in trials[0].doubtful):
+        draws = [[each for each in (*one.doubtful, *one.agreeing) if each.key == key] for one in trials]
+        if why := coarse.why_blind(draws):
+            trial.skipped[:0] = [(draws[0][0], why)]
+            trial.agreeing = [each for each in trial.agreeing if each.key != key]
 
 
 def _overlap_more(ranks: list[Timeline], shares: Shares) -> bool:
@@ -337,13 +359,13 @@ def _is_excused(mismatch: Mismatch, trial: Trial) -> bool:
         return True  # It repeats a value of an earlier evaluation, which cannot be compared.
     if all(each.is_copied for each in pair.shares) and pair.expected.is_integer() and pair.expected > 1:
         return pair.actual == pair.expected * pair.world and pair.alone.value.unit != "%"  # A true count.
-    reduced = [*trial.agreeing, *(each.pair for each in trial.mismatches if not each.is_one_ranks)]
-    if mismatch.is_one_ranks and any(each.name == f"{pair.name} (2)" for each in reduced):
+    reduced = [*trial.agreeing, *(each.pair for each in trial.mismatches if not each.ignores_other_ranks)]
+    if mismatch.ignores_other_ranks and any(each.name == f"{pair.name} (2)" for each in reduced):
         return True  # As in "loss: 1.28 (1.47)", where a meter shows its last few values before the whole.
     # Rank 0 may show its own value, under its number, beside the right one.
     is_labelled = re.search(r"rank\W{0,2}\d", pair.together.value.line, re.IGNORECASE) or "rank" in pair.name.lower()
     has_twin = any(is_near(pair.expected, each.expected, pair.precision + each.precision) for each in trial.agreeing)
-    return bool(mismatch.is_one_ranks and is_labelled and has_twin)
+    return bool(mismatch.ignores_other_ranks and is_labelled and has_twin)
 
 
 def _sizes_to_cut(main: Run, job: str) -> list[int]:
