@@ -19,6 +19,7 @@ tell(**sizes())
 """
 IN_PLACE = "write('ck/last', 'x' * size)"
 BY_RENAME = "write('ck/tmp', 'x' * size); os.replace('ck/tmp', 'ck/last')"
+FROM_ANOTHER_DISK = "write('/tmp/new', 'x' * size); __import__('shutil').move('/tmp/new', 'ck/last')"
 
 
 def left_by(project, save, fault=None, **when):
@@ -36,6 +37,8 @@ def left_by(project, save, fault=None, **when):
         (BY_RENAME, {"part": 0}, {"last": 100, "tmp": 200}),
         (BY_RENAME, {}, {"last": 100, "tmp": 100}),
         (BY_RENAME, {"part": 1}, {"last": 200}),
+        (FROM_ANOTHER_DISK, {"part": 0}, {"last": 100}),
+        (FROM_ANOTHER_DISK, {"count": 3}, {"last": 150}),
         (BY_RENAME, {"writing": "ck", "count": 3}, {"last": 200, "tmp": 150}),
         (
             "write('ck/tmp', 'x' * size); write('ck/a'); os.replace('ck/tmp', 'ck/last')",

@@ -214,8 +214,8 @@ class FileWatch:
         inside = _files_below(origin) if moved and stat.S_ISDIR(moved.st_mode) else None
         if inside is not None:
             _make_movable(origin)
-        held_after = (yield from self.saves.before_rename(call, origin, path, inside or ())) if moved else []
-        if (yield RESULT) != 0 or moved is None:
+        held_after = (yield from self.saves.around_rename(call, origin, path, inside or ())) if moved else None
+        if held_after is None or moved is None:
             return
         event = yield from self._describe(call, path, "rename", before)
 

@@ -138,14 +138,20 @@ class SaveWatch:
                 event = SaveHeld(path=path, size=_size(path), stack=stack)
                 yield from self._hold(call, watch, event, cut=path if watch.request.part < 1 else None)
 
-    def before_rename(
+    def around_rename(
         self, call: Syscall, origin: str, path: str, inside: Iterable[str]
-    ) -> Generator[Any, Any, list[_Watch]]:
-        """Returns the watches to pass to `after_rename`. `inside` are the files of a folder that is renamed."""
+    ) -> Generator[Any, Any, list[_Watch] | None]:
+        """Lets a rename run. Returns the watches for `after_rename`, or None if it failed, and so saved nothing.
+
+        `inside` are the files of a folder that is renamed.
+        """
         process, below = call.process, ["", *inside]
         # A temporary file that matches too was counted when it was opened.
         counted = self._matching(process, (origin + each for each in below))
         watches = [x for x in self._matching(process, (path + each for each in below)) if x not in counted]
+        if watches and _mount_of(origin) != _mount_of(path):
+            # It will fail. `shutil.move` then copies the file, and that is the save.
+            watches = []
         due = [each for each in watches if each.is_next(process)]
         for watch in watches:
             watch.counts[process.owning_rank] += 1
@@ -154,6 +160,10 @@ class SaveWatch:
             can_cut = watch.request.part > 0 and self._last_changed.get(process) == origin
             event = SaveHeld(path=path, origin=origin, size=_size(origin))
             yield from self._hold(call, watch, event, cut=origin if can_cut else None)
+        if (yield RESULT) != 0:
+            for watch in watches:
+                watch.counts[process.owning_rank] -= 1
+            return None
         return [each for each in due if each.request.part == 1]
 
     def after_rename(self, call: Syscall, origin: str, path: str, watches: list[_Watch], stack: Any) -> Routine:
@@ -200,6 +210,20 @@ def _size(path: str) -> int:
     except OSError:
         return 0
     return status.st_size if stat.S_ISREG(status.st_mode) else 0
+
+
+def _mount_of(path: str) -> str | None:
+    """That of its folder. Two mounts may have one device."""
+    try:
+        fd = os.open(os.path.dirname(path), os.O_PATH)
+    except OSError:
+        return None
+    try:
+        with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{fd}") as info:
+            return next((line for line in info if line.startswith("mnt_id")), None)
+        return None
+    finally:
+        os.close(fd)
 
 
 def _descriptors(task: int, path: str) -> int:
