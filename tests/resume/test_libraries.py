@@ -158,6 +158,14 @@ def test_lightning_resumes_at_the_end_of_an_epoch_and_its_own_save_is_a_note(pro
     assert resuming_job(project, LIGHTNING, within, **options).only("resume-mismatch").what == ["data"]
 
 
+def test_lightning_is_not_killed_before_the_checkpoint_that_the_command_names(project):
+    changes = {'ckpt_path="last"': "ckpt_path=(sys.argv[1:] or [None])[0]"}
+    settings = {"command": "python job.py out/last.ckpt"}
+    run = resuming_job(project, LIGHTNING, changes, settings, joins=False, warm=["lightning"]).assert_passed()
+    (note,) = (each.message for each in run.result.notes if each.kind == "torn-save")
+    assert f"out/last.ckpt half written at {project.line_of('.fit(')}" in note
+
+
 def test_a_pickle_with_the_time_in_its_name_under_torchrun(project):
     changes = {
         'torch.save(state, path + ".part")': 'with open(path + ".part", "wb") as file: pickle.dump(state, file)',

@@ -102,6 +102,24 @@ def test_what_is_not_restored_is_named(project, bug):
     assert any(row.differs for row in run.result.check("resume").side_by_side[-1].rows)
 
 
+EVERY_EPOCH = {"StepLR(optimizer, 2)": "CosineAnnealingLR(optimizer, 8)"}
+NO_SCHEDULER = {'scheduler.load_state_dict(state["scheduler"])': "pass"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        (NO_OPTIMIZER, "the schedule goes on, but from the initial rate"),
+        (NO_OPTIMIZER | NO_SCHEDULER, "restore those as well as the scheduler's state"),
+        pytest.param(NO_SCHEDULER, "save the scheduler's `state_dict()`", marks=sweep),
+    ],
+    ids=["optimizer", "both", "scheduler"],
+)
+def test_the_advice_on_a_wrong_rate_names_what_was_not_restored(project, changes, advice):
+    finding = resuming_job(project, BY_EPOCH, EVERY_EPOCH | changes).only("resume-mismatch")
+    assert "learning-rate" in finding.what and advice in finding.fix
+
+
 def test_a_job_that_looks_under_another_name_is_not_resumed(project):
     run = resuming_job(project, BY_STEP, {'exists("out/last.pt")': 'exists("out/latest.pt")'} | UNSEEDED, None)
     finding = run.only("not-resumed")
@@ -189,6 +207,24 @@ def test_a_kill_within_a_save_tears_the_checkpoint(project, bug):
     changes, words = TEARS[bug]
     run = resuming_job(project, BY_STEP, changes)
     assert words in run.only("torn-checkpoint", [0]).message, repr(run)
+
+
+def test_a_mismatch_says_that_it_kept_saves_from_being_torn(project):
+    run = resuming_job(project, BY_STEP, IN_PLACE | NO_OPTIMIZER)
+    assert run.kinds == ["resume-mismatch"]
+    reasons = {each.name: each.reason for each in run.result.not_checked}
+    assert reasons["resume after a kill during a save"].endswith("fix that first, or accept it")
+
+
+def test_an_accepted_mismatch_hides_no_torn_checkpoint(project):
+    run = resuming_job(project, BY_STEP, IN_PLACE | NO_OPTIMIZER, accept=["resume-mismatch"])
+    assert "failed when it was started again" in run.only("torn-checkpoint", [0]).message
+    assert not any("resume" in each.name for each in run.result.not_checked)
+
+
+def test_an_accepted_mismatch_is_not_taken_for_a_torn_checkpoint(project):
+    run = resuming_job(project, BY_STEP, NO_OPTIMIZER, accept=["resume-mismatch"]).assert_passed()
+    assert "started again after a kill at 1 point during a save" in run.result.check("resume").summary
 
 
 @sweep

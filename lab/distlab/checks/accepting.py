@@ -23,6 +23,10 @@ def _accepts(entry: Accept, finding: Finding, history: History) -> bool:
     )
 
 
+def is_accepted(scenario: Scenario, finding: Finding, history: History) -> bool:
+    return any(_accepts(entry, finding, history) for entry in scenario.accept)
+
+
 def apply_accept(scenario: Scenario, history: History, outcomes: dict[str, Outcome]) -> list[Note]:
     notes = []
     for entry in scenario.accept:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from distlab.history.observations import Observation
-from distlab.history.result import Comparison, Finding, Note, SideBySide
+from distlab.history.result import Comparison, Finding, NotChecked, Note, SideBySide
 from distlab.history.runs import Runs
 from distlab.protocol.message import Message
 from distlab.scenario.model.declarations import DeclaredCheck
@@ -31,6 +31,8 @@ class Outcome:
     """What was checked, shown if it passes."""
     comparisons: list[Comparison] = field(default_factory=list)
     side_by_side: list[SideBySide] = field(default_factory=list)
+    left_out: list[NotChecked] = field(default_factory=list)
+    """Parts of the check that were not made, as when a finding stood in their way. They are no part of the verdict."""
 
     def checked(self) -> Outcome:
         """A copy that the lab may change. Raises TypeError for a field that holds something else than it should."""
@@ -46,7 +48,7 @@ class Outcome:
             if not isinstance(getattr(self, name), str | None):
                 raise TypeError(f"an Outcome's `{name}` is text, and not {getattr(self, name)!r}")
         kinds = {"findings": Finding, "absences": Finding, "notes": Note, "unknown": str, "comparisons": Comparison}
-        kinds["side_by_side"] = SideBySide
+        kinds |= {"side_by_side": SideBySide, "left_out": NotChecked}
         lists: dict[str, Any] = {name: listed(name, kind) for name, kind in kinds.items()}
         return replace(self, **lists)
 

@@ -55,6 +55,7 @@ def assess(runs: Runs) -> Assessment:
     outcomes = {active.name: _judge_one(active, runs) for active in active_checks(scenario)}
     outcomes |= _of_absent_checks(runs.main)
     not_checked = _set_aside_idle_checks(runs.main, outcomes)
+    not_checked += [each for outcome in outcomes.values() for each in outcome.left_out]
     _settle_absences(runs.main, outcomes)
     notes = [Note(kind=each.kind, message=each.message, job=each.job) for each in history.of(Remark)]
     notes += [Note(kind="broken-check", message=why) for why in installed_checks().broken.values()]

@@ -12,6 +12,8 @@ class TrialRun(Event):
     """In words: what it has that the scenario's cluster lacks."""
     conditions: list[str]
     """The same, as values of `--condition`."""
+    shared: list[str] = []
+    """The folders that it shares, as values of `--shared`, if the project alone would not do."""
 
 
 class TrialLeftOut(Event):

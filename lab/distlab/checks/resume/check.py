@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from distlab.base.words import counted
+from distlab.checks.accepting import is_accepted
 from distlab.checks.base import Check, Outcome
 from distlab.checks.failure.check import RunCheck
 from distlab.checks.resume import tearing, telling
@@ -15,7 +17,7 @@ from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.settings import NOT_RESUMED, RESUME_MISMATCH, TORN_CHECKPOINT, ResumeSettings
 from distlab.checks.resume.trials import Trial, judge_trial
 from distlab.history.observations import Probe
-from distlab.history.result import FAILURE_KINDS, Finding, Note
+from distlab.history.result import FAILURE_KINDS, Finding, NotChecked, Note
 from distlab.history.runs import Runs
 from distlab.probe.resume import resume_probe
 from distlab.protocol.events import FileChanged, FileRead
@@ -26,6 +28,7 @@ from distlab.scenario.model.scenario import Scenario
 from distlab.scenario.variants import only_for
 
 _UNINTERRUPTED = "resume-uninterrupted"
+_TEARING = "resume after a kill during a save"
 
 
 class ResumeCheck(Check):
@@ -73,7 +76,7 @@ class ResumeCheck(Check):
         if plan.obstacle:
             return Outcome(nothing_to_check=plan.obstacle)
         inquiry = _Inquiry(plan, runs).conduct()
-        for name in inquiry.wanted:
+        for name in (each for each in inquiry.wanted if each not in inquiry.optional):
             runs[name]  # Raises for one that is not there.
         return inquiry.outcome()
 
@@ -102,6 +105,8 @@ class _Inquiry:
     """It takes each run that has yet to be made to hold, and so learns which it would want then."""
     wanted: dict[str, Scenario] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
+    optional: set[str] = field(default_factory=set)
+    """Those of `wanted` that a stored run may lack."""
     torn: list[tuple[Trial, Finding | None]] = field(default_factory=list)
 
     def _try(self, name: str, scenario: Scenario, **terms: Any) -> Trial | None:
@@ -123,6 +128,8 @@ class _Inquiry:
         if plan.midway:
             if self._holds("resume-restart", plan.restart()):
                 self._after_one_restart(nodes)
+            if self._may_tear:
+                self._tear()
         elif settings.signal:
             if self._holds("resume-signal", plan.warned(), was_warned=True) and nodes:
                 self._holds("resume-nodes", plan.warned(nodes), was_warned=True, is_resized=True)
@@ -139,11 +146,38 @@ class _Inquiry:
             self._holds("resume-signal", plan.warned(), was_warned=True)
         if nodes:
             self._holds("resume-nodes", plan.restart(nodes), is_resized=True)
-        if tried is None or (save := plan.to_tear) is None:
+
+    @property
+    def _obstacle(self) -> Trial | None:
+        """The plain restart that went wrong, so that the harder ones were not made."""
+        return next((x for x in self.trials if x.name in ("resume-restart", "resume-twice") and not x.holds), None)
+
+    @property
+    def _may_tear(self) -> bool:
+        """A mismatch that is accepted will never be mended, and must not hide a checkpoint that cannot be loaded."""
+        if (obstacle := self._obstacle) is None:
+            return not self._is_waiting
+        finding, main = obstacle.finding, self.runs.main
+        if not (finding and finding.kind == RESUME_MISMATCH.name and self.trials[0].restarts[0].life.steps):
+            return False
+        return is_accepted(main.scenario, finding, main.history)
+
+    @property
+    def _is_waiting(self) -> bool:
+        return not self.is_hopeful and "resume-twice" in self.wanted and "resume-twice" not in self.runs
+
+    def _tear(self) -> None:
+        plan, compares = self.plan, self._obstacle is None
+        if not self.trials or self.trials[0].name != "resume-restart" or (save := plan.to_tear) is None:
             return
+        tried = self.trials[0].restarts[0]
         for number, moment in enumerate(tearing.moments_in(save, plan.main, tried), 1):
-            if trial := self._try(f"resume-torn-{number}", plan.torn(save, moment)):
-                self.torn.append((trial, tearing.damage(trial, tried)))
+            name = f"resume-torn-{number}"
+            self.optional |= set() if compares else {name}
+            if trial := self._try(name, plan.torn(save, moment)):
+                if tearing.came_too_early(trial, tried):
+                    return
+                self.torn.append((trial, tearing.damage(trial, tried, compares)))
             if self.torn[-1][1] if trial else not self.is_hopeful:
                 return
 
@@ -164,7 +198,27 @@ class _Inquiry:
             if each.holds
         ]
         outcome.summary = "; ".join([*parts, *self._judge_tearing(outcome)])
+        outcome.left_out = list(self._left_out())
         return outcome
+
+    def _left_out(self) -> Iterator[NotChecked]:
+        plan, made = self.plan, {each.name for each in self.trials}
+        finding = next((each.finding for each in self.trials if each.finding), None)
+        if self._obstacle and finding:
+            why = f"a plain restart already gives {finding.kind}; fix that first"
+            if plan.settings.signal and "resume-signal" not in made:
+                yield NotChecked(name="resume after a warning", reason=why)
+            if plan.settings.nodes not in (None, len(set(plan.main.nodes.values()))) and "resume-nodes" not in made:
+                yield NotChecked(name="resume on other nodes", reason=why)
+        if not plan.midway or any(trial.restarts for trial, _ in self.torn):
+            return
+        if self._obstacle and finding and not self._may_tear:
+            why += ", or accept it" * (finding.kind == RESUME_MISMATCH.name)
+        elif plan.to_tear is None:
+            why = "the job saves only once what the command for resuming loads; have it save that more often"
+        else:
+            why = "no run was killed during a save that followed a whole one"
+        yield NotChecked(name=_TEARING, reason=why)
 
     def _judge_tearing(self, outcome: Outcome) -> list[str]:
         for trial, damage in self.torn:
@@ -176,4 +230,5 @@ class _Inquiry:
                 outcome.findings.append(damage)
         outcome.unknown += [why for trial, _ in self.torn for why in trial.unknown]
         survived = sum(bool(trial.restarts) and not damage for trial, damage in self.torn)
-        return [f"it survived a kill at {counted(survived, 'point')} during a save"] if survived else []
+        deed = "started again after" if self._obstacle else "survived"
+        return [f"it {deed} a kill at {counted(survived, 'point')} during a save"] if survived else []

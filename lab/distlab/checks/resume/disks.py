@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -12,8 +13,10 @@ from distlab.base.words import name_ranks
 from distlab.checks.failure.pod_notes import is_on_no_volume
 from distlab.checks.files.private_disks import sharing_fix
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
+from distlab.checks.resume.outside import as_typed, folders_outside
 from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.saves import first_looks, source_of
+from distlab.checks.resume.state import Difference
 from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.protocol.events import FileAltered, FileChanged, FileRead, FileSeen
@@ -21,13 +24,14 @@ from distlab.scenario.model.scenario import Scenario
 
 
 def keeps_nodes_apart(history: History) -> bool:
-    """Whether no node came near a file that another changed in the project. Then to share the disk changes nothing."""
+    """Whether no node came near a file that another changed in the job's folders. Then sharing changes nothing."""
+    areas = [history.run.project, *folders_outside(history)]
     changers: dict[str, set[str]] = defaultdict(set)
     own_folders = set()
     for change in (*history.of(FileChanged), *history.of(FileAltered)):
         if change.how == "mkdir":
             own_folders.add((change.node, change.path))
-        elif is_within(change.path, history.run.project) and "/__pycache__/" not in change.path:
+        elif any(is_within(change.path, each) for each in areas) and "/__pycache__/" not in change.path:
             changers[change.path].add(change.node)
     lookers: dict[str, set[str]] = defaultdict(set)
     for look in (*history.of(FileRead), *history.of(FileSeen)):
@@ -62,29 +66,37 @@ def missing_checkpoint(restart: Restart) -> Finding | None:
     life, history = restart.life, restart.life.history
     writes = [each for save in restart.saves for each in save.writes]
     nodes = {each.node for each in history.ranks_of(life.job) if life.began <= each.started < life.ended}
-    wrong = {life.nodes[rank] for each in restart.differences for rank in each.ranks}
-    for write in writes[::-1]:
+    opened = {each.path for each in restart.loads}
+    for write in sorted(writes, key=lambda each: each.path in opened)[::-1]:
         holders = {each.node for each in writes if each.path == write.path}
         if history.disk(write.node, write.path) == "shared" or not nodes - holders:
             continue
-        if finding := _wanted_elsewhere(restart, write, holders, wrong):
+        if finding := _wanted_elsewhere(restart, write, holders):
             return finding
     return None
 
 
-def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str], wrong: set[str]) -> Finding | None:
+def _on_holders_too(restart: Restart, holders: set[str]) -> list[Difference]:
+    """What is wrong where the file is, and so has another cause."""
+    return [each for each in restart.differences if any(restart.life.nodes[rank] in holders for rank in each.ranks)]
+
+
+def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str]) -> Finding | None:
     life, history, path = restart.life, restart.life.history, write.path
     readers = [history.actor(each) for each in restart.loads if each.path == path and each.node in holders]
     looks = [each for each in first_looks(life) if each.node not in holders and is_within(path, each.path)]
     misses = [each for each in looks if each.path == path and not each.found]
+    others = _on_holders_too(restart, holders) if restart.loads else []
+    is_worse_elsewhere = any(each.ranks and each not in others for each in restart.differences)
     if readers:
         # Every rank runs the same lines, so the others found nothing to open.
         is_read_by_all = len(set(readers)) > len(holders)
         lists = searches_among(looks, [each.path for save in restart.saves for each in save.writes])
         misses = misses or (lists if is_read_by_all or len(life.nodes) == len(set(life.nodes.values())) else [])
-        is_the_cause = (misses or is_read_by_all) and wrong.isdisjoint(holders)
+        is_the_cause = (misses or is_read_by_all) and (not others or (bool(misses) and is_worse_elsewhere))
     else:
-        is_the_cause = bool(misses) and not restart.loads
+        # A file that only marks a checkpoint as whole is looked for, and never opened.
+        is_the_cause = bool(misses) and (not restart.loads or is_worse_elsewhere)
     if not is_the_cause:
         return None
     actors = [history.actor(each) for each in misses]
@@ -97,16 +109,26 @@ def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str], w
         has_resumed = all(rank in life.steps for rank in ranks_of(readers))
         deed = f"resumed from it{at(loaded_at)}" if has_resumed else f"opened it{at(loaded_at)} and took no step"
         found = f", while {name_ranks(ranks_of(readers))} {deed}"
+    missed = f"{who} did not find {as_typed(history, path)}{at(source)}"
+    besides = [f"also where the file is, and so for another reason: {each.text}" for each in others]
     return Finding(
         kind="missing-on-node",
-        message=f"restarted, {who} did not find {short}{at(source)}, which is only on {min(holders)}'s disk{found}",
+        message=f"restarted, {missed}, which is only on {min(holders)}'s disk{found}",
         ranks=ranks,
         nodes=nodes_of(actors) or sorted(set(life.nodes.values()) - holders),
         path=short,
         source=source or loaded_at,
-        evidence=[f"{history.actor(write)} wrote it{at(source_of(history, write))}"],
-        fix=sharing_fix(history, path),
+        evidence=[f"{history.actor(write)} wrote it{at(source_of(history, write))}", *besides],
+        consequences=[each.text for each in restart.differences if each not in others],
+        fix=_sharing_fix(history, path),
     )
+
+
+def _sharing_fix(history: History, path: str) -> str:
+    if folder := next((each for each in folders_outside(history) if is_within(path, each)), None):
+        flag = f"--shared {shlex.quote(as_typed(history, folder))}"
+        return f"pass {flag} if the real cluster shares it; else send the data in a collective"
+    return sharing_fix(history, path)
 
 
 def searches_among(looks: list[FileRead], saved: list[str]) -> list[FileRead]:

@@ -5,21 +5,20 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distlab.base.paths import is_within, shape_of
 from distlab.checks.resume.lives import Life
+from distlab.checks.resume.outside import SURE_ENDING, WRITES, folders_outside, is_scratch, is_serialised
 from distlab.history.file_lives import REMOVALS
 from distlab.history.history import History
 from distlab.protocol.events import FileChanged, FileRead, FileSeen
 from distlab.protocol.resume import SoughtCheckpoint, StateTaken
 from distlab.protocol.stacks import lists_for_imports
 
-WRITES = ("overwrite", "create", "rename")
-_SURE_ENDING = re.compile(r"\.(pt|pth|ckpt|safetensors|distcp|pth\.tar)$")
 _LIKELY_NAME = re.compile(r"\.(bin|pkl|pickle|npz|tar|h5|msgpack)$|ckpt|checkpoint|snapshot")
 _NO_STATE = re.compile(r"\.(log|csv|jsonl|png|jpg|svg|pdf|html|md|pyc|lock)$|tfevents")
-_SAVERS = ("/torch/serialization.py", "/safetensors/", "/torch/distributed/checkpoint/")
 
 
 @dataclass
@@ -44,9 +43,8 @@ def saves_of(life: Life, takes_any_file: bool = False) -> list[Save]:
     history = life.history
     taken = [(life.step_at(each), each) for each in history.of(StateTaken) if life.has(each)]
     changes = [each for each in history.of(FileChanged) if life.has(each) and not each.failed]
-    serialised = {
-        shape_of(each.path) for each in changes if any(x in frame[0] for frame in each.stack for x in _SAVERS)
-    }
+    serialised = {shape_of(each.path) for each in changes if is_serialised(each)}
+    outside = folders_outside(history)
     trainers = {each.process for each in life.trainees}
     files: dict[int, dict[tuple[str, str], FileChanged]] = defaultdict(dict)
     for change in changes:
@@ -55,13 +53,13 @@ def saves_of(life: Life, takes_any_file: bool = False) -> list[Save]:
             step = max((at for at, each in taken if each.time <= change.time), default=step)
         if change.how in (*WRITES, *REMOVALS):
             files[step].pop(place, None)
-        if change.how in WRITES and _may_hold_state(history, change.path):
+        if change.how in WRITES and _may_hold_state(history, change.path, outside):
             files[step][place] = change
             serialised |= {shape_of(change.path)} if shape_of(change.origin or "") in serialised else set()
     saves = []
     for step, written in sorted(files.items()):
         writes = sorted(written.values(), key=lambda each: history.actor(each).rank or 0)
-        sure = [each for each in writes if shape_of(each.path) in serialised or _SURE_ENDING.search(each.path)]
+        sure = [each for each in writes if shape_of(each.path) in serialised or SURE_ENDING.search(each.path)]
         likely = sure or [each for each in writes if _LIKELY_NAME.search(history.shorten(each.path).lower())]
         kinds = {each.is_of_optimizer for at, each in taken if at == step}
         if step and (likely := likely or (writes if takes_any_file or True in kinds else [])):
@@ -82,7 +80,7 @@ def _is_a_checkpoint_but_no_best(history: History, path: str) -> bool:
 
 
 def has_a_checkpoints_name(history: History, path: str) -> bool:
-    is_named_so = _SURE_ENDING.search(path) or _LIKELY_NAME.search(history.shorten(path).lower())
+    is_named_so = SURE_ENDING.search(path) or _LIKELY_NAME.search(history.shorten(path).lower())
     return bool(is_named_so) and _may_hold_state(history, path)
 
 
@@ -95,11 +93,11 @@ def sorts_before(newer: Save, older: Save) -> bool:
     return shape_of(own) == shape_of(other) and own < other and is_counted
 
 
-def _may_hold_state(history: History, path: str) -> bool:
+def _may_hold_state(history: History, path: str, outside: Sequence[str] = ()) -> bool:
     if _NO_STATE.search(path):
         return False
-    is_scratch = any(is_within(path, each) for each in ("/dev/shm", f"{history.run.home}/.cache"))
-    return history.is_in_jobs_folders(path) or (bool(_SURE_ENDING.search(path)) and not is_scratch)
+    is_the_jobs = history.is_in_jobs_folders(path) or any(is_within(path, each) for each in outside)
+    return is_the_jobs or (bool(SURE_ENDING.search(path)) and not is_scratch(history, path))
 
 
 def first_looks(life: Life) -> list[FileRead]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import groupby
 
 from distlab.base.words import counted
 from distlab.checks.resume.lives import Step
@@ -10,6 +11,15 @@ from distlab.checks.resume.passes import Passes
 from distlab.checks.resume.state import Difference, Ranks, first_steps
 
 _FIX = "save the scheduler's `state_dict()` after its step, and load it on every rank, after the scheduler is made"
+_IN_THE_OPTIMIZER = "the rate is kept in the optimizer's `param_groups`, which loading a scheduler does not set"
+_ONLY_THE_RATE = (
+    f"the schedule goes on, but from the initial rate, because {_IN_THE_OPTIMIZER}: load the optimizer's state after "
+    "the scheduler is made, or copy `scheduler.get_last_lr()` into the groups"
+)
+_BOTH = (
+    f"the rate is back at its initial value, and {_IN_THE_OPTIMIZER}: restore those as well as the scheduler's state "
+    "or the step that the rate follows, after any scheduler is made"
+)
 
 
 def have_one_rate(one: Step, other: Step) -> bool:
@@ -34,10 +44,25 @@ def rate_difference(expected: Ranks, position: int, now: Ranks, shifts: range, w
             was, got = _differing_rates(known[position + at], steps[at])
             text = f"the learning rate at step {position + at + 1} is {got} instead of {was}"
             cells = (f"{was} at step {position + at + 1}", got)
-            found[rank] = Difference("learning-rate", text, _FIX, cells=cells)
+            found[rank] = Difference("learning-rate", text, _fix_for(known, steps, at), cells=cells)
     if first := next(iter(found.values()), None):
         first.ranks = list(found)
     return first
+
+
+def _fix_for(known: list[Step], now: list[Step], departure: int) -> str:
+    """A rate that is wrong at once was not restored. The later ones show whether the schedule was."""
+    optimizer = now[departure].held.optimizer
+    fresh, resumed = _course(known, optimizer), _course(now, optimizer)
+    if departure >= len(first_steps(now)) or fresh[:1] != resumed[:1]:
+        return _FIX
+    starts_again = all(one == other for one, other in zip(fresh, resumed, strict=False))
+    return _BOTH if starts_again or now[departure].held.is_adaptive else _ONLY_THE_RATE
+
+
+def _course(steps: list[Step], optimizer: str) -> list[list[float]]:
+    """The rates in turn, however long each lasts: a restart within an epoch cuts the first one short."""
+    return [rates for rates, _ in groupby(each.held.rates for each in steps if each.held.optimizer == optimizer)]
 
 
 def _first_departure(expected: list[Step], now: list[Step]) -> int | None:

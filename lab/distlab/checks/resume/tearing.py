@@ -9,10 +9,10 @@ from distlab.base.paths import shape_of
 from distlab.checks.naming_ranks import at
 from distlab.checks.resume import saves
 from distlab.checks.resume.lives import Life
+from distlab.checks.resume.outside import WRITES
 from distlab.checks.resume.restarts import Restart
-from distlab.checks.resume.saves import WRITES, Save
+from distlab.checks.resume.saves import Save
 from distlab.checks.resume.trials import COULD_NOT_GO_ON, Trial, faults_in_words
-from distlab.history.history import History
 from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.protocol.events import FileChanged, SaveHeld
 from distlab.scenario.model.faults import Trigger
@@ -54,14 +54,23 @@ def _trigger(write: FileChanged, part: float, main: Life, has_a_fixed_name: bool
     return Trigger(writing=pattern, count=max(1, len(earlier) + (not is_counted)), part=part, rank=rank, job=main.job)
 
 
-def damage(trial: Trial, tried: Restart) -> Finding | None:
-    """`tried` is the restart after a whole save, which held."""
+def _whole_saves(restart: Restart, tried: Restart) -> list[Save]:
+    files = {shape_of(each.path) for each in tried.loads} or (tried.save.shapes if tried.save else set())
+    return [each for each in restart.saves if each.step < restart.killed_at and each.shapes & files]
+
+
+def came_too_early(trial: Trial, tried: Restart) -> bool:
+    """No one would pass a command for resuming before there is a checkpoint for it."""
+    return any(each.terms.has_other_command and not _whole_saves(each, tried) for each in trial.restarts[:1])
+
+
+def damage(trial: Trial, tried: Restart, compares: bool) -> Finding | None:
+    """`tried` is the restart after a whole save. Unless it `compares`, only a failed or a fresh start counts."""
     history = trial.run.history
     if not trial.restarts or not (held := next(iter(history.of(SaveHeld)), None)):
         return None
     restart, finding = trial.restarts[0], trial.finding
-    files = {shape_of(each.path) for each in tried.loads} or (tried.save.shapes if tried.save else set())
-    whole = [each for each in restart.saves if each.step < restart.killed_at and each.shapes & files]
+    whole = _whole_saves(restart, tried)
     # A save in the background is under way for several steps.
     whole = whole[:-1] if any(each.is_in_background for each in restart.saves) else whole
     failure = finding if finding and finding.kind in FAILURE_KINDS else None
@@ -71,6 +80,8 @@ def damage(trial: Trial, tried: Restart) -> Finding | None:
         if not whole:
             return None
         outcome = f"started over, and lost the intact checkpoint of step {whole[-1].step}"
+    elif not compares:
+        return None
     elif restart.differences:
         outcome = f"resumed from a mixture of two checkpoints: {faults_in_words(restart)}"
     elif failure:
@@ -79,7 +90,7 @@ def damage(trial: Trial, tried: Restart) -> Finding | None:
         outcome = f"went back to step {restart.position}, and lost the intact checkpoint of step {whole[-1].step}"
     else:
         return None
-    source, path = history.source(_stack_of(history, held)), history.shorten(held.path)
+    source, path = history.source(_stack_of(trial, held)), history.shorten(held.path)
     torn = Finding(kind="torn-checkpoint", message=f"killed {_describe(held, path)}{at(source)}, the job {outcome}")
     torn.job, torn.path, torn.source, torn.runs = restart.terms.main.job, path, source, [trial.name]
     torn.ranks, torn.nodes = [rank for rank in [history.actor(held).rank] if rank is not None], [held.node]
@@ -91,9 +102,10 @@ def damage(trial: Trial, tried: Restart) -> Finding | None:
     return torn
 
 
-def _stack_of(history: History, held: SaveHeld) -> list[list[object]]:
-    """The opening of a file has the line that saves. Its closing may come later."""
-    alike = (each for each in history.of(FileChanged) if each.stack and shape_of(each.path) == shape_of(held.path))
+def _stack_of(trial: Trial, held: SaveHeld) -> list[list[object]]:
+    """The opening of a file has the line that saves. Its closing may come later, and a kill may come before it."""
+    changes = (*trial.run.history.of(FileChanged), *trial.restarts[0].terms.main.history.of(FileChanged))
+    alike = (each for each in changes if each.stack and shape_of(each.path) == shape_of(held.path))
     return next((each.stack for each in alike), held.stack)
 
 
@@ -106,6 +118,6 @@ def _describe(held: SaveHeld, path: str) -> str:
 def is_a_frameworks(trial: Trial) -> bool:
     """Whether one line of the job's both trains and saves, as `trainer.fit()` does. Then the user wrote no save."""
     history = trial.run.history
-    frame = history.user_frame(_stack_of(history, history.of(SaveHeld)[0]))
+    frame = history.user_frame(_stack_of(trial, history.of(SaveHeld)[0]))
     trained_at = (loss.stack for each in trial.restarts[0].terms.main.trainees for loss in each.losses[:1])
     return frame is not None and any(frame == history.user_frame(each) for each in trained_at)

@@ -72,7 +72,7 @@ def _judge_restart(trial: Trial, restart: Restart, failure: Finding | None, mean
     elif failure and failure.kind == "missing-on-node":
         trial.finding = _after_restart(restart, failure)
     elif (failure or restart.has_started_over or restart.differences) and (missing := missing_checkpoint(restart)):
-        missing.consequences = [failure.message] if failure else [each.text for each in restart.differences]
+        missing.consequences = [failure.message] if failure else missing.consequences
         trial.finding = missing
     elif restart.has_started_over:
         trial.finding = _not_resumed(restart, source)
