@@ -51,6 +51,10 @@ class StepSketch(Message):
 
     is_served: bool = False
     """The one process was given the samples that this step's trial names."""
+    has_sources: bool | None = None
+    """It drew from a loader or a line whose draws the ranks had handed over."""
+    joining_error: str | None = None
+    """The type of the exception that kept it from making one batch of them."""
     own_size: int = 0
     """Of the first batch that it drew by itself."""
     own_share: float = 1.0

@@ -14,6 +14,7 @@ from distlab.checks.gradients.experiments import Experiments
 from distlab.checks.gradients.settings import Trial
 from distlab.checks.gradients.steps import Step
 from distlab.checks.gradients.subject import NotComparable
+from distlab.checks.gradients.unexplained import what_differed
 from distlab.checks.gradients.vectors import Vector, fit
 
 # A ReLU that rounding tips over, or gradients that are sent in 16 bits, can make a difference up to this.
@@ -22,11 +23,6 @@ _BEYOND_DOUBT = 0.05
 # Rounding to 16 bits can move the few numbers of a small gradient all one way, by this much.
 _ROUNDED_ALIKE = 0.008
 _LOSS_ROUNDING, _UNLIKELY_BY_CHANCE = 2e-7, 1000
-_UNFAITHFUL = (
-    "one process could not be shown to repeat the ranks' step: the job draws its batches or random numbers in a way "
-    "that the lab cannot hand over, or its loss depends on the step or on the other samples of a batch. "
-    "Take batches from a DataLoader, and random numbers from torch"
-)
 _NOT_ADDITIVE = (
     "the loss depends on which samples share a batch, as a contrastive loss with in-batch negatives does, or a sum "
     "of means over different counts. So one process with all the samples cannot take the ranks' step"
@@ -73,7 +69,7 @@ class Diagnosis:
         if is_parallel and not is_hidden and (self._is(factor, 1) or abs(factor - 1) < _ROUNDED_ALIKE):
             return self._of_a_written_batch_size() or Cause("none")
         if not one.first.is_served:
-            raise NotComparable(_UNFAITHFUL)
+            raise NotComparable(self._unexplained())
         if is_parallel and ranks.has_own_norms and ranks.is_clipped:
             return Cause("clipping")
         if is_parallel and self._is(unclipped, 1):
@@ -85,7 +81,10 @@ class Diagnosis:
             return self._of_a_factor(unclipped)
         if cause := self._of_shards() or self._of_parameters() or self._of_shares():
             return cause
-        raise NotComparable(_UNFAITHFUL)
+        raise NotComparable(self._unexplained())
+
+    def _unexplained(self, has_trials: bool = True) -> str:
+        return what_differed(self._ranks, self._one, has_trials)
 
     def _is_neat(self, factor: float) -> bool:
         """Whether it can come from the number of ranks or of nodes."""
@@ -144,7 +143,7 @@ class Diagnosis:
                 return Cause("none", factor)
             if self._is(factor, 1 / world) and one.own_share == 1:
                 return Cause("factor", factor)
-        raise NotComparable(_UNFAITHFUL)
+        raise NotComparable(self._unexplained())
 
     def _of_shards(self) -> Cause | None:
         """Each rank may have scaled its own shard."""
@@ -175,7 +174,7 @@ class Diagnosis:
         each_alone = ((rank,) * self._world for rank in range(self._world))
         steps = self._trials(*each_alone, is_first_batch_only=is_first_batch_only)
         if not all(steps):
-            raise NotComparable(_UNFAITHFUL)
+            raise NotComparable(self._unexplained(has_trials=False))
         return [each for each in steps if each]
 
     def _mixture(self, whole: Step, parts: list[Step]) -> tuple[list[float], list[float]] | None:

@@ -10,15 +10,15 @@ import torch
 from torch.utils.data import dataloader, get_worker_info
 from torch.utils.data._utils import fetch
 
-from distlab.probe.gradients import operations
-from distlab.probe.gradients.draws import Key, join, pack
+from distlab.probe.gradients import no_grad_blocks, operations
+from distlab.probe.gradients.draws import Block, Key, join, pack
 from distlab.probe.gradients.keeping import Keeper
 from distlab.probe.gradients.serving import Server
 from distlab.probe.patching import after_call
 from distlab.probe.training import calls
 from distlab.probe.training.hooking import Attached
 
-_datasets: list[Any] = []
+_datasets: dict[Block | None, list[Any]] = {}
 """In the order in which the job first drew from them, which names them on every rank."""
 _unused = Attached[bool]()
 """The iterators that have not been drawn from since they began."""
@@ -56,9 +56,9 @@ def install(dealer: Keeper | Server) -> None:
             fetched = original(iterator)
             if not isinstance(fetched, _Fetched):
                 return fetched
-            if not torch.is_grad_enabled():
+            if not (block := no_grad_blocks.current()) and not torch.is_grad_enabled():
                 return fetched.batch
-            key = _key_of(iterator._dataset)
+            key = _key_of(iterator._dataset, block)
             if _unused.get(iterator) and not calls.State.backwards:
                 dealer.start_again(key)  # What it drew before was a look at the data.
             _unused[iterator] = False
@@ -87,10 +87,11 @@ def _send_samples_along(fetcher: Any) -> None:
     fetcher.fetch = fetch
 
 
-def _key_of(dataset: Any) -> Key:
-    if not any(each is dataset for each in _datasets):
-        _datasets.append(dataset)
-    return "loader", next(place for place, each in enumerate(_datasets) if each is dataset)
+def _key_of(dataset: Any, block: Block | None) -> Key:
+    known = _datasets.setdefault(block, [])
+    if not any(each is dataset for each in known):
+        known.append(dataset)
+    return "loader", next(place for place, each in enumerate(known) if each is dataset), block
 
 
 def _collate(iterator: Any, parts: list[Any]) -> Any:

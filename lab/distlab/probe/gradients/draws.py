@@ -9,7 +9,7 @@ import ctypes
 import io
 import pickle
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,6 +18,13 @@ from distlab.probe.training import tensors
 
 Key = tuple[Any, ...]
 """Names a source. It is the same on every rank and in one process."""
+
+
+class Block(NamedTuple):
+    """Where the job turned gradients off. It ends the key of a source that is drawn from in there."""
+
+    file: str
+    line: int
 
 
 @dataclass
@@ -34,6 +41,10 @@ class Source:
 
 def is_loader(key: Key) -> bool:
     return bool(key[0] == "loader")
+
+
+def is_in_a_block(key: Key) -> bool:
+    return isinstance(key[-1], Block)
 
 
 class _Pickler(pickle.Pickler):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from distlab.probe.experiments import steady
-from distlab.probe.gradients import batches, operations, sketches
+from distlab.probe.gradients import batches, no_grad_blocks, operations, sketches
 from distlab.probe.gradients.keeping import Keeper
 from distlab.probe.gradients.serving import Server
 from distlab.probe.gradients.stepping import Stepper
@@ -16,6 +16,7 @@ def install(
 ) -> None:
     dealer = Server(trials, backwards, stretch) if trials else Keeper(rounds, backwards, world)
     sketches.install()
+    no_grad_blocks.install()
     batches.install(dealer)
     Stepper(dealer, steps_in_a_round, rounds).install()
     operations.install(dealer)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import pickle
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from distlab.probe import channel
-from distlab.probe.gradients.draws import Key, Source, is_loader, pack
+from distlab.probe.gradients.draws import Key, Source, is_in_a_block, is_loader, pack
 from distlab.probe.training import calls, tensors
 from distlab.protocol.gradients import DRAWS_NAME, MOST_BYTES_OF_DRAWS, StepSketch
 
@@ -21,7 +21,9 @@ _MOST_BYTES_IN_ALL = 8 * MOST_BYTES_OF_DRAWS
 
 class Keeper:
     def __init__(self, rounds: int, backwards: int, world: int) -> None:
-        self.round = self._bytes = 0
+        self.round = 0
+        self._bytes = Counter[bool]()
+        """Counted apart for blocks without gradients, so that an evaluation leaves room for the training's draws."""
         self._rounds, self._backwards, self._world = rounds, backwards, world
         self._sources: dict[Key, Source] = defaultdict(Source)
         self._lengths: dict[Key, list[tuple[int, frozenset[int]]]] = defaultdict(list)
@@ -62,18 +64,20 @@ class Keeper:
         source.counts[self.round] = source.counts.get(self.round, 0) + 1
         if key in self._cut_short or len(source.draws) > self._rounds * self._backwards * for_a_backward:
             return False
-        is_spent = self._bytes > _MOST_BYTES_IN_ALL and not is_loader(key)
+        is_spent = self._bytes[is_in_a_block(key)] > _MOST_BYTES_IN_ALL and not is_loader(key)
         data = None if is_spent else packed()
         if data is None or len(data) + sum(map(len, source.draws)) > MOST_BYTES_OF_DRAWS:
             self._cut_short.add(key)
             return False
         source.draws.append(data)
-        self._bytes += len(data)
+        self._bytes[is_in_a_block(key)] += len(data)
         return True
 
     def _batches_of(self, key: Key) -> Source | None:
         """None if the line makes no batches. What it works out from one, one process is left to work out too."""
         sizes, source = self._batch_sizes or self._operand_sizes, self._sources[key]
+        if is_in_a_block(key) and not self._keeps_pace(source):
+            return None
         if is_loader(key):
             return source
         if not sizes or source.counts.get(1, 0) > _MOST_FOR_A_BACKWARD * self._backwards:
@@ -87,6 +91,12 @@ class Keeper:
         draws = [each for place, each in enumerate(source.draws) if place not in others]
         counts = source.counts | {0: source.counts.get(0, 0) - len(others)}
         return Source(draws, counts, source.is_constant, others)
+
+    def _keeps_pace(self, source: Source) -> bool:
+        """What prepares the training's batches draws a few for every step. An evaluation draws many, now and then."""
+        most = max(self._world, _MOST_FOR_A_BACKWARD) * self._backwards
+        counts = [source.counts.get(each, 0) for each in range(self._rounds)]
+        return all(counts[:2]) and counts[-1] <= most and not source.is_constant
 
     def stepping(self, sketch: StepSketch, is_last: bool) -> None:
         if is_last:

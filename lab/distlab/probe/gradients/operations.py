@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from distlab.probe.gradients import no_grad_blocks
 from distlab.probe.gradients.keeping import Keeper
 from distlab.probe.gradients.serving import Server
 from distlab.probe.patching import before_call, guarded
@@ -142,17 +143,18 @@ def _offer(dealer: Keeper | Server, name: str, result: Any, given: Any) -> Any:
         return None
     if made[0].dtype in _COARSE and State.precision != "bfloat16":
         State.precision = _COARSE[made[0].dtype]
-    if not State.is_watching or not torch.is_grad_enabled() or not tensors.is_eager():
+    block = no_grad_blocks.current()
+    if not State.is_watching or not (block or torch.is_grad_enabled()) or not tensors.is_eager():
         return None
     operands = [each for each in tensors.inside(given) if each.ndim]
     data = [each for each in operands if not each.requires_grad]
-    if len(data) < len(operands) and name not in _RANDOM:
-        if data:
+    if len(data) < len(operands) and (block or name not in _RANDOM):
+        if data and not block:
             dealer.met_weights(len(data[0]))
         return None
     if not all(_is_plain_data(each) for each in made) or (frame := _caller(name in _RANDOM)) is None:
         return None
-    key = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, name)
+    key = (frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, name, block)
     lengths = frozenset(() if name in _RANDOM else map(len, operands))
     dealt = [dealer.tensor(key, each, lengths) for each in made]
     return tuple(dealt) if type(result) is tuple else dealt[0]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from distlab.probe.gradients import handed_over
-from distlab.probe.gradients.draws import Key, Source, is_loader, join
+from distlab.probe.gradients.draws import Key, Source, is_in_a_block, is_loader, join
 from distlab.protocol.gradients import StepSketch
 
 
@@ -29,8 +29,9 @@ class Server:
         self._drawn = Counter[Key]()
         self._served: set[int] = set()
         self._spoiled: set[int] = set()
-        self._own_size = 0
-        self._own_share: float | None = None
+        self._errors: dict[int, str] = {}
+        self._own_sizes: dict[bool, tuple[int, float]] = {}
+        """The first size and share, by whether gradients were off. A draw without them may be an evaluation's."""
         self._shares: dict[Key, _Shares] | None = None
 
     def _shares_of(self, key: Key) -> _Shares | None:
@@ -86,11 +87,13 @@ class Server:
         try:
             parts = [pickle.loads(shares.draws[rank][index]) for rank in ranks]
             joined = make(parts)
-            self._own_size = self._own_size or own_size()
-            self._own_share = self._own_share or self._own_size / sum(map(len, parts))
-        except Exception:
+            if is_in_a_block(key) not in self._own_sizes and (length := own_size()):
+                self._own_sizes[is_in_a_block(key)] = length, length / sum(map(len, parts))
+        except Exception as error:
             # The ranks drew fewer, or the job's own code cannot make one batch of these.
-            if is_loader(key):
+            if all(index < len(shares.draws[rank]) for rank in ranks):
+                self._errors[number] = type(error).__name__
+            if is_loader(key) and not is_in_a_block(key):
                 self._spoiled.add(number)
             return own
         if any(each != shares.draws[0] for each in shares.draws) or is_loader(key):
@@ -99,4 +102,5 @@ class Server:
 
     def stepping(self, sketch: StepSketch, is_last: bool) -> None:
         sketch.is_served = self.round in self._served - self._spoiled
-        sketch.own_size, sketch.own_share = self._own_size, self._own_share or 1.0
+        sketch.has_sources, sketch.joining_error = bool(self._drawn), self._errors.get(self.round)
+        sketch.own_size, sketch.own_share = self._own_sizes.get(False) or self._own_sizes.get(True, (0, 1.0))
