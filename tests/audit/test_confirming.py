@@ -1,7 +1,7 @@
 """A warm start is quick, and only a cold one is what the user's cluster does."""
 
 from distlab import Finding, open_run
-from distlab.checks.audit.confirming import is_among
+from distlab.checks.audit.confirming import comes_and_goes, is_among
 
 ALONE = {"clusters": False}
 
@@ -23,6 +23,17 @@ def test_a_failure_of_warm_starts_alone_is_not_the_jobs(project):
 def test_a_cold_audit_repeats_nothing(project):
     run = project.job("barrier()\nassert RANK == 0\nbarrier()", audit=ALONE)
     assert run.only("rank-failed").confirmed and not run.folder.variants.exists()
+
+
+def test_the_failure_that_a_race_led_to_comes_and_goes_with_it():
+    race = Finding(kind="stale-view", message="", ranks=[2, 3], source="train.py:9", path="out/saved")
+
+    def failure(rank, line, message=""):
+        return Finding(kind="rank-failed", message=message, ranks=[rank], source=f"train.py:{line}")
+
+    assert comes_and_goes(race, [race]) and comes_and_goes(failure(3, 9), [race])
+    assert comes_and_goes(failure(3, 20, "not found: out/saved/last.pt"), [race])
+    assert not comes_and_goes(failure(3, 20), [race]) and not comes_and_goes(failure(0, 9), [race])
 
 
 def test_one_bug_does_not_confirm_another_of_its_kind():

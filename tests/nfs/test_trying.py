@@ -71,6 +71,17 @@ torch.load("out/best.pt")
     skipped = [f"--skip={name}" for name in ("resume", "gradients", "evaluation", "data")]
     status, output = distlab("audit", "--shared=out", "--ranks-per-node=1", *skipped, job=job)
     assert status == 0 and "a run that trains for over a minute is spared" in " ".join(output.split()), output
+    # Another finding of the same run does not hide it.
+    job = "write('out/both', str(RANK))" + job
+    status, output = distlab("audit", "--shared=out", "--ranks-per-node=1", *skipped, job=job)
+    assert status == 1 and "a run that trains for over a minute is spared" in " ".join(output.split()), output
+
+
+@pytest.mark.needs("torch")
+def test_a_failure_that_no_cold_run_repeats_names_its_cluster(distlab):
+    job = LOOKS + "assert 'torch' not in sys.modules or '/out fuse' not in open('/proc/self/mounts').read()"
+    output = " ".join(distlab("audit", "--shared=out", job=job)[1].split())
+    assert "with nfs, a warm run gave rank-failed" in output and "see the run nfs" in output, output
 
 
 def test_a_hunt_tries_it_when_ranks_share_files(distlab):

@@ -57,7 +57,8 @@ class ColdRuns:
         for showing in self._worth_repeating(bug):
             if (shows := self._shows_cold(showing)) is not False:
                 return Confirmation(showing, shows)
-        return Confirmation(bug[0], None if bug[0].finding.kind in _RACES else False)
+        beside = [each.finding for each in self._audit.showings_in(bug[0].trial)]
+        return Confirmation(bug[0], None if comes_and_goes(bug[0].finding, beside) else False)
 
     def _worth_repeating(self, bug: list[Showing]) -> Iterator[Showing]:
         """The plainest cluster, and then the one that makes the bug likeliest."""
@@ -86,6 +87,17 @@ class ColdRuns:
         if outcome and is_among(showing.finding, outcome.findings, beside):
             return True
         return None if outcome is None or outcome.unknown else False
+
+
+def comes_and_goes(finding: Finding, beside: list[Finding]) -> bool:
+    """Whether it is a race, or the failure of a rank at the line or over the file of a race that it lost."""
+    if finding.kind not in FAILURE_KINDS:
+        return finding.kind in _RACES
+    return any(
+        (race.source and race.source == finding.source) or (race.path and race.path in finding.message)
+        for race in beside
+        if race.kind in _RACES and {*race.ranks} & {*finding.ranks}
+    )
 
 
 def is_among(finding: Finding, cold: list[Finding], warm: list[Finding]) -> bool:

@@ -31,8 +31,7 @@ def judge_audit(audit: AuditRuns) -> Result:
         showing, is_confirmed = cold.confirmation(bug)
         outcome = merged.outcomes.setdefault(showing.check, Outcome())
         if is_confirmed is False:
-            text = f"a warm run gave {showing.finding.kind}, and a cold one did not: {showing.finding.message}"
-            outcome.unknown.append(Reason("unstable", f"{text}; audit it with --cold"))
+            outcome.unknown.append(_not_repeated(audit, showing))
         else:
             alike = [each.finding for each in bug if each.trial == showing.trial]
             outcome.findings += [_placed(audit, bug, showing, each, is_confirmed) for each in alike]
@@ -44,6 +43,16 @@ def judge_audit(audit: AuditRuns) -> Result:
     result = conclude(main, merged)
     result.audit = AuditRecord(clusters=_clusters(audit))
     return result
+
+
+def _not_repeated(audit: AuditRuns, showing: Showing) -> Reason:
+    finding = showing.finding
+    text = f"a warm run gave {finding.kind}, and a cold one did not: {finding.message}"
+    if showing.trial != GIVEN:
+        text = f"with {audit.trials[showing.trial].cluster}, {text}"
+    if run := "/".join(filter(None, [showing.trial, *finding.runs[:1]])):
+        text += f"; see the run {run}"
+    return Reason("unstable", f"{text}; audit it with --cold")
 
 
 def _outcomes(audit: AuditRuns) -> dict[str, Outcome]:
@@ -108,7 +117,9 @@ def _not_checked(audit: AuditRuns) -> list[NotChecked]:
     idle = {each.name: each for trial in (GIVEN, source) for each in audit.assessment(trial).not_checked}
     left_out = [NotChecked(name=each.what, reason=each.why) for each in audit.given.main.history.of(TrialLeftOut)]
     for name, trial in audit.trials.items():
-        if _verdict(audit, name) == "unknown" and _verdict(audit, GIVEN) != "unknown":
+        if excuse := audit.excuse(name):
+            left_out.append(NotChecked(name=trial.cluster, reason=excuse))
+        elif _verdict(audit, name) == "unknown" and _verdict(audit, GIVEN) != "unknown":
             reasons = (why for outcome in audit.assessment(name).outcomes.values() for why in outcome.unknown)
             left_out.append(NotChecked(name=trial.cluster, reason=next(reasons)))
     return [*idle.values(), *left_out]

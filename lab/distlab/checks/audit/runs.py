@@ -34,6 +34,7 @@ class AuditRuns:
         self.stored: dict[str, Runs] = {}
         """The trials and the cold runs, by name. Each has the variants that its own checks asked for."""
         self._assessments: dict[str, Assessment] = {}
+        self._excuses: dict[str, Reason | None] = {}
 
     @property
     def trials(self) -> dict[str, TrialRun]:
@@ -46,8 +47,13 @@ class AuditRuns:
         if trial not in self._assessments:
             self._assessments[trial] = assess(self.runs_of(trial))
             if trial in self.trials and Nfs.name in self.trials[trial].conditions:
-                _excuse_a_short_run(self._assessments[trial])
+                self._excuses[trial] = _excuse_a_short_run(self._assessments[trial])
         return self._assessments[trial]
+
+    def excuse(self, trial: str) -> Reason | None:
+        """The stale view that is not held against the job, though the trial may have failed for something else."""
+        self.assessment(trial)
+        return self._excuses.get(trial)
 
     def has_succeeded(self, trial: str) -> bool:
         return (trial == GIVEN or trial in self.trials) and self.runs_of(trial).main.has_succeeded
@@ -65,17 +71,19 @@ class AuditRuns:
         return list(bugs.values())
 
 
-def _excuse_a_short_run(assessment: Assessment) -> None:
+def _excuse_a_short_run(assessment: Assessment) -> Reason | None:
     """Nobody asked for NFS here, and a cache that outlasts a short job's training would not outlast the real one's."""
     files = assessment.outcomes.get("files")
     stale = [each for each in files.findings if each.kind == STALE_VIEW.name] if files else []
     excused = [each for each in stale if ACROSS_TRAINING in each.what]
     if not (files and excused):
-        return
+        return None
     files.findings = [each for each in files.findings if each not in excused]
+    text = f"{excused[0].message}; a run that trains for over a minute is spared. See it with --condition nfs"
+    reason = Reason("other", f"stale-view: {text}")
     if excused == stale:
         # What the other checks saw may have followed from it.
         for outcome in (each for each in assessment.outcomes.values() if each is not files):
             outcome.findings, outcome.unknown = [], []
-        text = f"{excused[0].message}; a run that trains for over a minute is spared. See it with --condition nfs"
-        files.unknown.insert(0, Reason("other", text))
+        files.unknown.insert(0, reason)
+    return reason
