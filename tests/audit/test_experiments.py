@@ -36,6 +36,32 @@ def test_a_job_that_needs_a_shared_disk_to_resume_is_told_so(project):
     assert "val loss" in written and "out/last.pt" in written
 
 
+BESIDE_THE_PROJECT = {
+    'if os.path.exists("out/last.pt")': 'if os.path.exists("../outputs/one/done.json")',
+    'save(state | {"epoch": epoch})': 'save(state | {"epoch": epoch}); write("../outputs/one/done.json")',
+    "out/last.pt": "../outputs/one/last.pt",
+}
+
+
+def test_checkpoints_beside_the_project_are_tried_on_both_disks(project):
+    body = changed(BY_EPOCH, BESIDE_THE_PROJECT | {'optimizer.load_state_dict(state["optimizer"])': "pass"})
+    # With as many steps on each rank the job finishes, so that only the comparison shows the miss.
+    body = changed(body, {"range(first, 4)": "range(first, first + 3)"})
+    run = training_job(project, body, audit=True, skip=["gradients", "evaluation"], hang_after=3)
+    missing, mismatch = run.result.findings
+    assert (missing.kind, missing.source) == ("missing-on-node", project.line_of("done.json"))
+    assert "../outputs/one/done.json" in missing.message and "--shared ../outputs " in missing.fix
+    assert missing.needs.startswith("private disks")
+    assert (mismatch.kind, mismatch.needs) == ("resume-mismatch", None) and "weights" not in mismatch.what
+    assert run.result.audit.clusters[1].cluster == "with a shared disk (the project and ../outputs)"
+
+
+def test_a_job_that_refuses_a_folder_that_the_audit_shared_is_not_blamed(project):
+    body = changed(BY_EPOCH, {"first = 0": 'first = 0\nif RANK == 0: os.mkdir("../outputs")', "out/": "../outputs/"})
+    run = training_job(project, body, audit=True, skip=["gradients", "evaluation", "resume"]).assert_passed()
+    assert any("../outputs was there from the start" in each.reason for each in run.result.not_checked)
+
+
 def test_a_crash_on_loading_is_not_blamed_on_the_shared_disk(project):
     changes = {
         "first = 0": "import colorsys, glob\nfirst = 0",

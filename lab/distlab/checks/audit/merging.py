@@ -108,13 +108,16 @@ def _got_through_on_private_disks(audit: AuditRuns, showing: Showing) -> bool:
 
 
 def _flags(trial: TrialRun) -> str:
-    return " ".join(f"--condition {shlex.quote(each)}" for each in trial.conditions)
+    flags = [*(("--condition", each) for each in trial.conditions), *(("--shared", each) for each in trial.shared)]
+    return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags)
 
 
 def _not_checked(audit: AuditRuns) -> list[NotChecked]:
     # Where the job failed on private disks, the shared one gives the better reason.
     source = SHARED if audit.has_succeeded(SHARED) and not audit.has_succeeded(GIVEN) else GIVEN
     idle = {each.name: each for trial in (GIVEN, source) for each in audit.assessment(trial).not_checked}
+    for name in _made_on_either_disk(audit):
+        idle.pop(name, None)
     left_out = [NotChecked(name=each.what, reason=each.why) for each in audit.given.main.history.of(TrialLeftOut)]
     for name, trial in audit.trials.items():
         if excuse := audit.excuse(name):
@@ -123,6 +126,18 @@ def _not_checked(audit: AuditRuns) -> list[NotChecked]:
             reasons = (why for outcome in audit.assessment(name).outcomes.values() for why in outcome.unknown)
             left_out.append(NotChecked(name=trial.cluster, reason=next(reasons)))
     return [*idle.values(), *left_out]
+
+
+def _made_on_either_disk(audit: AuditRuns) -> set[str]:
+    """The parts of checks that were left out on private disks, and made on the shared one."""
+    shared = audit.assessment(SHARED).outcomes if SHARED in audit.trials else {}
+    return {
+        part.name
+        for check, outcome in audit.assessment(GIVEN).outcomes.items()
+        if check in shared and not shared[check].unknown
+        for part in outcome.left_out
+        if all(each.name != part.name for each in shared[check].left_out)
+    }
 
 
 def _notes(audit: AuditRuns) -> list[Note]:

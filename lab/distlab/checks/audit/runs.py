@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from distlab.base.paths import is_within
 from distlab.checks.files.stale_views import ACROSS_TRAINING, STALE_VIEW
 from distlab.checks.judging import Assessment, assess
+from distlab.history.file_lives import FOLDER_CHANGES
+from distlab.history.history import History
 from distlab.history.result import Finding, Reason
 from distlab.history.runs import Runs
 from distlab.protocol.audit import TrialRun
+from distlab.protocol.events import FileChanged, FileRead, FileSeen
 from distlab.scenario.model.conditions import Nfs, SharedDisk
 from distlab.trials.causes import Cause, cause_of
 
@@ -48,6 +52,8 @@ class AuditRuns:
             self._assessments[trial] = assess(self.runs_of(trial))
             if trial in self.trials and Nfs.name in self.trials[trial].conditions:
                 self._excuses[trial] = _excuse_a_short_run(self._assessments[trial])
+            for folder in self.trials[trial].shared[1:] if trial in self.trials else ():
+                _excuse_a_ready_folder(self._assessments[trial], self.runs_of(trial).main.history, folder)
         return self._assessments[trial]
 
     def excuse(self, trial: str) -> Reason | None:
@@ -69,6 +75,17 @@ class AuditRuns:
             for showing in self.showings_in(trial):
                 bugs.setdefault((showing.check, cause_of(showing.finding)), []).append(showing)
         return list(bugs.values())
+
+
+def _excuse_a_ready_folder(assessment: Assessment, history: History, typed: str) -> None:
+    """A shared folder is there from the start. A job that would make it may refuse it, or take it for a checkpoint."""
+    folder, run = history.absolute(typed), assessment.outcomes["run"]
+    if any(is_within(each.path, folder) and each.how not in FOLDER_CHANGES for each in history.of(FileChanged)):
+        return
+    is_looked_at = any(is_within(each.path, folder) for each in (*history.of(FileRead), *history.of(FileSeen)))
+    if run.findings and (is_looked_at or any(folder.rpartition("/")[2] in each.message for each in run.findings)):
+        text = f"{run.findings[0].message}; that may be because {typed} was there from the start, as a shared folder is"
+        run.findings, run.unknown = [], [Reason("other", text)]
 
 
 def _excuse_a_short_run(assessment: Assessment) -> Reason | None:

@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from distlab.base.paths import is_within
 from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
 from distlab.checks.planning import ActiveCheck, active_checks
+from distlab.checks.resume.outside import as_typed, folders_outside, may_be_shared
 from distlab.protocol.audit import TrialLeftOut, TrialRun
 from distlab.scenario.model.conditions import Condition, Nfs, PortThief, SharedDisk, ShuffledRanks, SlowDisk
 from distlab.scenario.model.scenario import Audit, Scenario
@@ -37,12 +39,13 @@ class TrialPlan:
         self._space = Space(self._scenario)
         self._can_skew_clocks = can_skew_clocks
         self._may_share = has_open_disks(self._scenario)
+        self._outside = self._folders_to_share() if self._may_share else []
         self._planned = {self._space.given}
         self._names: dict[Trial, str] = {}
 
     def __iter__(self) -> Iterator[PlannedTrial | TrialLeftOut]:
         audit = self._audit
-        if self._may_share and (self._leads().writes or not audit.has_succeeded(GIVEN)):
+        if self._may_share and (self._leads().writes or self._outside or not audit.has_succeeded(GIVEN)):
             yield from self._plan([SharedDisk()])
         if not audit.has_succeeded(GIVEN) and not audit.has_succeeded(SHARED):
             yield TrialLeftOut(what="other clusters", why="the job must first get to its end on this one")
@@ -69,6 +72,16 @@ class TrialPlan:
         for condition in general:
             if self._has_news([*disks, *general]):
                 yield from self._plan([*disks, condition])
+
+    def _folders_to_share(self) -> list[str]:
+        """Those beside the project that hold checkpoints."""
+        history = self._audit.given.main.history
+        private = [history.absolute(each) for each in self._scenario.cluster.private]
+        return [
+            as_typed(history, folder)
+            for folder in folders_outside(history)
+            if may_be_shared(history, folder) and not any(is_within(folder, each) for each in private)
+        ]
 
     def _leads(self) -> Leads:
         leads = Leads()
@@ -114,6 +127,10 @@ class TrialPlan:
         self._names[trial] = name
         event = TrialRun(name=name, cluster=", ".join(map(_in_words, own)), conditions=[*map(_as_flag, own)])
         scenario = self._space.scenario_for(trial)
+        if self._outside and scenario.cluster.shares_the_project:
+            event.shared = [".", *self._outside]
+            event.cluster += f" (the project and {', '.join(self._outside)})" * (name == SHARED)
+            scenario = with_cluster(scenario, shared=event.shared)
         if may_end_delays:
             briefer = (_until_others_wait(each) if each in own else each for each in scenario.cluster.conditions)
             scenario = with_cluster(scenario, conditions=list(briefer))
