@@ -20,6 +20,20 @@ def test_a_failure_of_warm_starts_alone_is_not_the_jobs(project):
     assert open_run(run.folder.path).judge() == run.result
 
 
+def test_what_only_a_warm_start_shows_is_told_though_its_check_fails_for_something_else(project):
+    body = """
+        write("out/always", "x")
+        if "torch" in sys.modules:
+            with open("out/warm", "w") as file:
+                file.write("x")
+        barrier()
+    """
+    run = project.job(body, audit=ALONE, warm=True, shared=["out"])
+    assert run.only("write-conflict").path == "out/always"
+    (reason,) = [each.reason for each in run.result.not_checked if each.name == "another write-conflict"]
+    assert "a cold one did not" in reason and "out/warm" in reason
+
+
 def test_a_cold_audit_repeats_nothing(project):
     run = project.job("barrier()\nassert RANK == 0\nbarrier()", audit=ALONE)
     assert run.only("rank-failed").confirmed and not run.folder.variants.exists()
@@ -34,6 +48,11 @@ def test_the_failure_that_a_race_led_to_comes_and_goes_with_it():
     assert comes_and_goes(race, [race]) and comes_and_goes(failure(3, 9), [race])
     assert comes_and_goes(failure(3, 20, "not found: out/saved/last.pt"), [race])
     assert not comes_and_goes(failure(3, 20), [race]) and not comes_and_goes(failure(0, 9), [race])
+
+
+def test_of_write_conflicts_only_lost_appends_come_and_go():
+    assert comes_and_goes(Finding(kind="write-conflict", message="", what=["lost-appends"]), [])
+    assert not comes_and_goes(Finding(kind="write-conflict", message=""), [])
 
 
 def test_one_bug_does_not_confirm_another_of_its_kind():

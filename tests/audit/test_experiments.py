@@ -54,6 +54,8 @@ def test_checkpoints_beside_the_project_are_tried_on_both_disks(project):
     assert missing.needs.startswith("private disks")
     assert (mismatch.kind, mismatch.needs) == ("resume-mismatch", None) and "weights" not in mismatch.what
     assert run.result.audit.clusters[1].cluster == "with a shared disk (the project and ../outputs)"
+    (untorn,) = [each.reason for each in run.result.not_checked if each.name == "resume after a kill during a save"]
+    assert "resume-mismatch" in untorn
 
 
 def test_a_job_that_refuses_a_folder_that_the_audit_shared_is_not_blamed(project):

@@ -1,8 +1,10 @@
 """The cause is found from what the job did, and the fix is one that fits it."""
 
 import pytest
+from distlab.checks.files.private_disks import sharing_fix
 from distlab.history.coverage import recordable
 from distlab.protocol import events
+from distlab.scenario.model.scenario import Scenario
 from hypothesis import given
 from hypothesis import strategies as st
 from support.histories import LIBRARY, PROJECT, HistoryBuilder, judge_history, stack
@@ -224,3 +226,29 @@ def test_lost_appends_to_hydras_log_name_its_setting(opener, is_hydras):
     run.by(2, events.AppendsLost, path=path, size=5)
     (finding,) = judge_history(run.scenario, run.finish()).findings
     assert any("hydra.job_logging" in each for each in finding.evidence) == is_hydras
+    assert finding.what == ["lost-appends"]
+
+
+@pytest.mark.parametrize("has_joined", [False, True])
+def test_a_conflict_under_rank_zero_only_says_why_only_before_the_group_exists(has_joined):
+    run = HistoryBuilder(recorded=recordable(True, []), shared=[PROJECT])
+    if has_joined:
+        run.join()
+    wrapped = [[f"{LIBRARY}/lightning_utilities/core/rank_zero.py", 42, "wrapped_fn"], *stack(TRY)]
+    for rank in (0, 2):
+        run.by(rank, events.FileChanged, path=f"{PROJECT}/tags.log", how="overwrite", size=1, stack=wrapped)
+    (finding,) = judge_history(run.scenario, run.finish()).findings
+    assert ("until a Trainer exists" in finding.fix) != has_joined
+
+
+def test_a_summary_does_not_deny_what_was_accepted():
+    run = new_run(shared=[PROJECT])
+    for rank in (0, 2):
+        run.by(rank, events.FileChanged, path=f"{PROJECT}/tags.log", how="overwrite", size=1, stack=stack(TRY))
+    scenario = Scenario.model_validate(run.scenario.model_dump(exclude_unset=True) | {"accept": ["write-conflict"]})
+    assert judge_history(scenario, run.finish()).check("files").summary.startswith("apart from what is accepted, no ")
+
+
+@pytest.mark.parametrize(("path", "advice"), [("/tmp/first.pt", "--nodes 1"), ("/data/first.pt", "--shared /data")])
+def test_nobody_is_told_to_share_tmp(path, advice):
+    assert advice in sharing_fix(new_run().history, path)

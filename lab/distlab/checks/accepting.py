@@ -29,6 +29,9 @@ def is_accepted(scenario: Scenario, finding: Finding, history: History) -> bool:
 
 def apply_accept(scenario: Scenario, history: History, outcomes: dict[str, Outcome]) -> list[Note]:
     notes = []
+    for outcome in outcomes.values():
+        if outcome.summary and any(is_accepted(scenario, each, history) for each in outcome.findings):
+            outcome.summary = f"apart from what is accepted, {outcome.summary}"
     for entry in scenario.accept:
         accepted = []
         for outcome in outcomes.values():

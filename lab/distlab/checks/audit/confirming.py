@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from distlab.checks.audit.runs import AuditRuns, Showing
+from distlab.checks.files.nfs_conflicts import LOST_APPENDS
 from distlab.checks.judging import Assessment, assess
 from distlab.history.result import FAILURE_KINDS, Finding
 from distlab.history.runs import Runs
@@ -92,7 +93,7 @@ class ColdRuns:
 def comes_and_goes(finding: Finding, beside: list[Finding]) -> bool:
     """Whether it is a race, or the failure of a rank at the line or over the file of a race that it lost."""
     if finding.kind not in FAILURE_KINDS:
-        return finding.kind in _RACES
+        return finding.kind in _RACES or LOST_APPENDS in finding.what
     return any(
         (race.source and race.source == finding.source) or (race.path and race.path in finding.message)
         for race in beside

@@ -27,15 +27,23 @@ def judge_audit(audit: AuditRuns) -> Result:
     main = audit.given.main
     merged = Assessment(_outcomes(audit), _not_checked(audit), _notes(audit))
     cold = ColdRuns(audit)
+    unrepeated = []
     for bug in audit.bugs():
         showing, is_confirmed = cold.confirmation(bug)
         outcome = merged.outcomes.setdefault(showing.check, Outcome())
         if is_confirmed is False:
             outcome.unknown.append(_not_repeated(audit, showing))
+            unrepeated.append(showing)
         else:
             alike = [each.finding for each in bug if each.trial == showing.trial]
             outcome.findings += [_placed(audit, bug, showing, each, is_confirmed) for each in alike]
     merged.not_checked = [each for each in merged.not_checked if each.name not in merged.outcomes]
+    # A check that fails shows no reasons.
+    merged.not_checked += [
+        NotChecked(name=f"another {each.finding.kind}", reason=_not_repeated(audit, each))
+        for each in unrepeated
+        if merged.outcomes[each.check].findings
+    ]
     # An interruption comes after the first run has been assessed.
     merged.outcomes["run"].unknown += lab_troubles("run", main.history)
     for trial in (each for each in main.history.of(TrialRun) if each.name not in audit.stored):
@@ -118,6 +126,9 @@ def _not_checked(audit: AuditRuns) -> list[NotChecked]:
     idle = {each.name: each for trial in (GIVEN, source) for each in audit.assessment(trial).not_checked}
     for name in _made_on_either_disk(audit):
         idle.pop(name, None)
+    # What is in the way of a part on the shared disk too is the thing to mend.
+    for outcome in audit.assessment(SHARED).outcomes.values() if SHARED in audit.trials else ():
+        idle |= {part.name: part for part in outcome.left_out if part.name in idle}
     left_out = [NotChecked(name=each.what, reason=each.why) for each in audit.given.main.history.of(TrialLeftOut)]
     for name, trial in audit.trials.items():
         if excuse := audit.excuse(name):

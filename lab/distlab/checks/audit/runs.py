@@ -51,7 +51,7 @@ class AuditRuns:
         if trial not in self._assessments:
             self._assessments[trial] = assess(self.runs_of(trial))
             if trial in self.trials and Nfs.name in self.trials[trial].conditions:
-                self._excuses[trial] = _excuse_a_short_run(self._assessments[trial])
+                self._excuses[trial] = _excuse_a_short_run(self._assessments[trial], trial)
             for folder in self.trials[trial].shared[1:] if trial in self.trials else ():
                 _excuse_a_ready_folder(self._assessments[trial], self.runs_of(trial).main.history, folder)
         return self._assessments[trial]
@@ -88,7 +88,7 @@ def _excuse_a_ready_folder(assessment: Assessment, history: History, typed: str)
         run.findings, run.unknown = [], [Reason("other", text)]
 
 
-def _excuse_a_short_run(assessment: Assessment) -> Reason | None:
+def _excuse_a_short_run(assessment: Assessment, trial: str) -> Reason | None:
     """Nobody asked for NFS here, and a cache that outlasts a short job's training would not outlast the real one's."""
     files = assessment.outcomes.get("files")
     stale = [each for each in files.findings if each.kind == STALE_VIEW.name] if files else []
@@ -96,7 +96,10 @@ def _excuse_a_short_run(assessment: Assessment) -> Reason | None:
     if not (files and excused):
         return None
     files.findings = [each for each in files.findings if each not in excused]
-    text = f"{excused[0].message}; a run that trains for over a minute is spared. See it with --condition nfs"
+    text = (
+        f"{excused[0].message}{', and the job failed' * bool(assessment.outcomes['run'].findings)}; a run that trains "
+        f"for over a minute is spared. See the run {trial}, or try --condition nfs --repeat 5, since it comes and goes"
+    )
     reason = Reason("other", f"stale-view: {text}")
     if excused == stale:
         # What the other checks saw may have followed from it.

@@ -19,6 +19,7 @@ _UNPAD = (
     "Leave the repeated samples out of the result, or give each rank its share without padding, as in "
     "`Subset(dataset, range(rank, len(dataset), world_size))`."
 )
+_IN_LIGHTNING = " Lightning pads again unless its Trainer has `use_distributed_sampler=False`."
 _KEEP_ALL = "Evaluate every sample: turn `drop_last` off, and give the remainder to some ranks."
 _GATHER = "Gather the ranks' sums and counts, or their predictions, and compute the value once."
 
@@ -76,14 +77,17 @@ def _is_off_by_its_samples(pair: Pair, shares: Shares) -> bool:
 
 def _from_samples(pair: Pair, history: History) -> Iterator[Cause]:
     for shares in reversed(pair.shares):
-        where = at(history.source(next(iter(shares.parts.values())).stack))
+        stack = next(iter(shares.parts.values())).stack
+        where = at(history.source(stack))
         whole = counted(shares.size, "sample")
         if shares.repeated >= shares.size:
             words = f"the ranks' shares{where} overlap, so that {whole} count as {sum(shares.sizes):,}"
             yield Cause("padding", words, _UNPAD)
         elif shares.repeated:
             extra = counted(shares.repeated, "repeated one")
-            yield Cause("padding", f"it counts padding: the sampler{where} pads {whole} with {extra}", _UNPAD)
+            is_lightnings = any("lightning/" in file and not history.is_user_code(file) for file, *_ in stack)
+            fix = _UNPAD + _IN_LIGHTNING * is_lightnings
+            yield Cause("padding", f"it counts padding: the sampler{where} pads {whole} with {extra}", fix)
         elif shares.dropped:
             words = f"no rank evaluates {shares.dropped:,} of the {whole}{where}"
             yield Cause("dropped-samples", words, _KEEP_ALL)

@@ -11,6 +11,9 @@ from distlab.history.history import History
 from distlab.history.result import Finding
 from distlab.protocol.events import AppendsLost, FileLocked, LockGivenTwice, ProcessEvent
 
+LOST_APPENDS = "lost-appends"
+"""A finding's `what`."""
+
 
 def nfs_conflicts(lives: FileLives) -> Iterator[Finding]:
     history = lives.history
@@ -64,6 +67,7 @@ def _lost_appends(lives: FileLives, losses: list[AppendsLost]) -> Finding | None
     size = counted(sum(each.size for each in losses), "byte")
     message = f"{who} each appended to {history.shorten(path)}{at(source)}, and at least {size} were written over"
     finding = _finding(history, message, path, [losses[0], *writes], source)
+    finding.what = [LOST_APPENDS]
     finding.evidence = [
         f"NFS cannot append: {losses[0].node} wrote where it believed the file to end, as another node had"
     ]

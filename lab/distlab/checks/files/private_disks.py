@@ -36,6 +36,8 @@ def sharing_fix(history: History, path: str) -> str:
         folder = "~" + folder[len(history.run.home) :] if is_within(folder, history.run.home) else folder
     else:
         folder = short.partition("/")[0] if "/" in short else "."
+    if folder in ("/tmp", "/dev/shm"):
+        return f"each node has its own {folder}: use a shared folder, or pass --nodes 1 if the job is for one machine"
     return f"pass --shared {shlex.quote(folder)} if the real cluster shares it; else send the data in a collective"
 
 

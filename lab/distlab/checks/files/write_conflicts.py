@@ -15,7 +15,7 @@ from distlab.history.file_lives import REMOVALS, FileLife, FileLives
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, Reason
 from distlab.history.roster import Cohort
-from distlab.protocol.events import FileChanged, FileLocked
+from distlab.protocol.events import FileChanged, FileLocked, Joining
 from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.scenario import Scenario
 
@@ -123,7 +123,19 @@ def _fix(history: History, clashes: list[Clash]) -> str:
         return "put a barrier between the writing and the clean-up"
     if any(lock.path == path for lock in history.of(FileLocked)):
         return "opening with 'w' empties the file before it is locked; take a lock on another file first"
+    if all(_is_under_rank_zero_only(history, each) for clash in clashes for each in clash):
+        return (
+            "until a Trainer exists, Lightning's `rank_zero_only` takes each node's first process for rank 0; "
+            "do this after making the Trainer, or launch with torchrun or srun"
+        )
     return "let global rank 0 alone do it, with a barrier after, or give each rank its own file"
+
+
+def _is_under_rank_zero_only(history: History, change: FileChanged) -> bool:
+    is_wrapped = any(file.endswith("/lightning_utilities/core/rank_zero.py") for file, *_ in change.stack)
+    return is_wrapped and not any(
+        each.process == change.process and each.time < change.time for each in history.of(Joining)
+    )
 
 
 def _private_disks_note(scenario: Scenario, history: History, changes: list[FileChanged]) -> list[Note]:

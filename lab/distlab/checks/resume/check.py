@@ -215,7 +215,10 @@ class _Inquiry:
         if self._obstacle and finding and not self._may_tear:
             why += ", or accept it" * (finding.kind == RESUME_MISMATCH.name)
         elif plan.to_tear is None:
-            why = "the job saves only once what the command for resuming loads; have it save that more often"
+            why = (
+                "in the main run, the checkpoint that the resume command loads was not written again after step "
+                f"{plan.first.step}; have the job write it at least twice"
+            )
         else:
             why = "no run was killed during a save that followed a whole one"
         yield NotChecked(name=_TEARING, reason=why)
@@ -223,9 +226,11 @@ class _Inquiry:
     def _judge_tearing(self, outcome: Outcome) -> list[str]:
         for trial, damage in self.torn:
             if damage and tearing.is_a_frameworks(trial):
-                advice = "the library does this save itself, so after such a kill delete that checkpoint by hand"
+                advice = (
+                    "the library does this save itself, so after such a kill remove it and resume from an older one"
+                )
                 outcome.notes.append(Note(kind="torn-save", message=f"{damage.message}; {advice}", job=damage.job))
-                return ["it did not survive a kill during a save, as the note says"]
+                return ["a kill during the library's own save is not held against it: see the note"]
             if damage:
                 outcome.findings.append(damage)
         outcome.unknown += [why for trial, _ in self.torn for why in trial.unknown]
