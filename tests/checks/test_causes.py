@@ -252,3 +252,10 @@ def test_a_summary_does_not_deny_what_was_accepted():
 @pytest.mark.parametrize(("path", "advice"), [("/tmp/first.pt", "--nodes 1"), ("/data/first.pt", "--shared /data")])
 def test_nobody_is_told_to_share_tmp(path, advice):
     assert advice in sharing_fix(new_run().history, path)
+
+
+def test_a_checkpoint_beside_the_project_is_shared_by_the_folder_that_the_job_made():
+    run, outputs = new_run(), PROJECT.rpartition("/")[0] + "/outputs"
+    for path, how in ((outputs, "mkdir"), (f"{outputs}/first", "mkdir"), (f"{outputs}/first/last.pt", "create")):
+        run.by(0, events.FileChanged, path=path, how=how)
+    assert "--shared ../outputs if" in sharing_fix(run.history, f"{outputs}/first/last.pt")

@@ -3,10 +3,14 @@ from distlab.protocol.events import Exited
 from support.histories import HistoryBuilder
 
 
-def test_a_wait_for_a_slow_rank_does_not_count_once_that_rank_has_ended():
+def two_watched_ranks():
     job = HistoryBuilder(nodes=2, ranks_per_node=1)
     job.join()
-    watch, roots = StallWatch(job.history), [job.history.roster.processes[each] for each in job.launchers.values()]
+    return job, StallWatch(job.history), [job.history.roster.processes[each] for each in job.launchers.values()]
+
+
+def test_a_wait_for_a_slow_rank_does_not_count_once_that_rank_has_ended():
+    job, watch, roots = two_watched_ranks()
     for now in (0, 30):
         watch.note(job.processes[1], "barrier", now)
         assert watch.stalled_for("train", roots, now) == 0
@@ -18,9 +22,7 @@ def test_a_wait_for_a_slow_rank_does_not_count_once_that_rank_has_ended():
 
 
 def test_the_end_of_a_rank_that_moved_data_voids_the_wait_of_the_rank_that_it_released():
-    job = HistoryBuilder(nodes=2, ranks_per_node=1)
-    job.join()
-    watch, roots = StallWatch(job.history), [job.history.roster.processes[each] for each in job.launchers.values()]
+    job, watch, roots = two_watched_ranks()
     for now in range(4):
         watch.note(job.processes[0], f"sent {now}", now)
         watch.note(job.processes[1], "barrier", now)

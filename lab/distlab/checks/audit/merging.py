@@ -32,18 +32,14 @@ def judge_audit(audit: AuditRuns) -> Result:
         showing, is_confirmed = cold.confirmation(bug)
         outcome = merged.outcomes.setdefault(showing.check, Outcome())
         if is_confirmed is False:
-            outcome.unknown.append(_not_repeated(audit, showing))
-            unrepeated.append(showing)
+            outcome.unknown.append(reason := _not_repeated(audit, showing))
+            unrepeated.append((outcome, NotChecked(name=f"another {showing.finding.kind}", reason=reason)))
         else:
             alike = [each.finding for each in bug if each.trial == showing.trial]
             outcome.findings += [_placed(audit, bug, showing, each, is_confirmed) for each in alike]
     merged.not_checked = [each for each in merged.not_checked if each.name not in merged.outcomes]
     # A check that fails shows no reasons.
-    merged.not_checked += [
-        NotChecked(name=f"another {each.finding.kind}", reason=_not_repeated(audit, each))
-        for each in unrepeated
-        if merged.outcomes[each.check].findings
-    ]
+    merged.not_checked += [entry for outcome, entry in unrepeated if outcome.findings]
     # An interruption comes after the first run has been assessed.
     merged.outcomes["run"].unknown += lab_troubles("run", main.history)
     for trial in (each for each in main.history.of(TrialRun) if each.name not in audit.stored):
@@ -124,11 +120,14 @@ def _not_checked(audit: AuditRuns) -> list[NotChecked]:
     # Where the job failed on private disks, the shared one gives the better reason.
     source = SHARED if audit.has_succeeded(SHARED) and not audit.has_succeeded(GIVEN) else GIVEN
     idle = {each.name: each for trial in (GIVEN, source) for each in audit.assessment(trial).not_checked}
-    for name in _made_on_either_disk(audit):
-        idle.pop(name, None)
-    # What is in the way of a part on the shared disk too is the thing to mend.
-    for outcome in audit.assessment(SHARED).outcomes.values() if SHARED in audit.trials else ():
-        idle |= {part.name: part for part in outcome.left_out if part.name in idle}
+    on_private_disks = audit.assessment(GIVEN).outcomes
+    for check, shared in audit.assessment(SHARED).outcomes.items() if SHARED in audit.trials else ():
+        still_left_out = {part.name: part for part in shared.left_out}
+        if check in on_private_disks and not shared.unknown:
+            for made in {part.name for part in on_private_disks[check].left_out} - still_left_out.keys():
+                idle.pop(made, None)
+        # What is in the way of a part on the shared disk too is the thing to mend.
+        idle |= {name: part for name, part in still_left_out.items() if name in idle}
     left_out = [NotChecked(name=each.what, reason=each.why) for each in audit.given.main.history.of(TrialLeftOut)]
     for name, trial in audit.trials.items():
         if excuse := audit.excuse(name):
@@ -137,18 +136,6 @@ def _not_checked(audit: AuditRuns) -> list[NotChecked]:
             reasons = (why for outcome in audit.assessment(name).outcomes.values() for why in outcome.unknown)
             left_out.append(NotChecked(name=trial.cluster, reason=next(reasons)))
     return [*idle.values(), *left_out]
-
-
-def _made_on_either_disk(audit: AuditRuns) -> set[str]:
-    """The parts of checks that were left out on private disks, and made on the shared one."""
-    shared = audit.assessment(SHARED).outcomes if SHARED in audit.trials else {}
-    return {
-        part.name
-        for check, outcome in audit.assessment(GIVEN).outcomes.items()
-        if check in shared and not shared[check].unknown
-        for part in outcome.left_out
-        if all(each.name != part.name for each in shared[check].left_out)
-    }
 
 
 def _notes(audit: AuditRuns) -> list[Note]:

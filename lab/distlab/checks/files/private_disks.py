@@ -8,6 +8,7 @@ from collections import defaultdict
 
 from distlab.base.paths import is_within
 from distlab.base.words import name_ranks
+from distlab.checks.files.outside import as_typed, folders_outside, with_tilde
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
 from distlab.history.file_lives import REMOVALS, FileLives
 from distlab.history.history import History
@@ -32,8 +33,8 @@ def private_writes(history: History) -> dict[str, list[FileChanged]]:
 def sharing_fix(history: History, path: str) -> str:
     short = history.shorten(path)
     if short.startswith("/"):
-        folder = posixpath.dirname(short)
-        folder = "~" + folder[len(history.run.home) :] if is_within(folder, history.run.home) else folder
+        holders = (as_typed(history, each) for each in folders_outside(history) if is_within(path, each))
+        folder = next(holders, with_tilde(history, posixpath.dirname(path)))
     else:
         folder = short.partition("/")[0] if "/" in short else "."
     if folder in ("/tmp", "/dev/shm"):

@@ -15,7 +15,7 @@ from distlab.history.file_lives import REMOVALS, FileLife, FileLives
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, Reason
 from distlab.history.roster import Cohort
-from distlab.protocol.events import FileChanged, FileLocked, Joining
+from distlab.protocol.events import FileChanged, FileLocked
 from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.scenario import Scenario
 
@@ -133,9 +133,8 @@ def _fix(history: History, clashes: list[Clash]) -> str:
 
 def _is_under_rank_zero_only(history: History, change: FileChanged) -> bool:
     is_wrapped = any(file.endswith("/lightning_utilities/core/rank_zero.py") for file, *_ in change.stack)
-    return is_wrapped and not any(
-        each.process == change.process and each.time < change.time for each in history.of(Joining)
-    )
+    process = history.roster.processes.get(change.process)
+    return is_wrapped and not (process and process.joining and process.joining.time < change.time)
 
 
 def _private_disks_note(scenario: Scenario, history: History, changes: list[FileChanged]) -> list[Note]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -11,9 +10,9 @@ from pathlib import PurePosixPath
 from distlab.base.paths import is_within
 from distlab.base.words import name_ranks
 from distlab.checks.failure.pod_notes import is_on_no_volume
+from distlab.checks.files.outside import as_typed, folders_outside
 from distlab.checks.files.private_disks import sharing_fix
 from distlab.checks.naming_ranks import at, nodes_of, ranks_of
-from distlab.checks.resume.outside import as_typed, folders_outside
 from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.saves import first_looks, source_of
 from distlab.checks.resume.state import Difference
@@ -120,15 +119,8 @@ def _wanted_elsewhere(restart: Restart, write: FileChanged, holders: set[str]) -
         source=source or loaded_at,
         evidence=[f"{history.actor(write)} wrote it{at(source_of(history, write))}", *besides],
         consequences=[each.text for each in restart.differences if each not in others],
-        fix=_sharing_fix(history, path),
+        fix=sharing_fix(history, path),
     )
-
-
-def _sharing_fix(history: History, path: str) -> str:
-    if folder := next((each for each in folders_outside(history) if is_within(path, each)), None):
-        flag = f"--shared {shlex.quote(as_typed(history, folder))}"
-        return f"pass {flag} if the real cluster shares it; else send the data in a collective"
-    return sharing_fix(history, path)
 
 
 def searches_among(looks: list[FileRead], saved: list[str]) -> list[FileRead]:

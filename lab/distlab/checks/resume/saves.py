@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distlab.base.paths import is_within, shape_of
+from distlab.checks.files.outside import SURE_ENDING, WRITES, folders_outside, is_scratch, is_serialised
 from distlab.checks.resume.lives import Life
-from distlab.checks.resume.outside import SURE_ENDING, WRITES, folders_outside, is_scratch, is_serialised
 from distlab.history.file_lives import REMOVALS
 from distlab.history.history import History
 from distlab.protocol.events import FileChanged, FileRead, FileSeen

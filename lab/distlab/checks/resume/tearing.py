@@ -6,10 +6,10 @@ import posixpath
 import re
 
 from distlab.base.paths import shape_of
+from distlab.checks.files.outside import WRITES
 from distlab.checks.naming_ranks import at
 from distlab.checks.resume import saves
 from distlab.checks.resume.lives import Life
-from distlab.checks.resume.outside import WRITES
 from distlab.checks.resume.restarts import Restart
 from distlab.checks.resume.saves import Save
 from distlab.checks.resume.trials import COULD_NOT_GO_ON, Trial, faults_in_words

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from distlab.base.paths import is_within
 from distlab.checks.audit.runs import GIVEN, SHARED, AuditRuns
+from distlab.checks.files.outside import as_typed, folders_outside, may_be_shared
 from distlab.checks.planning import ActiveCheck, active_checks
-from distlab.checks.resume.outside import as_typed, folders_outside, may_be_shared
 from distlab.protocol.audit import TrialLeftOut, TrialRun
 from distlab.scenario.model.conditions import Condition, Nfs, PortThief, SharedDisk, ShuffledRanks, SlowDisk
 from distlab.scenario.model.scenario import Audit, Scenario

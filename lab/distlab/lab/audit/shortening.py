@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 
-from distlab.checks.resume.outside import WRITES
+from distlab.checks.files.outside import WRITES
 from distlab.checks.resume.saves import has_a_checkpoints_name
 from distlab.history.history import History
 from distlab.history.runs import MissingEvidence, Run

@@ -50,9 +50,13 @@ def may_be_shared(history: History, folder: str) -> bool:
 
 def as_typed(history: History, path: str) -> str:
     """As the user would give it to `--shared`."""
-    project, home = history.run.project, history.run.home
-    if is_within(path, project) or _is_near_the_project(history, path):
-        return posixpath.relpath(path, project)
+    if is_within(path, history.run.project) or _is_near_the_project(history, path):
+        return posixpath.relpath(path, history.run.project)
+    return with_tilde(history, path)
+
+
+def with_tilde(history: History, path: str) -> str:
+    home = history.run.home
     return "~" + path[len(home) :] if is_within(path, home) else path
 
 
