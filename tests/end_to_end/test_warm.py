@@ -1,6 +1,7 @@
 """A warm rank is like a cold one, so a warm start hides no bug."""
 
 import pytest
+from distlab.protocol.events import FileChanged, FileRead, Quitting
 from support.jobs import Project
 
 PORTRAIT = """
@@ -69,13 +70,22 @@ def test_string_hashes_differ_on_a_single_node_too(project):
     assert run.facts(0) != run.facts(1)
 
 
-@pytest.mark.parametrize(
-    "ending", ["sys.exit(3)", "sys.exit('why')", "sys.exit(256 + 4)", "raise KeyboardInterrupt", "os._exit(5)", "def ("]
-)
+EXITS = ["sys.exit(3)", "sys.exit('Address already in use')", "sys.exit(256 + 4)", "exit(6)", "os._exit(5)"]
+
+
+@pytest.mark.parametrize("ending", [*EXITS, "raise SystemExit(7)", "raise KeyboardInterrupt", "def ("])
 def test_the_exit_status_and_last_words_are_the_same(project, ending):
     cold, warm = (project.job(ending, nodes=1, warm=each) for each in (False, True))
-    assert warm.only("rank-failed").message == cold.only("rank-failed").message
+    finding, expected = warm.only("rank-failed"), cold.only("rank-failed")
+    assert (finding.message, finding.source, finding.evidence) == (expected.message, expected.source, expected.evidence)
+    assert ending not in EXITS or finding.source == project.line_of(ending)
     assert warm.log(0) == cold.log(0)
+
+
+def test_no_stack_shows_how_the_warm_interpreter_was_started(project):
+    run = project.job("open('out.txt', 'w').close()\nopen('out.txt').close()\nsys.exit(3)", nodes=1, warm=True)
+    stacks = [event.stack for kind in (FileChanged, FileRead, Quitting) for event in run.events(kind)]
+    assert len(stacks) >= 3 and not any(file == "<string>" for stack in stacks for file, *_ in stack)
 
 
 def test_an_edit_always_takes_effect(project):

@@ -93,6 +93,13 @@ def test_one_of_them_that_fails_is_blamed(project):
     assert run.only("rank-failed", [1]).source == project.line_of("1 / (1 - rank)")
 
 
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_one_of_them_that_exits_is_blamed_at_its_own_line(project, method):
+    body = SPAWNING.format(then="rank and sys.exit(3)").replace("mp.spawn", "mp.start_processes")
+    run = project.job(body.replace("nprocs=2", f"nprocs=2, start_method={method!r}"), PRELUDE, **OWN_RANKS)
+    assert run.only("rank-failed", ranks=[1]).source == project.line_of("sys.exit(3)")
+
+
 def test_they_are_interrupted_when_their_parent_dies(project):
     body = """
     import torch.multiprocessing as mp

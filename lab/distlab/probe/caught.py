@@ -9,7 +9,7 @@ import time
 
 from distlab.probe import channel, exceptions
 from distlab.probe.patching import before_call, guarded, when_imported
-from distlab.protocol.events import Caught, Quitting
+from distlab.protocol.events import Caught, Quitting, Stack
 from distlab.protocol.stacks import trim_stack
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # A job may log an exception for each bad sample. Past this many of a kind, one a second is reported.
 _ALWAYS_REPORTED = 20
+_CHILD_RUNNERS = ("/multiprocessing/spawn.py", "/multiprocessing/popen_fork.py", "/multiprocessing/forkserver.py")
 
 before_hard_exit: list[Callable[[], object]] = []
 """Each is called before `os._exit`, which runs no `atexit` handler."""
@@ -103,11 +104,15 @@ def _quitting(module: Any, on_exit: Callable[..., object]) -> Callable[..., Any]
 def _on_exit(code: object = None) -> None:
     report_handled()
     status = (code or 0) % 256 if code is None or isinstance(code, int) else 1
-    if status:
-        stack = channel.current_stack()
+    if status and not _only_passes_it_on(stack := channel.current_stack()):
         message = "" if isinstance(code, int) else exceptions.message_of(code)
         lines = exceptions.deciding_lines(stack)
         channel.emit(Quitting(status=status, message=message, stack=trim_stack(stack), decided_by=lines))
+
+
+def _only_passes_it_on(stack: Stack) -> bool:
+    """A warm start and multiprocessing catch the job's exit, and then make one of their own with its status."""
+    return not stack or stack[-1][0].endswith(_CHILD_RUNNERS)
 
 
 def _on_hard_exit(code: object = None) -> None:

@@ -16,6 +16,7 @@ from distlab.protocol.message import Message
 from distlab.protocol.pipes import output_pipe, pipe_mode
 from distlab.protocol.probe_channel import AGENT_SOCKET, LARGEST_DATAGRAM, MARSHAL_VERSION, Fragment, Hello
 from distlab.protocol.reports import BulkData, TunnelOpened
+from distlab.protocol.stacks import without_the_warm_start
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def current_stack() -> Stack:
 
 
 def without_the_lab(stack: Stack) -> Stack:
-    return [frame for frame in stack if not frame[0].startswith(_LABS_OWN)]
+    return [frame for frame in without_the_warm_start(stack) if not frame[0].startswith(_LABS_OWN)]
 
 
 def traceback_stack(traceback: TracebackType | None) -> Stack:

@@ -11,6 +11,7 @@ _LIBRARY_MARKS = ("/lib/python3", "/lib64/python3", "-packages/", "<frozen ", "/
 _MODULE_FINDERS = ("importlib._bootstrap", "/importlib/metadata/", "/importlib_metadata/", "/distlab/probe/warm/")
 # It stands in for `open` from the middle of a run, and a line's stack must be the same before and after.
 _STAND_IN_FOR_OPEN = "/distlab/probe/own_opens.py"
+_TEMPLATE = "/distlab/probe/warm/template.py"
 
 
 def is_library(file: str) -> bool:
@@ -27,9 +28,14 @@ def lists_for_imports(file: str) -> bool:
     return any(part in file for part in _MODULE_FINDERS)
 
 
+def without_the_warm_start(stack: Stack) -> Stack:
+    """A warm interpreter is started with `-c`, and that frame would pass for one of the job's own."""
+    return stack[1:] if len(stack) > 1 and stack[0][0] == "<string>" and stack[1][0].endswith(_TEMPLATE) else stack
+
+
 def trim_stack(stack: Stack) -> Stack:
     """The innermost frames, and the innermost ones that are not a library's. Histories hold many stacks."""
-    stack = [frame for frame in stack if not frame[0].endswith(_STAND_IN_FOR_OPEN)]
+    stack = [frame for frame in without_the_warm_start(stack) if not frame[0].endswith(_STAND_IN_FOR_OPEN)]
     own = [at for at, frame in enumerate(stack) if not is_library(frame[0])]
     # The last three may all be Python's or the lab's, and a package's call must not look like the user's own.
     asker = [at for at, frame in enumerate(stack) if at in own or _is_of_a_package(frame[0])][-1:]
