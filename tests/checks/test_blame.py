@@ -47,6 +47,21 @@ def test_one_write_outside_the_lock_is_a_conflict_whenever_it_comes(when):
     assert blamed(judge_history(run.scenario, run.finish())) == [("write-conflict", [0, 1])]
 
 
+@pytest.mark.parametrize("name", ["out/repo.lock", "out/softlock"])
+@pytest.mark.parametrize("written", [[], ["out/count.txt"]])
+def test_a_lock_that_filelock_breaks_is_judged_by_what_it_guarded_whatever_its_name(name, written):
+    """A node whose clock is ahead takes a new lock for a stale one, and moves it aside."""
+    run = HistoryBuilder()
+    run.join()
+    in_filelock = [*stack(23), [f"{LIBRARY}/filelock/_soft.py", 60, "_acquire"]]
+    for rank, how in ((0, "create"), (1, "move"), (1, "create")):
+        run.by(rank, events.FileChanged, path=f"{PROJECT}/{name}", how=how, size=67, stack=in_filelock)
+    for path in written:
+        run.write(0, path).size = run.write(1, path).size = 1
+    run.by(1, events.FileChanged, path=f"{PROJECT}/{name}", how="remove", size=67, stack=in_filelock)
+    assert [each.path for each in judge_history(run.scenario, run.finish()).findings] == written
+
+
 @pytest.mark.parametrize("second", [[[10, 20]], [[5, 20]]])
 def test_a_file_that_was_followed_only_in_part_is_not_passed(second):
     run = HistoryBuilder()

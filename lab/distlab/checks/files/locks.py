@@ -21,7 +21,8 @@ class Locks:
         for creation, removal in lives.lock_file_turns:
             self._spans[self._history.actor(creation)][creation.path].append((creation.time, removal.time))
         self._taken_in_turn = {creation.path for creation, _ in lives.lock_file_turns}
-        self._guarding = {lock for change in lives.changes for lock in change.locks if lock != change.path}
+        self._lock_files = {lock for change in lives.changes for lock in change.locks if lock != change.path}
+        self._lock_files |= {creation.path for creation in lives.changes if _is_filelocks(creation)}
 
     def held(self, change: FileChanged) -> set[str]:
         held = set(change.locks)
@@ -40,8 +41,13 @@ class Locks:
 
     def is_only_a_lock(self, path: str) -> bool:
         """Such a file holds at most its holder's name, and it does no harm to empty it before locking it."""
-        return path in self._guarding or path.endswith(_LOCK_FILE_ENDINGS)
+        return path in self._lock_files or path.endswith(_LOCK_FILE_ENDINGS)
 
     def is_taken_in_turn(self, path: str) -> bool:
         """Those who wait for such a file may read it, to learn whether its holder still lives."""
         return path in self._taken_in_turn
+
+
+def _is_filelocks(change: FileChanged) -> bool:
+    """The library may break a lock that seems stale, so its turns do not always pair up."""
+    return change.how == "create" and any("-packages/filelock/" in frame[0] for frame in change.stack[-1:])
