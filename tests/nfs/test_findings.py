@@ -354,6 +354,20 @@ def test_a_restarted_rank_finds_the_checkpoint_that_it_had_missed(project):
     assert project.job(body, set=[fault], timeout=30, **NFS).assert_passed().facts(1) == {"found": True}
 
 
+def test_so_does_one_that_had_finished_before_the_job_was_preempted(project):
+    body = """
+        tell(found=(found := os.path.exists("out/model.pt")))
+        barrier()
+        if RANK == 0 and not found:
+            write("out/model.pt")
+            from peers import _links
+            assert not _links[0].recv(1)
+            time.sleep(0.3), print("alone"), time.sleep(60)
+    """
+    fault = "faults=[{preempt: {signal: KILL}, when: {output: alone}}]"
+    assert project.job(body, set=[fault], timeout=30, **NFS).assert_passed().facts(1) == {"found": True}
+
+
 def test_what_was_closed_or_synced_outlasts_its_rank(project_on_each_runtime):
     body = """
         import mmap, random, signal

@@ -155,6 +155,9 @@ class Node:
                 self._files.slow_disk.end(request.number)
             case requests.ClearMemory():
                 disk.clear_shared_memory()
+            case requests.ForgetNfsCache():
+                if self._nfs:
+                    self._nfs.forget()
             case requests.SendReads():
                 self._reads.emit(set(request.paths))
             case _:

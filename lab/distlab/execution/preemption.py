@@ -14,7 +14,7 @@ from distlab.history.roster import Process
 from distlab.launchers.base import Start
 from distlab.protocol.events import FaultFired, FileChanged, Preempted
 from distlab.protocol.reports import REQUEUE_DISABLED, REQUEUED, RequeueTunnel
-from distlab.protocol.requests import AskForCalls, LookAtJob, TakeSnapshots, Warn
+from distlab.protocol.requests import AskForCalls, ForgetNfsCache, LookAtJob, TakeSnapshots, Warn
 from distlab.scenario.model.faults import Preempt
 
 # Once a job has asked to be requeued, it is ended when it has had no file open for this long.
@@ -151,6 +151,8 @@ class Preemption:
         while starts is not None and not job.has_starts_to_come and not all(each.process for each in starts):
             self._connection.pump(0.01)
         job.kill_all(None if starts is None else [each.id for each in self._part(starts)])
+        # Also where the ranks had finished, and so none was killed.
+        self._connection.ask_all(job.ranks.keys() & {each.node for each in self._part(starts)}, ForgetNfsCache())
         actors = [self._roster.actor(each.id) for each in self._roster.principals(job.name)]
         event.attempt = max((actor.attempt for actor in actors), default=0) + 1
         self.is_over = True

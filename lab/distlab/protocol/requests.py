@@ -79,6 +79,10 @@ class MountNfs(Request[Mounted]):
     locks: str
 
 
+class ForgetNfsCache(Request[Reply]):
+    """A real restart takes longer than the cache lasts. A node without one does nothing."""
+
+
 class PutFile(Request[Reply]):
     """Makes a folder or a link of the caller's, or writes a piece of a file."""
 

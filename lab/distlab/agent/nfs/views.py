@@ -105,12 +105,15 @@ class Views:
             for each in self._marked.pop(thread):
                 self._loop.emit(each.event)
         if process.role == "rank":
-            process.on_exit.append(lambda status: self._order(FORGET) if status or process.signalled_by else None)
+            process.on_exit.append(lambda status: self.forget() if status or process.signalled_by else None)
 
     def locks_of(self, process: NodeProcess) -> Iterator[tuple[str, bool]]:
         self.hear()
         for line in self._lines:
             yield from self._locks.get((line, process.pid), ())
+
+    def forget(self) -> None:
+        self._order(FORGET)
 
     def stop_caching(self) -> None:
         """What reads the results after the jobs is not under test."""
