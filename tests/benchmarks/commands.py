@@ -14,6 +14,12 @@ from pathlib import Path
 JOBS = Path(__file__).with_name("jobs")
 
 
+class CommandError(RuntimeError):
+    def __init__(self, command, output):
+        super().__init__(f"{command} failed:\n{output[-3000:]}")
+        self.output = output
+
+
 @dataclass
 class Usage:
     seconds: float = 0
@@ -25,7 +31,17 @@ class Usage:
     logs: dict = field(default_factory=dict)
 
 
-def torchrun(ranks, job="tiny_ddp.py"):
+def torchrun(ranks, job="tiny_ddp.py", memory=False):
+    """Measures the baseline. Now and then torch aborts a rank as it exits, and such a run is made again."""
+    for tries_left in (2, 1, 0):
+        try:
+            return measure(_torchrun_command(ranks, job), memory)
+        except CommandError as error:
+            if not tries_left or "terminate called without an active exception" not in error.output:
+                raise
+
+
+def _torchrun_command(ranks, job):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     program = Path(sys.executable).with_name("torchrun")
@@ -62,7 +78,7 @@ def measure(command, memory=False, project=None):
         # The files and ports of a run that is not watched are unknown, and so is its verdict.
         if process.wait() != (3 if "--no-watch" in command else 0):
             output.seek(0)
-            raise RuntimeError(f"{command} failed:\n{output.read()[-3000:]}")
+            raise CommandError(command, output.read())
         usage.seconds = time.monotonic() - began
         usage.logs = {log.name: _last_line(log) for log in Path(scratch).glob("run/logs/*")}
         return usage

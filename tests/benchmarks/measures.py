@@ -20,7 +20,7 @@ _UNCHECKED = ("--skip=data", "--skip=replicas", "--skip=collectives")
 
 
 def start():
-    plain = measure(torchrun(4)).seconds
+    plain = torchrun(4).seconds
     for runtime, cold, warm, marked in (("namespaces", 1.10, 0.5, 1 / 25), ("docker", 1.10, 0.7, 1 / 10)):
         yield Sample(f"2x2, {runtime} / torchrun 4", measure(distlab(runtime, 2, 2)).seconds, "s", plain, cold)
         seconds = measure(distlab(runtime, 2, 2, "--warm")).seconds
@@ -32,12 +32,12 @@ def start():
 
 
 def sixteen():
-    plain, warm = (measure(each).seconds for each in (torchrun(16), distlab("namespaces", 16, 1, "--warm")))
+    plain, warm = torchrun(16).seconds, measure(distlab("namespaces", 16, 1, "--warm")).seconds
     yield Sample("16 nodes warm / torchrun 16", warm, "s", plain, 0.2)
 
 
 def memory():
-    plain, warm = (measure(each, memory=True) for each in (torchrun(16), distlab("namespaces", 16, 1, "--warm")))
+    plain, warm = torchrun(16, memory=True), measure(distlab("namespaces", 16, 1, "--warm"), memory=True)
     yield Sample("PSS of 16 nodes warm / torchrun 16", warm.total_mb, "MB", plain.total_mb, 0.35)
 
 

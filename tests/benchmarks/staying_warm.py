@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.commands import JOBS, measure, torchrun
+from benchmarks.commands import JOBS, torchrun
 from benchmarks.sample import Sample
 
 _DISTLAB = Path(sys.executable).with_name("distlab")
@@ -67,16 +67,16 @@ def _from_save_to_verdict(job):
 
 
 def kept():
-    plain = measure(torchrun(4)).seconds
+    plain = torchrun(4).seconds
     yield Sample("a second run, kept warm / torchrun 4", _second_run("tiny_ddp.py"), "s", plain, 0.10)
     yield Sample("from a save to the verdict / torchrun 4", _from_save_to_verdict("tiny_ddp.py"), "s", plain, 0.08)
     for name, job in (("Trainer", "trainer.py"), ("Lightning", "lightning_job.py")):
-        plain = measure(torchrun(4, job)).seconds
+        plain = torchrun(4, job).seconds
         yield Sample(f"a second run of a {name} job, kept warm / torchrun 4", _second_run(job), "s", plain, 0.15)
 
 
 def audit():
-    plain, job = measure(torchrun(4, "audited.py")).seconds, ("--", "python", "audited.py")
+    plain, job = torchrun(4, "audited.py").seconds, ("--", "python", "audited.py")
     with _workplace() as place:
         yield Sample("an audit from nothing / torchrun 4", place.seconds("audit", *_SHAPE, *job), "s", plain, 1.5)
     with _workplace() as place:
