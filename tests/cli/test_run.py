@@ -143,6 +143,7 @@ def test_a_run_imports_nothing_that_it_does_not_use(cli):
     imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
     assert "distlab.lab.runner" in imported
     assert not imported & {"torch", "docker", "pytest", "rich.console", "distlab.cli.hunt", "distlab.report.ci"}
+    assert not [name for name in imported if name.endswith((".concluding", ".experiments", ".manifests.translation"))]
 
 
 def test_debug_logs_what_the_lab_does_and_no_secret(cli):

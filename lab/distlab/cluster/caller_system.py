@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ast
 import glob
-import json
 import os
 import subprocess
 import sys
@@ -42,8 +42,8 @@ def _describe(python: str, caller: Caller) -> dict[str, Any]:
             done = subprocess.run(
                 argv, capture_output=True, check=True, stdin=subprocess.DEVNULL, env=caller.variables, cwd=caller.folder
             )
-            description = json.loads(done.stdout.splitlines()[-1])
-        except (OSError, subprocess.CalledProcessError, ValueError, IndexError) as error:
+            description = ast.literal_eval(done.stdout.splitlines()[-1].decode())
+        except (OSError, subprocess.CalledProcessError, ValueError, SyntaxError, IndexError) as error:
             raise LabError(f"the Python at {python} does not run: {error}") from None
         _descriptions[key] = description, _packages_changed_at(description)
     return description

@@ -1,6 +1,5 @@
 """Prints where the Python that runs this file keeps its parts. It is run by path, and imports no distlab."""
 
-import json
 import site
 import sys
 
@@ -18,4 +17,5 @@ if __name__ == "__main__":
         "path": sys.path[1:] + _editable_folders(),
         "user_base": site.getuserbase() if site.ENABLE_USER_SITE else None,
     }
-    print(json.dumps(description))
+    # To import json would double the time that this takes.
+    print(ascii(description))

@@ -55,10 +55,13 @@ class PortWatch:
 
     def listeners(self, job: str) -> list[Listener]:
         """The ports on which a job's ranks and their descendants listen now."""
-        listening = {each.inode: each for each in sockets.tcp_sockets() if each.state == sockets.LISTENING}
+        processes = [each for each in self._processes.select(job) if not each.is_launchers]
+        # The kernel takes 10 ms to list sockets, and most jobs leave no process.
+        table = sockets.tcp_sockets() if processes else []
+        listening = {each.inode: each for each in table if each.state == sockets.LISTENING}
         found: list[Listener] = []
-        for process in self._processes.select(job) if listening else []:
-            for inode in () if process.is_launchers else sockets.open_inodes(process) & listening.keys():
+        for process in processes if listening else []:
+            for inode in sockets.open_inodes(process) & listening.keys():
                 state = listening.pop(inode)
                 found.append({"process": process.id, "address": state.address, "port": state.port})
         return found

@@ -5,7 +5,12 @@ from __future__ import annotations
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from distlab.scenario.model.declarations import FindingKind
 from distlab.scenario.model.parts import Part
+
+GRADIENT_MISMATCH = FindingKind(
+    "gradient-mismatch", "several ranks get another gradient than one process does", moves_with_shape=True
+)
 
 
 class Trial(Part):

@@ -7,14 +7,11 @@ from dataclasses import dataclass
 from distlab.base.words import counted
 from distlab.checks.gradients.diagnosis import Cause
 from distlab.checks.gradients.experiments import RANKS
+from distlab.checks.gradients.settings import GRADIENT_MISMATCH
 from distlab.checks.gradients.steps import Step
 from distlab.history.history import History
 from distlab.history.result import Finding, Note, SideBySide, SideBySideRow
-from distlab.scenario.model.declarations import FindingKind
 
-GRADIENT_MISMATCH = FindingKind(
-    "gradient-mismatch", "several ranks get another gradient than one process does", moves_with_shape=True
-)
 _MOST_NAMED, _MOST_ROWS = 4, 12
 _FIXES = {
     "larger": "Average the gradients over the ranks: divide their sum by the world size, once.",

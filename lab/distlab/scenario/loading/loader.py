@@ -13,7 +13,7 @@ from distlab.base.errors import ScenarioError
 from distlab.scenario.loading.bundled import bundled_scenarios
 from distlab.scenario.loading.cross_checks import cross_check
 from distlab.scenario.loading.folders import check_folders
-from distlab.scenario.loading.manifests.expanding import expand_manifest, is_manifest
+from distlab.scenario.loading.manifests.objects import is_manifest
 from distlab.scenario.loading.overrides import Overrides
 from distlab.scenario.loading.text import read_text
 from distlab.scenario.loading.yaml_reader import read_document
@@ -76,6 +76,8 @@ def load_scenario(
         elif not isinstance(source, str | Path):
             document = _require_map(plain(source))
         if document.get("manifest") is not None:
+            from distlab.scenario.loading.manifests.expanding import expand_manifest
+
             expand_manifest(document, overrides, origins, folder, caller, finds_project=is_a_manifest)
         # A loaded scenario has its derived settings already, and its document omits those that equal a default.
         if not isinstance(source, Scenario) or any(

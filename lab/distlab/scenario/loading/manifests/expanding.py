@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from distlab.scenario.loading.manifests.code_paths import choose_project
 from distlab.scenario.loading.manifests.objects import read_objects
 from distlab.scenario.loading.manifests.translation import Translation, UsersChoices
 from distlab.scenario.loading.overrides import Overrides
-from distlab.scenario.loading.yaml_reader import read_untyped_documents
 from distlab.scenario.model.commands import Variables
 from distlab.scenario.model.document import Document, append, plain, put
 from distlab.scenario.model.problems import Keys, Origins, Problem, brief
@@ -23,13 +21,6 @@ from distlab.scenario.model.registry import LAUNCHERS, traits_of
 from distlab.scenario.model.scenario import Job
 
 JOB = "main"
-
-
-def is_manifest(text: str, shown: str) -> bool:
-    if not re.search(r"\b(apiVersion|kind)\b", text):
-        return False
-    maps = [each for each, _ in read_untyped_documents(text, shown) if isinstance(each, dict)]
-    return any(each.keys() & {"apiVersion", "kind"} and not each.keys() & {"jobs", "manifest"} for each in maps)
 
 
 def expand_manifest(

@@ -30,6 +30,13 @@ _KINDS = (
 _BY_SPELLING = {kind.lower(): kind for kind in _KINDS}
 
 
+def is_manifest(text: str, shown: str) -> bool:
+    if not re.search(r"\b(apiVersion|kind)\b", text):
+        return False
+    maps = [each for each, _ in read_untyped_documents(text, shown) if isinstance(each, dict)]
+    return any(each.keys() & {"apiVersion", "kind"} and not each.keys() & {"jobs", "manifest"} for each in maps)
+
+
 def read_objects(files: Iterable[tuple[Path, Path]]) -> list[Entry]:
     """Takes each file with the name under which errors show it."""
     documents = (
